@@ -1,0 +1,13 @@
+// Turns plans into a Program. It decides nothing: every choice is in the plan.
+#pragma once
+
+#include "ir/program.h"
+
+namespace convjit {
+
+struct Sequence;
+
+// The kernels have been through the passes.
+Program lower(const Sequence& sequence);
+
+}  // namespace convjit

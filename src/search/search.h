@@ -1,0 +1,50 @@
+// Chooses how to compute a problem. The choice is a pure function of its arguments.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "problem/problem.h"
+#include "search/options.h"
+#include "support/error.h"
+#include "target/target.h"
+
+namespace convjit {
+
+struct Sequence;  // plan/sequence.h: the plans of all kernels, in order
+
+struct Candidate {
+  std::string tiling;
+  double predicted_us = 0;
+};
+
+struct Choice {
+  Problem problem;  // with `any` layouts decided
+  Candidate candidate;
+  int64_t workspace_bytes = 0;
+  bool structural_zeros = false;
+  std::shared_ptr<const Sequence> sequence;
+};
+
+// The tilings that the schemes propose and the checks accept, fastest first by the model. Planning may
+// still reject one.
+std::vector<Candidate> rank_candidates(const Problem& problem, const Target& target,
+                                       const SearchOptions& options);
+
+// Plans one tiling, given as text. Text that does not parse is an input error.
+Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
+                              const std::string& tiling);
+
+// The forced tiling (an input error if it is rejected), or else the best candidate that can be planned.
+Choice choose(const Problem& problem, const Target& target, const SearchOptions& options);
+
+// Plans the copy of a tensor of these sizes into another layout and type. It reads argument::kSrc and
+// writes argument::kDst, block padding included.
+std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
+                                               const TensorFormat& to, int alignment, const Target& target);
+
+// For people: the candidates, the rejections, the chosen plan and its resources.
+std::string explain(const Problem& problem, const Target& target, const SearchOptions& options);
+
+}  // namespace convjit

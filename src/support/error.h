@@ -1,0 +1,63 @@
+// Failures. Errors are thrown; a candidate that the search merely cannot use is a returned Rejection.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "convjit/error.hpp"
+#include "support/text.h"
+
+namespace convjit {
+
+[[noreturn]] void fail(Error::Kind kind, const std::string& message);
+
+template <class... Args>
+[[noreturn]] void fail_input(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  fail(Error::Kind::Input, format(pattern, arguments...));
+}
+
+template <class... Args>
+[[noreturn]] void fail_device(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  fail(Error::Kind::Device, format(pattern, arguments...));
+}
+
+template <class... Args>
+[[noreturn]] void fail_internal(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  fail(Error::Kind::Internal, format(pattern, arguments...));
+}
+
+// An invariant, checked in release builds too.
+inline void ensure(bool holds, const char* invariant) {
+  if (!holds) fail(Error::Kind::Internal, invariant);
+}
+
+struct Rejection {
+  std::string reason;
+};
+
+template <class... Args>
+Rejection reject(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  return {format(pattern, arguments...)};
+}
+
+// A value, or the reason why there is none.
+template <class T>
+class Result {
+ public:
+  Result(T value) : value_(std::move(value)) {}
+  Result(Rejection rejection) : rejection_(std::move(rejection)) {}
+
+  explicit operator bool() const { return value_.has_value(); }
+  T& operator*() { return value_.value(); }
+  const T& operator*() const { return value_.value(); }
+  T* operator->() { return &**this; }
+  const T* operator->() const { return &**this; }
+  const Rejection& rejection() const { return rejection_; }
+
+ private:
+  std::optional<T> value_;
+  Rejection rejection_;
+};
+
+}  // namespace convjit

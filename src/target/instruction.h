@@ -1,0 +1,142 @@
+// The instructions that the IR can call, each with its fixed fields and the order of its operands.
+// "Shared" addresses are byte offsets into the block's shared memory, which starts on a 1024-byte
+// boundary. Unless stated, arguments are Index and there is no result.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+#include "support/scalar.h"
+
+namespace convjit::instruction {
+
+// (barrier number 0-15). Waits for `threads` threads, in whole warps, and orders their shared accesses.
+struct Barrier {
+  int threads = 0;
+  bool wait = true;  // false only arrives
+};
+// (). The same among the lanes of one warp.
+struct WarpBarrier {};
+// result = (value, lane): `value` of that lane; all lanes take part. Index, S32, F32 or F64; one lane wide.
+struct ReadLane {};
+// (offset). Asks for the cache line at that byte offset from a pointer; never faults.
+struct Prefetch {
+  int pointer = 0;
+};
+
+// Barriers in shared memory (mbarrier), 8 bytes each. A phase ends when `count` arrivals and all
+// announced bytes have come.
+struct SignalInit {};          // (shared address, count)
+struct SignalArrive {};        // (shared address)
+struct SignalArriveExpect {};  // (shared address, bytes): announces the bytes, then arrives
+struct SignalWait {};          // (shared address, parity): until the phase of that parity has ended
+struct SignalAfterCopies {};   // (shared address): one counted arrival once this thread's AsyncCopy land
+
+// (). Orders ordinary shared accesses that happen before it (this thread's, or those it has synchronised
+// with) before later tile copies and GroupMultiply.
+struct ProxyFence {};
+
+// (shared address, global byte offset, Bool valid). cp.async of 4, 8 or 16 bytes; writes zeros and reads
+// nothing unless valid.
+struct AsyncCopy {
+  int pointer = 0;
+  int bytes = 16;
+};
+struct AsyncCopyWait {};  // (): until all of this thread's AsyncCopy have landed
+
+// TMA; `map` indexes Kernel::tensor_maps, and coordinates are innermost first.
+struct TileLoad {  // (shared address, signal's address, coordinates..., for im2col: tap offsets...)
+  int map = 0;
+};
+struct TileStore {  // (shared address, coordinates...)
+  int map = 0;
+};
+struct TileStoreCommit {};  // (): closes this thread's group of TileStore
+struct TileStoreWait {      // (): until at most `pending` of its groups still read shared memory
+  int pending = 0;
+};
+struct TensorMapPrefetch {  // ()
+  int map = 0;
+};
+
+// How a matrix lies in shared memory: the fields of a wgmma descriptor other than its start.
+struct MatrixInShared {
+  bool k_major = true;
+  int swizzle_bytes = 0;  // 0, 32, 64 or 128
+  int leading_bytes = 16;
+  int stride_bytes = 16;
+  bool operator==(const MatrixInShared&) const = default;
+};
+
+// wgmma: 64 x `columns`, 32 bytes deep, by four warps. The result is the mutable accumulator, of
+// columns/2 lanes of F32 or S32. (A's shared address / 16, B's shared address / 16, Bool accumulate).
+// F32 operands are read as tf32.
+struct GroupMultiply {
+  Scalar a = Scalar::BF16;
+  Scalar b = Scalar::BF16;
+  int columns = 8;
+  MatrixInShared a_layout;
+  MatrixInShared b_layout;
+};
+struct GroupMultiplyFence {};   // ()
+struct GroupMultiplyCommit {};  // ()
+struct GroupMultiplyWait {      // (): until at most `pending` groups are in flight
+  int pending = 0;
+};
+
+// mma.sync: 16 x 8, 32 bytes deep, by one warp. Adds to the result, a mutable accumulator of 4 lanes.
+// (A's fragment of 16 bytes, B's fragment of 8 bytes), as vectors of `a` and `b`.
+struct WarpMultiply {
+  Scalar a = Scalar::BF16;
+  Scalar b = Scalar::BF16;
+};
+
+// ldmatrix and stmatrix of 1, 2 or 4 matrices of 8 rows of 16 bytes. The vector has 4 bytes per matrix,
+// of any type; lane 8*i + r gives the address of row r of matrix i.
+struct LoadMatrices {  // result = (shared address)
+  int count = 4;
+  bool transposed = false;
+};
+struct StoreMatrices {  // (shared address, vector)
+  int count = 4;
+  bool transposed = false;
+};
+
+// (). setmaxnreg, by all four warps of a group.
+struct SetRegisters {
+  int count = 0;
+  bool increase = false;
+};
+
+// Dependent launch. A kernel that may start early waits before it touches global memory.
+struct WaitForPrevious {};  // ()
+struct AllowNext {};        // ()
+
+}  // namespace convjit::instruction
+
+namespace convjit {
+
+using Instruction =
+    std::variant<instruction::Barrier, instruction::WarpBarrier, instruction::ReadLane, instruction::Prefetch,
+                 instruction::SignalInit, instruction::SignalArrive, instruction::SignalArriveExpect,
+                 instruction::SignalWait, instruction::SignalAfterCopies, instruction::ProxyFence,
+                 instruction::AsyncCopy, instruction::AsyncCopyWait, instruction::TileLoad,
+                 instruction::TileStore, instruction::TileStoreCommit, instruction::TileStoreWait,
+                 instruction::TensorMapPrefetch, instruction::GroupMultiply, instruction::GroupMultiplyFence,
+                 instruction::GroupMultiplyCommit, instruction::GroupMultiplyWait, instruction::WarpMultiply,
+                 instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
+                 instruction::WaitForPrevious, instruction::AllowNext>;
+
+// Who must execute an instruction together.
+enum class Scope : uint8_t { Lane, Warp, WarpGroup, Block };
+
+struct InstructionRecord {
+  std::string_view name;
+  Scope scope = Scope::Lane;
+  bool has_effects = true;  // false if it may be dropped when its result is unused
+};
+
+InstructionRecord record(const Instruction& instruction);
+
+}  // namespace convjit

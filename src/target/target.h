@@ -1,0 +1,51 @@
+// What the generator may know about a chip: limits, features and rates. Stages ask for these, never for
+// the name.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace convjit {
+
+enum class Family : uint8_t { Cuda, Cpu };  // which back end prints it
+
+struct Target {
+  std::string name;  // "sm_90a", "sm_80", "avx512", "avx2", "neon"
+  Family family = Family::Cpu;
+
+  int units = 1;             // multiprocessors, or threads of the pool
+  int lanes = 1;             // threads of a warp
+  int max_threads = 1;       // of a block
+  int threads_per_unit = 1;  // resident at once
+  int vector_bytes = 16;     // of the widest load
+  int register_bytes = 4;    // of one register of a thread
+  int registers = 255;       // of a thread
+  int registers_per_unit = 65536;
+  int64_t shared_bytes = 0;  // of a block. On a CPU this is scratch memory of the running thread
+  int64_t shared_bytes_per_unit = 0;
+  int64_t near_cache_bytes = 0;  // L1, per unit
+  int64_t cache_bytes = 0;       // L2: per core on a CPU, in all on a GPU
+  int index_bits = 64;           // the cheapest width of offsets
+
+  bool lane_masks = false;      // a vector access may be partly masked, and needs no alignment
+  bool signals = false;         // instruction::Signal*
+  bool async_copies = false;    // instruction::AsyncCopy
+  bool tile_copies = false;     // instruction::Tile*
+  bool warp_multiply = false;   // instruction::WarpMultiply and LoadMatrices
+  bool group_multiply = false;  // instruction::GroupMultiply, StoreMatrices and SetRegisters
+  bool dependent_launch = false;
+
+  double cycles_per_us = 0;
+  double memory_bytes_per_us = 0;   // in all
+  double fma_per_cycle = 0;         // f32, per unit
+  double matrix_fma_per_cycle = 0;  // 16-bit, per unit
+};
+
+// The typical chip of a target; a back end overwrites the counts with its device's. An unknown name is an
+// input error.
+Target find_target(std::string_view name);
+std::vector<std::string> target_names();
+
+}  // namespace convjit

@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED)
+find_library(RAPIDCHECK rapidcheck REQUIRED)
+include(GoogleTest)
+
+# One program per folder, which mirrors src/: `test_NAME` holds FOLDER/*.cpp.
+function(convjit_tests name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  list(TRANSFORM ARGN PREPEND convjit_)
+  add_executable(test_${name} ${sources})
+  target_include_directories(test_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(test_${name} PRIVATE CONVJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # Tests spend their time in the library, and compile three times faster unoptimised.
+  target_compile_options(test_${name} PRIVATE -O0)
+  target_link_libraries(test_${name} PRIVATE convjit_${name} ${ARGN} GTest::gtest_main ${RAPIDCHECK})
+  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST)
+endfunction()
+
+foreach(stage support expr layout problem reference target ir gemm tiling plan search lower runtime)
+  convjit_tests(${stage} ${stage})
+endforeach()
+foreach(backend cuda cpu sim)
+  convjit_tests(${backend} backend/${backend})
+endforeach()
