@@ -1,0 +1,35 @@
+// A shared library opened at run time, so that one binary runs where a driver or a compiler is absent.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "support/error.h"
+
+namespace convjit {
+
+// Libraries are never closed: drivers and compilers start threads and register exit handlers.
+class SharedLibrary {
+ public:
+  // The first of `names` that loads. The rejection names each of them, with the loader's reason.
+  static Result<SharedLibrary> open(std::span<const std::string> names);
+
+  const std::string& name() const { return name_; }
+  // Null if the library lacks the symbol.
+  void* find(const char* symbol) const;
+  // A missing symbol is a device error that names it and the library.
+  void* require(const char* symbol) const;
+
+  template <class Function>
+  void bind(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(require(symbol));
+  }
+
+ private:
+  SharedLibrary(std::string name, void* handle) : name_(std::move(name)), handle_(handle) {}
+
+  std::string name_;
+  void* handle_;
+};
+
+}  // namespace convjit
