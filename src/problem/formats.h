@@ -1,0 +1,36 @@
+// Tensor formats from the way that users give them, a tag or strides, and back.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "problem/problem.h"
+
+namespace convjit {
+
+struct FormatSpec {
+  Scalar type = Scalar::F32;
+  std::string tag = "any";       // or empty, which means the same
+  std::vector<int64_t> strides;  // in elements and logical order; they exclude a tag
+};
+
+// For src, dst and bias. `field` names the tensor in errors.
+TensorFormat tensor_format(const FormatSpec& spec, std::span<const int64_t> sizes, std::string_view field);
+
+// For a post-op's operand, whose `sizes` are 1 where it is broadcast. It is never left as `any`.
+TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> sizes,
+                            std::span<const int64_t> dst_sizes, std::string_view field);
+
+// `sizes` is [g, oc/g, ic/g, taps...], and so is the result. The spec may be written over those dimensions
+// or, as PyTorch does, over [oc, ic/g, taps...]. Its rank tells which; for a tag of any rank, like axb,
+// `group_dimension` does.
+TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> sizes, bool group_dimension);
+
+// The inverses, with tags in their usual names. Weights have a group dimension only where they need one.
+FormatSpec activation_spec(const TensorFormat& format, std::span<const int64_t> sizes);
+FormatSpec weights_spec(const TensorFormat& format, std::span<const int64_t> sizes);
+
+}  // namespace convjit
