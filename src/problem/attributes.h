@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "convjit/enums.hpp"
 #include "layout/layout.h"
 #include "support/scalar.h"
 
@@ -26,15 +27,6 @@ struct Quantity {
   bool operator==(const Quantity&) const = default;
 };
 
-// clang-format off
-enum class PostOpKind : uint8_t {
-  Sum,
-  Relu, Elu, Linear, Clip, Abs, Square, Sqrt, Exp, Log, Tanh, Logistic, Swish, SoftRelu, Mish,
-  GeluErf, GeluTanh, HardSigmoid, HardSwish, Pow, Round,
-  Add, Sub, Mul, Div, Min, Max, Ge, Gt, Le, Lt, Eq, Ne, Select, Prelu,
-};
-// clang-format on
-
 constexpr int kMaxPostOps = 32;
 
 struct PostOp {
@@ -47,10 +39,6 @@ struct PostOp {
   std::optional<TensorFormat> condition;  // of Select
   bool operator==(const PostOp&) const = default;
 };
-
-// What f32 inputs may be rounded to before they are multiplied.
-enum class MathMode : uint8_t { Strict, Tf32, Bf16, F16, Any };
-enum class Algorithm : uint8_t { Direct, Winograd, Auto };
 
 struct Attributes {
   std::optional<Quantity> src_scale, weights_scale, dst_scale;

@@ -16,8 +16,6 @@
 
 namespace convjit {
 
-enum class Direction : uint8_t { Forward, BackwardData, BackwardWeights };
-
 struct SpatialAxis {
   int64_t input = 1;
   int64_t output = 1;
