@@ -1,0 +1,87 @@
+#include "backend/cpu/compiler.h"
+
+#include "backend/cpu/llvm_library.h"
+#include "support/error.h"
+
+namespace convjit::cpu {
+namespace {
+
+using Owned = std::unique_ptr<void, void (*)(void*)>;
+
+constexpr int kReturnStatus = 2;         // LLVMVerifierFailureAction
+constexpr int kDefaultLevel = 2;         // LLVMCodeGenOptLevel
+constexpr int kPositionIndependent = 2;  // LLVMRelocMode
+constexpr int kSmallCodeModel = 3;       // LLVMCodeModel
+
+// Calls a function that returns a failure flag and may leave a message.
+template <class Call>
+void checked(Error::Kind kind, const char* step, Call call) {
+  char* message = nullptr;
+  const bool failed = call(&message) != 0;
+  const std::string text = message != nullptr ? message : "";
+  llvm().dispose_message(message);
+  if (failed) fail(kind, format("LLVM {} failed to {}: {}", llvm().version, step, text));
+}
+
+std::string take_message(Llvm::Ref error) {
+  char* message = llvm().get_error_message(error);
+  std::string text = message;
+  llvm().dispose_error_message(message);
+  return text;
+}
+
+void check_loading(Llvm::Ref error) {
+  if (error != nullptr)
+    fail_device("LLVM {} failed to load a kernel: {}", llvm().version, take_message(error));
+}
+
+}  // namespace
+
+std::string compile_llvm(const std::string& source, Output output) {
+  const Llvm& api = llvm();
+  const Owned context(api.context_create(), api.context_dispose);
+  Llvm::Ref parsed = nullptr;
+  checked(Error::Kind::Internal, "parse a kernel", [&](char** message) {
+    return api.parse(context.get(), api.buffer_copy(source.data(), source.size(), "kernel"), &parsed,
+                     message);
+  });
+  const Owned module(parsed, api.module_dispose);
+  // The code generator ends the process on invalid input.
+  checked(Error::Kind::Internal, "verify a kernel",
+          [&](char** message) { return api.verify(module.get(), kReturnStatus, message); });
+
+  const char* triple = api.module_triple(module.get());
+  Llvm::Ref target = nullptr;
+  checked(Error::Kind::Device, "find the kernel's architecture",
+          [&](char** message) { return api.find_target(triple, &target, message); });
+  const Owned machine(
+      api.machine_create(target, triple, "", "", kDefaultLevel, kPositionIndependent, kSmallCodeModel),
+      api.machine_dispose);
+  const Owned layout(api.layout_create(machine.get()), api.layout_dispose);
+  api.module_set_layout(module.get(), layout.get());
+
+  Llvm::Ref emitted = nullptr;
+  checked(Error::Kind::Device, "compile a kernel", [&](char** message) {
+    return api.emit(machine.get(), module.get(), static_cast<int>(output), message, &emitted);
+  });
+  const Owned buffer(emitted, api.buffer_dispose);
+  return {api.buffer_start(emitted), api.buffer_size(emitted)};
+}
+
+// A JIT of its own keeps every module's symbols apart, and frees exactly its memory.
+LoadedObject::LoadedObject(const std::string& object) {
+  const Llvm& api = llvm();
+  Llvm::Ref jit = nullptr;
+  check_loading(api.jit_create(&jit, nullptr));
+  jit_ = std::shared_ptr<void>(jit, [](Llvm::Ref owned) {
+    if (llvm_is_gone()) return;
+    if (Llvm::Ref error = llvm().jit_dispose(owned)) take_message(error);
+  });
+  check_loading(api.jit_add_object(jit, api.jit_main_library(jit),
+                                   api.buffer_copy(object.data(), object.size(), "kernel")));
+  uint64_t address = 0;
+  check_loading(api.jit_lookup(jit, &address, kEntryName));
+  entry_ = reinterpret_cast<Entry>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace convjit::cpu

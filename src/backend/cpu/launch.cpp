@@ -1,0 +1,90 @@
+#include "backend/cpu/launch.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+
+#include "support/error.h"
+
+namespace convjit::cpu {
+namespace {
+
+constexpr size_t kMaxPointers = 128;
+
+// Never written. Without `const` it takes no room in the program's file.
+alignas(4096) char zeros[kZeroBytes];
+
+// GNU OpenMP hangs in the child of a fork, waiting for threads that were not copied. Anyone may have
+// started them, so a child always works on the calling thread.
+std::atomic<bool> is_forked = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+
+class CpuLaunch final : public Launch {
+ public:
+  CpuLaunch(std::shared_ptr<const LoadedObject> code, const Kernel& kernel, int threads,
+            std::shared_ptr<ScratchPool> scratch)
+      : code_(std::move(code)),
+        scratch_(std::move(scratch)),
+        blocks_(evaluate(kernel.blocks)),
+        threads_(threads) {
+    ensure(kernel.pointers.size() <= kMaxPointers, "a CPU kernel has at most 128 pointers");
+    for (const Pointer& pointer : kernel.pointers)
+      pointers_.push_back({pointer.argument, evaluate(pointer.offset)});
+    for (const Parameter& parameter : kernel.parameters) sizes_.push_back(evaluate(parameter.value));
+  }
+
+  void run(std::span<void* const> arguments, const Queue& queue) const override {
+    if (blocks_ <= 0) return;
+    std::array<void*, kMaxPointers> pointers;
+    for (size_t i = 0; i < pointers_.size(); ++i) {
+      pointers[i] = static_cast<char*>(arguments[pointers_[i].argument]) + pointers_[i].offset;
+    }
+
+    const int shares = static_cast<int>(std::min<int64_t>(blocks_, threads_));
+    if (shares == 1 || (queue.parallel_for == nullptr && is_forked)) {
+      run_share(pointers.data(), 0, 1);
+    } else if (queue.parallel_for != nullptr) {
+      auto task = [&](int64_t share) { run_share(pointers.data(), share, shares); };
+      queue.parallel_for(
+          queue.pool, shares,
+          [](void* closure, int64_t share) { (*static_cast<decltype(task)*>(closure))(share); }, &task);
+    } else {
+      // The team's size stays the same from kernel to kernel, since OpenMP ends and starts threads when it
+      // changes. It may be smaller than asked for, as inside another parallel region.
+#pragma omp parallel num_threads(threads_)
+      run_share(pointers.data(), omp_get_thread_num(), omp_get_num_threads());
+    }
+  }
+
+ private:
+  struct Argument {
+    int argument = 0;
+    int64_t offset = 0;
+  };
+
+  void run_share(void* const* pointers, int64_t share, int64_t shares) const {
+    const auto start = [&](int64_t i) { return blocks_ / shares * i + std::min(i, blocks_ % shares); };
+    if (start(share) == start(share + 1)) return;
+    void* scratch = scratch_ ? scratch_->borrow(share) : nullptr;
+    code_->entry()(pointers, sizes_.data(), start(share), start(share + 1), scratch, zeros);
+    if (scratch_) scratch_->give_back(scratch);
+  }
+
+  std::shared_ptr<const LoadedObject> code_;
+  std::shared_ptr<ScratchPool> scratch_;
+  std::vector<Argument> pointers_;
+  std::vector<int64_t> sizes_;
+  int64_t blocks_;
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Launch> make_launch(std::shared_ptr<const LoadedObject> code, const Kernel& kernel,
+                                          int threads, std::shared_ptr<ScratchPool> scratch) {
+  return std::make_unique<CpuLaunch>(std::move(code), kernel, threads, std::move(scratch));
+}
+
+}  // namespace convjit::cpu

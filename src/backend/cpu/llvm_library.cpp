@@ -1,0 +1,109 @@
+#include "backend/cpu/llvm_library.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <vector>
+
+#include "support/shared_library.h"
+
+namespace convjit::cpu {
+namespace {
+
+constexpr unsigned kOldestVersion = 16;
+constexpr unsigned kTestedVersion = 19;
+constexpr unsigned kNewestVersionSought = 26;
+
+std::atomic<bool> gone = false;
+
+// Version 18 changed the pattern of the library's name.
+std::string library_name(unsigned version) {
+  return version >= 18 ? format("libLLVM.so.{}.1", version) : format("libLLVM-{}.so", version);
+}
+
+SharedLibrary open_library() {
+  if (const char* named = std::getenv("CONVJIT_LLVM"); named != nullptr && *named != '\0') {
+    Result<SharedLibrary> library = SharedLibrary::open(std::vector<std::string>{named});
+    if (!library)
+      fail_device("CONVJIT_LLVM names a library that does not load: {}", library.rejection().reason);
+    return *library;
+  }
+  const Result<SharedLibrary> tested = SharedLibrary::open(std::vector{library_name(kTestedVersion)});
+  if (tested) return *tested;
+  std::vector<std::string> names;
+  for (unsigned version = kNewestVersionSought; version >= kOldestVersion; --version) {
+    names.insert(names.end(), {library_name(version), format("libLLVM-{}.so.1", version)});
+  }
+  names.emplace_back("libLLVM.so");
+  if (const Result<SharedLibrary> other = SharedLibrary::open(names)) return *other;
+  fail_device(
+      "the cpu device needs LLVM {} or newer, and none was found ({}). Install it (Debian and Ubuntu: apt "
+      "install libllvm{}), or set CONVJIT_LLVM to the library's path",
+      kOldestVersion, tested.rejection().reason, kTestedVersion);
+}
+
+std::string checked_version(const SharedLibrary& library) {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  // The function came with version 16.
+  const auto get =
+      reinterpret_cast<void (*)(unsigned*, unsigned*, unsigned*)>(library.find("LLVMGetVersion"));
+  if (get != nullptr) get(&major, &minor, &patch);
+  if (major < kOldestVersion) {
+    fail_device("{} is not LLVM {} or newer; CONVJIT_LLVM names the library to use", library.name(),
+                kOldestVersion);
+  }
+  return format("{}.{}.{}", major, minor, patch);
+}
+
+Llvm load() {
+  const SharedLibrary library = open_library();
+  Llvm api{.version = checked_version(library)};
+  library.bind(api.dispose_message, "LLVMDisposeMessage");
+  library.bind(api.get_error_message, "LLVMGetErrorMessage");
+  library.bind(api.dispose_error_message, "LLVMDisposeErrorMessage");
+  library.bind(api.context_create, "LLVMContextCreate");
+  library.bind(api.context_dispose, "LLVMContextDispose");
+  library.bind(api.buffer_copy, "LLVMCreateMemoryBufferWithMemoryRangeCopy");
+  library.bind(api.buffer_start, "LLVMGetBufferStart");
+  library.bind(api.buffer_size, "LLVMGetBufferSize");
+  library.bind(api.buffer_dispose, "LLVMDisposeMemoryBuffer");
+  library.bind(api.parse, "LLVMParseIRInContext");
+  library.bind(api.verify, "LLVMVerifyModule");
+  library.bind(api.module_dispose, "LLVMDisposeModule");
+  library.bind(api.module_triple, "LLVMGetTarget");
+  library.bind(api.find_target, "LLVMGetTargetFromTriple");
+  library.bind(api.machine_create, "LLVMCreateTargetMachine");
+  library.bind(api.machine_dispose, "LLVMDisposeTargetMachine");
+  library.bind(api.layout_create, "LLVMCreateTargetDataLayout");
+  library.bind(api.layout_dispose, "LLVMDisposeTargetData");
+  library.bind(api.module_set_layout, "LLVMSetModuleDataLayout");
+  library.bind(api.emit, "LLVMTargetMachineEmitToMemoryBuffer");
+  library.bind(api.jit_create, "LLVMOrcCreateLLJIT");
+  library.bind(api.jit_dispose, "LLVMOrcDisposeLLJIT");
+  library.bind(api.jit_add_object, "LLVMOrcLLJITAddObjectFile");
+  library.bind(api.jit_lookup, "LLVMOrcLLJITLookup");
+  library.bind(api.jit_main_library, "LLVMOrcLLJITGetMainJITDylib");
+
+  // A build of LLVM may lack the architecture that the host is not.
+  for (const char* architecture : {"X86", "AArch64"}) {
+    for (const char* part : {"TargetInfo", "Target", "TargetMC", "AsmPrinter"}) {
+      void* initialise = library.find(format("LLVMInitialize{}{}", architecture, part).c_str());
+      if (initialise != nullptr) reinterpret_cast<void (*)()>(initialise)();
+    }
+  }
+  // Registered after LLVM's destructors, so it runs before them.
+  std::atexit([] { gone = true; });
+  return api;
+}
+
+}  // namespace
+
+const Llvm& llvm() {
+  static const Llvm* const api = new Llvm(load());
+  return *api;
+}
+
+bool llvm_is_gone() { return gone; }
+
+}  // namespace convjit::cpu
