@@ -14,17 +14,17 @@ namespace convjit {
 
 template <class... Args>
 [[noreturn]] void fail_input(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  fail(Error::Kind::Input, format(pattern, arguments...));
+  fail(Error::Kind::Input, convjit::format(pattern, arguments...));
 }
 
 template <class... Args>
 [[noreturn]] void fail_device(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  fail(Error::Kind::Device, format(pattern, arguments...));
+  fail(Error::Kind::Device, convjit::format(pattern, arguments...));
 }
 
 template <class... Args>
 [[noreturn]] void fail_internal(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  fail(Error::Kind::Internal, format(pattern, arguments...));
+  fail(Error::Kind::Internal, convjit::format(pattern, arguments...));
 }
 
 // An invariant, checked in release builds too.
@@ -38,7 +38,7 @@ struct Rejection {
 
 template <class... Args>
 Rejection reject(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  return {format(pattern, arguments...)};
+  return {convjit::format(pattern, arguments...)};
 }
 
 // A value, or the reason why there is none.
