@@ -1,0 +1,96 @@
+// Questions about expressions, and substitution. Expressions are graphs, so walks remember where they were.
+#include <unordered_set>
+
+#include "expr/node.h"
+#include "support/error.h"
+
+namespace convjit {
+namespace {
+
+class Substitution {
+ public:
+  explicit Substitution(const ExprMap<Expr>& values) : values_(values) {}
+
+  Expr operator()(const Expr& e) {
+    if (e->operands.empty()) {
+      const auto found = e->op == Op::Variable ? values_.find(e) : values_.end();
+      return found == values_.end() ? e : found->second;
+    }
+    if (const auto found = done_.find(e.get()); found != done_.end()) return found->second;
+    std::vector<Expr> operands;
+    operands.reserve(e->operands.size());
+    bool changed = false;
+    for (const Expr& operand : e->operands) {
+      operands.push_back((*this)(operand));
+      changed = changed || operands.back().get() != operand.get();
+    }
+    return done_[e.get()] = changed ? rebuild(e, std::move(operands)) : e;
+  }
+
+ private:
+  const ExprMap<Expr>& values_;
+  std::unordered_map<const Node*, Expr> done_;
+};
+
+void visit_variables(const Expr& e, const std::function<void(const Expr&)>& visit,
+                     std::unordered_set<const Node*>& seen) {
+  if (e->op == Op::Variable) visit(e);
+  for (const Expr& operand : e->operands) {
+    if (operand->operands.empty() || seen.insert(operand.get()).second) visit_variables(operand, visit, seen);
+  }
+}
+
+}  // namespace
+
+std::optional<int64_t> as_constant(const Expr& e) {
+  if (e->op != Op::Constant || is_float(e->type.scalar)) return std::nullopt;
+  return e->integer;
+}
+
+bool is_true(const Expr& e) { return e->op == Op::Constant && e->integer != 0; }
+bool is_false(const Expr& e) { return e->op == Op::Constant && e->integer == 0; }
+bool is_multiple(const Expr& index, int64_t divisor) { return index->multiple % divisor == 0; }
+
+int64_t evaluate(const Expr& e) {
+  if (e->variability != Variability::Size) fail_internal("the host cannot evaluate {}", to_string(e));
+  if (e->operands.empty()) return e->integer;
+  if (e->op == Op::Select) return evaluate(e->operands[evaluate(e->operands[0]) != 0 ? 1 : 2]);
+  if (e->op != Op::Sum) return detail::fold(e->op, evaluate(e->operands.at(0)), evaluate(e->operands.at(1)));
+  int64_t total = e->integer;
+  for (size_t i = 0; i < e->operands.size(); i++) total += e->integers[i] * evaluate(e->operands[i]);
+  return total;
+}
+
+bool uses(const Expr& e, const Expr& variable) {
+  if (e->variability < variable->variability) return false;
+  bool found = false;
+  for_each_variable(e, [&](const Expr& other) { found = found || other.get() == variable.get(); });
+  return found;
+}
+
+void for_each_variable(const Expr& e, const std::function<void(const Expr&)>& visit) {
+  std::unordered_set<const Node*> seen;
+  visit_variables(e, visit, seen);
+}
+
+Expr substitute(const Expr& e, const ExprMap<Expr>& values) { return Substitution(values)(e); }
+
+std::optional<int64_t> coefficient(const Expr& index, const Expr& variable) {
+  if (index == variable) return 1;
+  if (index->op != Op::Sum) return uses(index, variable) ? std::nullopt : std::optional<int64_t>(0);
+  int64_t found = 0;
+  for (size_t i = 0; i < index->operands.size(); i++) {
+    if (index->operands[i] == variable) {
+      found = index->integers[i];
+    } else if (uses(index->operands[i], variable)) {
+      return std::nullopt;
+    }
+  }
+  return found;
+}
+
+int64_t constant_term(const Expr& index) {
+  return index->op == Op::Sum || index->op == Op::Constant ? index->integer : 0;
+}
+
+}  // namespace convjit
