@@ -24,6 +24,9 @@ struct Argument {
 // In the order of their indices, without the workspace.
 std::vector<Argument> list_arguments(const Problem& problem);
 
+// The logical sizes of a post-op's operand: dst's, or 1 where it is broadcast.
+std::vector<int64_t> operand_sizes(const Problem& problem, const TensorFormat& operand);
+
 // argument::kDst, kSrc or kWeights.
 int result_argument(const Problem& problem);
 

@@ -17,8 +17,9 @@ namespace convjit {
 
 constexpr int kMaxIncludeDepth = 32;
 constexpr int kMaxIncludes = 10'000;
-constexpr int64_t kMaxCases = 200'000;      // counting those that --match drops
-constexpr int64_t kMaxTokenBytes = 16'384;  // also of a log line that is replayed
+constexpr int64_t kMaxCases = 100'000;        // counting those that --match drops
+constexpr int64_t kMaxTokenBytes = 16'384;    // also of a log line that is replayed
+constexpr int64_t kMaxBatchBytes = 32 << 20;  // over all includes; a log may be of any length
 
 // `tokens` are a command line's words. An option's value follows `=` or is the next word. Since an option
 // applies to what comes after it, one that no descriptor or --batch follows is an error.

@@ -57,6 +57,31 @@ inline void store_element(Scalar type, void* tensor, int64_t offset, double valu
 // The value of every bit pattern of a type of 16 bits or fewer.
 const float* value_table(Scalar type);
 
+// Calls `use` with a function from an offset to the element's value, so that a loop inside `use` is
+// compiled once per element width and has no branch on the type.
+template <class Use>
+decltype(auto) with_element_reader(Scalar type, const void* tensor, Use use) {
+  const auto native = [&]<class Number>(Number) {
+    return use([tensor](int64_t offset) -> double {
+      Number value;
+      std::memcpy(&value, static_cast<const char*>(tensor) + offset * int64_t{sizeof value}, sizeof value);
+      return value;
+    });
+  };
+  const auto tabled = [&]<Scalar kOfSameWidth>() {
+    return use([tensor, table = value_table(type)](int64_t offset) -> double {
+      return table[load_pattern(kOfSameWidth, tensor, offset)];
+    });
+  };
+  switch (bits(type)) {
+    case 4: return tabled.template operator()<Scalar::E2M1>();
+    case 8: return tabled.template operator()<Scalar::U8>();
+    case 16: return tabled.template operator()<Scalar::F16>();
+    case 32: return type == Scalar::F32 ? native(float{}) : native(int32_t{});
+    default: return native(double{});
+  }
+}
+
 // values[i] = the element at offset + i * stride, for i below `count`.
 void load_elements(Scalar type, const void* tensor, int64_t offset, int64_t stride, int64_t count,
                    double* values);

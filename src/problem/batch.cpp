@@ -1,0 +1,231 @@
+#include "problem/batch.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "problem/context.h"
+#include "problem/settings.h"
+#include "problem/tokens.h"
+#include "problem/verbose_log.h"
+#include "support/words.h"
+
+namespace convjit {
+namespace {
+
+using Text = std::string_view;
+using NextToken = std::function<std::optional<Token>()>;
+using FileIdentity = std::pair<dev_t, ino_t>;
+
+std::optional<FileIdentity> identify(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return FileIdentity{status.st_dev, status.st_ino};
+}
+
+NextToken tokens_of(std::span<const std::string> words, int64_t line) {
+  return [words, line, next = size_t{0}]() mutable {
+    return next < words.size() ? std::optional(Token{words[next++], line}) : std::nullopt;
+  };
+}
+
+// "layers.txt:3". The command line has no name and no lines.
+std::string place(const std::string& file, int64_t line) {
+  return file.empty() ? format("line {}", line) : format("{}:{}", file, line);
+}
+
+class BatchReader {
+ public:
+  BatchReader(bool may_include, std::span<const Text> other_options)
+      : may_include_(may_include), other_options_(other_options) {}
+
+  void read_command_line(std::span<const std::string> words) {
+    read_tokens(tokens_of(words, 0), "");
+    if (!unused_option_.empty() && problems_seen_) {
+      fail_input(
+          "{} has no effect where it stands; options apply to the descriptors and batch files after them",
+          quote(unused_option_));
+    }
+  }
+
+  // Whether a file is a log shows only at its first log line, so the text before that is kept until then.
+  void read_lines(LineReader lines, const std::string& file) {
+    std::string text;
+    while (const auto line =
+               in_context([&] { return place(file, lines.number()); }, [&] { return lines.next(); })) {
+      if (is_log_line(*line)) return read_log(lines, *line, file);
+      text.append(*line).push_back('\n');
+      if (bytes_ + std::ssize(text) > kMaxBatchBytes) {
+        fail_input("{}: the batch is longer than the limit of {} bytes", place(file, lines.number()),
+                   kMaxBatchBytes);
+      }
+    }
+    bytes_ += std::ssize(text);
+    TokenReader tokens(text);
+    read_tokens(
+        [&] { return in_context([&] { return place(file, tokens.line()); }, [&] { return tokens.next(); }); },
+        file);
+  }
+
+  std::vector<Case> take_cases() { return std::move(cases_); }
+
+ private:
+  void read_tokens(const NextToken& next, const std::string& file) {
+    while (const auto token = next()) {
+      const auto where = [&] {
+        return (token->line == 0 ? "" : place(file, token->line) + ": ") + quote(token->text);
+      };
+      std::optional<std::string> included;
+      in_context(where, [&] {
+        if (token->text.starts_with('-')) {
+          included = read_option(token->text, next);
+        } else {
+          read_descriptor(token->text);
+        }
+      });
+      // Outside the context, so that an error names the included file alone.
+      if (included) include(*included, where);
+    }
+  }
+
+  // Returns the path of a file to include.
+  std::optional<std::string> read_option(Text token, const NextToken& next) {
+    const size_t equals = token.find('=');
+    std::string name = lower_case(token.substr(0, equals));
+    std::ranges::replace(name, '_', '-');
+    const auto options = problem_options();
+    const auto option = std::ranges::find(options, Text(name), &OptionHelp::name);
+    if (option == options.end()) {
+      std::vector<Text> known(other_options_.begin(), other_options_.end());
+      if (std::ranges::count(known, name) > 0) fail_input("this option belongs on the command line");
+      for (const OptionHelp& one : options) known.push_back(one.name);
+      fail_input("unknown option{}", suggestion(name, known));
+    }
+    std::string value(equals == Text::npos ? "" : token.substr(equals + 1));
+    if (option->value.empty() && equals != Text::npos) fail_input("this option takes no value");
+    if (!option->value.empty() && equals == Text::npos) {
+      const auto following = next();
+      if (!following || following->text.starts_with("--"))
+        fail_input("a value is missing: {}={}", name, option->value);
+      value = following->text;
+    }
+    if (value.size() >= 2 && value.starts_with('"') && value.ends_with('"'))
+      value = value.substr(1, value.size() - 2);
+    if (name == "--batch") return find_file(value);
+    apply_option(settings_, name, value);
+    if (unused_option_.empty()) unused_option_ = token;
+    return std::nullopt;
+  }
+
+  void read_descriptor(Text token) {
+    combinations_ += count_combinations(settings_);
+    if (combinations_ > kMaxCases) fail_input("the batch has more than the limit of {} cases", kMaxCases);
+    const bool is_path =
+        may_include_ && !Text(token).ends_with('"') && token.find_first_of("./") != Text::npos;
+    if (is_path && identify(std::string(token)))
+      fail_input("this is a file, not a descriptor; put --batch= before it");
+    expand_cases(settings_, parse_descriptor(token, settings_.transposed), cases_);
+    note_problems();
+  }
+
+  void note_problems() {
+    problems_seen_ = true;
+    unused_option_.clear();
+  }
+
+  std::string find_file(const std::string& name) const {
+    if (!may_include_) fail_input("this text may not include files");
+    if (name.empty() || name.find('\0') != std::string::npos) fail_input("a file name is missing");
+    if (identify(name) || name.starts_with('/')) return name;
+    for (auto directory = directories_.rbegin(); directory != directories_.rend(); ++directory) {
+      if (identify(*directory + name)) return *directory + name;
+    }
+    return name;
+  }
+
+  void include(const std::string& path, const std::function<std::string()>& where) {
+    const auto identity = identify(path);
+    LineReader lines = in_context(where, [&] {
+      if (identity && std::ranges::count(open_files_, identity) > 0) fail_input("the file includes itself");
+      if (open_files_.size() >= kMaxIncludeDepth)
+        fail_input("includes nest deeper than the limit of {}", kMaxIncludeDepth);
+      if (++includes_ > kMaxIncludes)
+        fail_input("the batch has more than the limit of {} includes", kMaxIncludes);
+      return LineReader::open(path);
+    });
+    const std::string directory = path.substr(0, path.rfind('/') + 1);
+    std::erase(directories_, directory);
+    directories_.push_back(directory);
+    open_files_.push_back(identity);
+    read_lines(std::move(lines), path);
+    open_files_.pop_back();
+    note_problems();
+  }
+
+  // Each distinct line is replayed once. Of the options in force, only --mb and --match apply.
+  void read_log(LineReader& lines, Text first, const std::string& file) {
+    const Settings outer = settings_;
+    std::map<std::string, std::pair<size_t, size_t>> replayed;  // to the range of its cases
+    const auto where = [&] { return place(file, lines.number()); };
+    for (std::optional<Text> line = first; line; line = in_context(where, [&] { return lines.next(); })) {
+      const auto logged = in_context(where, [&] { return parse_log_line(*line); });
+      if (!logged) continue;
+      const auto [entry, is_new] = replayed.try_emplace(join(logged->tokens, " ") + " " + logged->tiling);
+      auto& [begin, end] = entry->second;
+      if (is_new) {
+        if (std::ssize(entry->first) > kMaxTokenBytes) {
+          fail_input("{}: the line is longer than the limit of {} bytes", where(), kMaxTokenBytes);
+        }
+        begin = cases_.size();
+        settings_ = {.match = outer.match, .batch = outer.batch};
+        const bool may_include = std::exchange(may_include_, false);
+        read_tokens(tokens_of(logged->tokens, lines.number()), file);
+        may_include_ = may_include;
+        end = cases_.size();
+      }
+      for (size_t i = begin; i < end; ++i) {
+        cases_[i].repeats = is_new ? 1 : cases_[i].repeats + 1;
+        cases_[i].tiling = logged->tiling;
+      }
+    }
+    if (replayed.empty()) fail_input("{}: the log ends without an executed convolution", where());
+    settings_ = outer;
+  }
+
+  bool may_include_;
+  std::span<const Text> other_options_;
+  Settings settings_;
+  std::vector<Case> cases_;
+  std::vector<std::string> directories_;  // of earlier batch files, the latest last
+  std::vector<std::optional<FileIdentity>> open_files_;
+  int includes_ = 0;
+  int64_t bytes_ = 0;
+  double combinations_ = 0;
+  bool problems_seen_ = false;
+  std::string unused_option_;  // the first since the last descriptor or file
+};
+
+}  // namespace
+
+std::vector<Case> read_cases(std::span<const std::string> tokens, std::span<const Text> other_options) {
+  BatchReader reader(true, other_options);
+  reader.read_command_line(tokens);
+  return reader.take_cases();
+}
+
+std::vector<Case> parse_cases(Text text) {
+  BatchReader reader(false, {});
+  reader.read_lines(LineReader::over(text), "");
+  return reader.take_cases();
+}
+
+Case parse_case(Text text) {
+  std::vector<Case> cases = parse_cases(text);
+  if (cases.size() != 1) fail_input("{} gives {} problems; exactly one is needed", quote(text), cases.size());
+  return std::move(cases.front());
+}
+
+}  // namespace convjit

@@ -1,0 +1,160 @@
+#include "problem/formats.h"
+
+#include <algorithm>
+
+#include "layout/tag.h"
+#include "problem/context.h"
+#include "problem/validate.h"
+#include "support/error.h"
+#include "support/words.h"
+
+namespace convjit {
+namespace {
+
+bool has_tag(const FormatSpec& spec) { return !spec.tag.empty() && lower_case(spec.tag) != "any"; }
+
+void check_strides(std::span<const int64_t> strides, std::span<const int64_t> sizes) {
+  if (strides.size() != sizes.size()) {
+    fail_input("strides {} must be {}, one per dimension of {}", join(strides, "x"), sizes.size(),
+               join(sizes, "x"));
+  }
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (strides[dim] < 0 && sizes[dim] > 1) fail_input("strides {} must not be negative", join(strides, "x"));
+    if (sizes[dim] > 1 && strides[dim] > kMaxElements / (sizes[dim] - 1)) {
+      fail_input("strides {} on sizes {} span more than the limit of 2^46 elements", join(strides, "x"),
+                 join(sizes, "x"));
+    }
+  }
+}
+
+TensorFormat make_format(const FormatSpec& spec, std::span<const int64_t> sizes) {
+  if (has_tag(spec)) {
+    if (!spec.strides.empty()) fail_input("it has both the tag {} and strides; give one", quote(spec.tag));
+    return {spec.type, tag_layout(spec.tag, sizes)};
+  }
+  if (spec.strides.empty()) {
+    const bool vector = sizes.size() == 1;
+    return {spec.type, tag_layout(vector ? "a" : "axb", sizes), !vector};
+  }
+  check_strides(spec.strides, sizes);
+  std::vector<int64_t> strides = spec.strides;
+  // A dimension of one element may have any stride at all, and is never stepped along.
+  for (int64_t& stride : strides) {
+    if (stride < 0 || stride > kMaxElements) stride = 0;
+  }
+  return {spec.type, strided_layout(sizes, strides)};
+}
+
+std::vector<int64_t> merge_groups(std::span<const int64_t> sizes) {
+  std::vector<int64_t> merged(sizes.begin() + 1, sizes.end());
+  merged[0] *= sizes[0];
+  return merged;
+}
+
+// From [oc, ic/g, taps...] to [g, oc/g, ic/g, taps...].
+Layout split_groups(Layout layout, int64_t groups) {
+  std::vector<Mode>& modes = layout.modes;
+  for (Mode& mode : modes) ++mode.dim;
+  const auto outer =
+      std::find_if(modes.rbegin(), modes.rend(), [](const Mode& mode) { return mode.dim == 1; });
+  if (groups > 1 && std::ranges::count(modes, 1, &Mode::dim) > 1) {
+    fail_input(
+        "with {} groups, a tag that blocks the output channels needs a group dimension, as in gOIhw16i16o",
+        groups);
+  }
+  outer->size /= groups;
+  modes.insert(outer.base(), {.dim = 0, .size = groups, .step = 1, .stride = outer->stride * outer->size});
+  return layout;
+}
+
+// The inverse of split_groups(), if `layout` is one of its results.
+std::optional<Layout> join_groups(const Layout& layout, int64_t groups) {
+  Layout joined;
+  for (const Mode& mode : layout.modes) {
+    if (mode.dim != 0) {
+      joined.modes.push_back({mode.dim - 1, mode.size, mode.step, mode.stride});
+    } else if (!joined.modes.empty() && joined.modes.back().dim == 0) {
+      joined.modes.back().size *= mode.size;
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (groups > 1 && std::ranges::count(joined.modes, 0, &Mode::dim) > 1) return std::nullopt;
+  return split_groups(joined, groups) == layout ? std::optional(joined) : std::nullopt;
+}
+
+FormatSpec make_spec(Scalar type, const Layout& layout, std::span<const int64_t> sizes,
+                     std::string_view leading) {
+  const size_t spatial = sizes.size() - leading.size();
+  const std::string letters = std::string(leading) + std::string("dhw").substr(3 - spatial);
+  if (auto tag = layout_tag(layout, sizes, letters)) return {.type = type, .tag = std::move(*tag)};
+  if (auto strides = layout_strides(layout, static_cast<int>(sizes.size()))) {
+    return {.type = type, .strides = std::move(*strides)};
+  }
+  // Blocks with gaps have no text form. This is for the reader of a message.
+  return {.type = type, .tag = "[" + to_string(layout) + "]"};
+}
+
+}  // namespace
+
+TensorFormat tensor_format(const FormatSpec& spec, std::span<const int64_t> sizes, std::string_view field) {
+  return in_context([&] { return std::string(field); },
+                    [&] {
+                      TensorFormat result = make_format(spec, sizes);
+                      if (has_tag(spec) && sizes.size() > 2 &&
+                          leading_dimensions(spec.tag, static_cast<int>(sizes.size()) - 2) > 2) {
+                        fail_input("layout tag {} has a group dimension, which only weights have",
+                                   quote(spec.tag));
+                      }
+                      return result;
+                    });
+}
+
+TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> sizes,
+                            std::span<const int64_t> dst_sizes, std::string_view field) {
+  const auto fits = [](int64_t size, int64_t full) { return size == 1 || size == full; };
+  if (!std::ranges::equal(sizes, dst_sizes, fits)) {
+    fail_input("{}: each of its sizes {} must be 1 or that of dst, {}", field, join(sizes, "x"),
+               join(dst_sizes, "x"));
+  }
+  TensorFormat result = tensor_format(spec, sizes, field);
+  result.any = false;
+  for (int dim = 0; dim < std::ssize(sizes); ++dim) {
+    if (sizes[dim] != dst_sizes[dim] && result.layout.size(dim) != 1) {
+      fail_input("{}: layout tag {} blocks dimension {}, which is broadcast", field, quote(spec.tag), dim);
+    }
+  }
+  return result;
+}
+
+TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> sizes, bool group_dimension) {
+  return in_context([] { return std::string("weights"); },
+                    [&] {
+                      const int spatial = static_cast<int>(sizes.size()) - 3;
+                      int leading = 2;
+                      if (has_tag(spec)) {
+                        leading = leading_dimensions(spec.tag, spatial).value_or(group_dimension ? 3 : 2);
+                      } else if (!spec.strides.empty()) {
+                        leading = static_cast<int>(spec.strides.size()) - spatial;
+                      }
+                      if (leading >= 3) return make_format(spec, sizes);
+                      TensorFormat result = make_format(spec, merge_groups(sizes));
+                      result.layout = split_groups(std::move(result.layout), sizes[0]);
+                      return result;
+                    });
+}
+
+FormatSpec activation_spec(const TensorFormat& format, std::span<const int64_t> sizes) {
+  if (format.any) return {.type = format.type};
+  return make_spec(format.type, format.layout, sizes, sizes.size() == 1 ? "a" : "nc");
+}
+
+FormatSpec weights_spec(const TensorFormat& format, std::span<const int64_t> sizes) {
+  if (format.any) return {.type = format.type};
+  if (const auto joined = join_groups(format.layout, sizes[0])) {
+    return make_spec(format.type, *joined, merge_groups(sizes), "oi");
+  }
+  return make_spec(format.type, format.layout, sizes, "goi");
+}
+
+}  // namespace convjit

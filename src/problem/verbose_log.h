@@ -1,0 +1,22 @@
+// Turns the lines of a ONEDNN_VERBOSE or CONVJIT_VERBOSE log into options and a descriptor.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace convjit {
+
+struct LoggedCase {
+  std::vector<std::string> tokens;  // the descriptor is last
+  std::string tiling;
+};
+
+// Whether one of the two libraries printed this line. Launchers and loggers may have put a prefix before it.
+bool is_log_line(std::string_view line);
+
+// Nothing for a line that is not the execution or plan of a convolution.
+std::optional<LoggedCase> parse_log_line(std::string_view line);
+
+}  // namespace convjit
