@@ -1,0 +1,73 @@
+// Division by a size d, for numerators n below 2^31 (Granlund and Montgomery, 1994). With
+//
+//   shift = ceil(log2(d))      magic = floor(2^32 * (2^shift - d) / d) + 1
+//
+// the quotient is (mul_high(n, magic) + n) >> shift. The sum stays below 2^32, and d = 1 needs no special
+// case. For d = 7: shift = 3, magic = 0x24924925, and n = 100 gives (14 + 100) >> 3 = 14.
+#include <algorithm>
+#include <bit>
+
+#include "ir/passes.h"
+#include "ir/passes/rewrite.h"
+
+namespace convjit::passes {
+namespace {
+
+constexpr ValueType kIndex{Scalar::Index};
+
+struct Reciprocal {
+  Expr magic;
+  Expr shift;
+};
+
+// Both numbers are sizes in their own right: only the host sees their values.
+Reciprocal reciprocal_of(const Expr& divisor) {
+  // An empty tensor gives 0, and then no thread divides.
+  const auto d = static_cast<uint64_t>(std::clamp<int64_t>(evaluate(divisor), 1, int64_t{1} << 31));
+  const int shift = std::bit_width(d - 1);
+  const uint64_t magic = (((uint64_t{1} << shift) - d) << 32) / d + 1;
+  const std::string name = divisor->op == Op::Variable ? divisor->name : "divisor";
+  return {size_variable(name + "_magic", static_cast<int32_t>(magic), {INT32_MIN, INT32_MAX}),
+          size_variable(name + "_shift", shift, {0, 31})};
+}
+
+class Divisions {
+ public:
+  explicit Divisions(int index_bits) : index_bits_(index_bits) {}
+
+  Expr strengthen(const Expr& e) {
+    const bool divides = (e->op == Op::Div || e->op == Op::Mod) && e->type == kIndex;
+    if (!divides) return e;
+    const Expr& n = e->operands[0];
+    const Expr& d = e->operands[1];
+    if (const auto value = as_constant(d)) {
+      // Compilers know the magic numbers of other constants.
+      if (!std::has_single_bit(static_cast<uint64_t>(*value))) return e;
+      return e->op == Op::Mod ? raw_operation(Op::And, kIndex, {n, *value - 1})
+                              : raw_operation(Op::ShiftRight, kIndex,
+                                              {n, std::countr_zero(static_cast<uint64_t>(*value))});
+    }
+    if (index_bits_ != 32 || d->variability != Variability::Size) return e;
+    Reciprocal& reciprocal = reciprocals_[d];
+    if (!reciprocal.magic.defined()) reciprocal = reciprocal_of(d);
+    const Expr high = raw_operation(Op::MulHigh, kIndex, {n, reciprocal.magic});
+    Expr quotient = raw_operation(Op::ShiftRight, kIndex, {raw_sum(0, {1, 1}, {high, n}), reciprocal.shift});
+    if (e->op == Op::Div) return quotient;
+    return raw_sum(0, {1, -1}, {n, raw_operation(Op::Mul, kIndex, {quotient, d})}, e->range, e->multiple);
+  }
+
+ private:
+  int index_bits_;
+  ExprMap<Reciprocal> reciprocals_;
+};
+
+}  // namespace
+
+void strengthen_divisions(Kernel& kernel) {
+  Divisions divisions(kernel.index_bits);
+  Rewriter([&](const Expr& e, Rewriter& self) {
+    return e->variability == Variability::Size ? e : divisions.strengthen(self.descend(e));
+  }).rewrite(kernel.body);
+}
+
+}  // namespace convjit::passes
