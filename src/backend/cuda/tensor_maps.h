@@ -1,0 +1,24 @@
+// Tensor maps in the driver's encoding.
+#pragma once
+
+#include "backend/cuda/driver_api.h"
+#include "target/tensor_map.h"
+
+namespace convjit::cuda {
+
+// A map with its sizes evaluated and no address yet. A context must be current for both calls.
+class BoundTensorMap {
+ public:
+  explicit BoundTensorMap(const TensorMap& map);
+
+  int pointer() const { return pointer_; }
+  void place_at(void* address, api::EncodedMap& result) const;
+
+ private:
+  api::EncodedMap encoded_{};
+  int pointer_;
+  bool is_empty_ = false;
+  bool needs_workaround_ = false;
+};
+
+}  // namespace convjit::cuda
