@@ -25,6 +25,7 @@ find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
 
 include(cmake/Stages.cmake)
+include(cmake/Products.cmake)
 
 if(CONVJIT_TESTS)
   enable_testing()

@@ -1,0 +1,32 @@
+// The commands, and what they share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/settings.h"
+#include "problem/case.h"
+#include "runtime/driver.h"
+
+namespace convjit::cli {
+
+ExitCode list_devices();
+ExitCode convolve_files(const Settings& settings);
+ExitCode check_or_bench(const Settings& settings);
+ExitCode explain_problems(const Settings& settings);
+ExitCode emit_problems(const Settings& settings);
+ExitCode tune_problems(const Settings& settings);
+
+// There is at least one.
+std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words);
+BuildOptions build_options(const Settings& settings);
+// With the tiling of a replayed log line, unless the command line forces another.
+BuildOptions options_for(const Case& layer, BuildOptions options);
+
+// The resolved problem, followed by its name.
+std::string title(const Case& layer);
+
+// Writes to standard output at once, so that nothing is lost or doubled when a process ends or forks.
+void print(std::string_view text);
+
+}  // namespace convjit::cli

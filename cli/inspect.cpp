@@ -1,0 +1,138 @@
+// The commands that run nothing: devices, explain and emit.
+#include <sys/stat.h>
+
+#include "cli/commands.h"
+#include "ir/printer.h"
+#include "lower/lower.h"
+#include "runtime/devices.h"
+#include "runtime/engine.h"
+#include "runtime/parallel.h"
+#include "runtime/timer.h"
+#include "support/files.h"
+#include "support/words.h"
+
+namespace convjit::cli {
+namespace {
+
+// A target alone needs no hardware.
+struct Destination {
+  explicit Destination(const Settings& settings) {
+    if (settings.device.empty() && !settings.target.empty()) {
+      target = find_target(settings.target);
+      return;
+    }
+    const OpenDevice device = open_device(settings.device, settings.target);
+    target = device.backend->target();
+    chip = device.backend->chip();
+    if (!device.simulated) engine.emplace(device.backend);
+  }
+
+  Target target;
+  std::string chip;
+  std::optional<Engine> engine;
+};
+
+// Makes each case's text on all cores, and prints them in order.
+void print_each(const std::vector<Case>& cases, const std::function<std::string(size_t)>& text_of) {
+  const size_t window = size_t{8} * usable_cores();
+  for (size_t first = 0; first < cases.size(); first += window) {
+    std::vector<std::string> texts(std::min(window, cases.size() - first));
+    for_each_parallel(texts.size(), [&](size_t i) { texts[i] = text_of(first + i); });
+    for (const std::string& text : texts) print(text);
+  }
+}
+
+std::string explain_case(const Case& layer, const Destination& to, const BuildOptions& options) {
+  std::string text =
+      format("{}\ntarget {}{}{}\n", title(layer), to.target.name, to.chip.empty() ? "" : " on ", to.chip);
+  std::optional<Built> built;
+  if (to.engine) {
+    try {
+      built.emplace(build(*to.engine, layer.problem, options));
+      for (const std::string& note : built->passed_over) text += note + "\n";
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::Input) throw;
+      text += format("not compiled: {}\n", error.what());
+    }
+  }
+  with_reproducer(layer.problem, to.target, options.search.tiling, [&] {
+    const Selection selection =
+        built ? built->selection : select_plan(layer.problem, to.target, to.chip, options);
+    text += explain_plan(layer.problem, to.target, options.search, selection,
+                         built ? &built->executable : nullptr);
+    text += format("predicted {:.2f} us, floor {:.2f} us\n\n", selection.choice.candidate.predicted_us,
+                   floor_us(layer.problem, to.target));
+  });
+  return text;
+}
+
+std::vector<Source> emit_case(const Case& layer, const Destination& to, const BuildOptions& options,
+                              bool ir) {
+  std::vector<Source> sources;
+  std::string tiling = options.search.tiling;
+  with_reproducer(layer.problem, to.target, tiling, [&] {
+    const Choice choice = select_plan(layer.problem, to.target, to.chip, options).choice;
+    tiling = choice.candidate.tiling;
+    const Program program = lower(*choice.sequence);
+    if (ir) {
+      sources.push_back({to_string(program), "//", "ir"});
+    } else {
+      for (const Kernel& kernel : program.kernels) sources.push_back(print_source(kernel, to.target));
+    }
+  });
+  // The name stays out: it is the user's text.
+  const std::string line = format("--target={} {}", to.target.name, replay_line(layer.problem, tiling));
+  for (Source& source : sources) source.text = format("{} {}\n{}\n", source.comment, line, source.text);
+  return sources;
+}
+
+}  // namespace
+
+ExitCode list_devices() {
+  const DeviceList devices = find_devices();
+  for (const std::string& name : devices.names) {
+    try {
+      const OpenDevice device = open_device(name, "");
+      const Target& target = device.backend->target();
+      print(format("{:<8}{}; target {}, {} {}{}\n", name, device.backend->chip(), target.name, target.units,
+                   target.family == Family::Cpu ? "threads" : "multiprocessors",
+                   name == devices.names.front() ? " (default)" : ""));
+    } catch (const Error& error) {
+      print(format("{:<8}unusable: {}\n", name, error.what()));
+    }
+  }
+  print(format("{:<8}the simulator, for checking kernels without their hardware\n", "sim"));
+  print(format("\ntargets: {}\n", join(target_names(), ", ")));
+  for (const std::string& absence : devices.absences) print(format("not available: {}\n", absence));
+  return kFine;
+}
+
+ExitCode explain_problems(const Settings& settings) {
+  const std::vector<Case> cases = read_problems(settings, settings.problem_words);
+  const BuildOptions options = build_options(settings);
+  const Destination to(settings);
+  print_each(cases, [&](size_t i) { return explain_case(cases[i], to, options_for(cases[i], options)); });
+  return kFine;
+}
+
+ExitCode emit_problems(const Settings& settings) {
+  constexpr std::string_view kStages[] = {"ir", "source"};
+  const bool ir = parse_choice("--stage", settings.stage, kStages) == 0;
+  const std::vector<Case> cases = read_problems(settings, settings.problem_words);
+  const BuildOptions options = build_options(settings);
+  const Destination to(settings);
+  if (!settings.out.empty()) ::mkdir(settings.out.c_str(), 0777);  // writing reports a failure
+  print_each(cases, [&](size_t i) {
+    std::string text;
+    int kernel = 0;
+    for (const Source& source : emit_case(cases[i], to, options_for(cases[i], options), ir)) {
+      const std::string path = format("{}/{:04}_{}.{}", settings.out, i, kernel++, source.extension);
+      if (!settings.out.empty()) write_file(path, {source.text});
+      text += settings.out.empty() ? source.text : format("{}  {}\n", path, title(cases[i]));
+    }
+    return text;
+  });
+  return kFine;
+}
+
+}  // namespace convjit::cli

@@ -1,0 +1,51 @@
+// How trials are shown: CSV files, failures and the progress line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cli/settings.h"
+#include "cli/supervisor.h"
+#include "problem/case.h"
+#include "runtime/trial.h"
+#include "support/files.h"
+
+namespace convjit::cli {
+
+// A row for each trial, written at once. An earlier file of that name stays until the first row.
+class TrialLog {
+ public:
+  explicit TrialLog(const std::string& path);  // an empty one writes nothing
+  void add(const Case& layer, const Trial& trial);
+
+ private:
+  std::optional<OutputFile> file_;
+};
+
+// Standard output, under a progress line that only a terminal gets.
+class Console {
+ public:
+  Console();
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console() { show_progress(""); }
+
+  void write(std::string_view text);
+  void show_progress(std::string text);
+
+ private:
+  bool terminal_;
+  std::string progress_;
+};
+
+std::string describe_site(const Site& site);
+// The lines of `note`, set in under a result.
+std::string indent(std::string_view note);
+// "FAIL", the problem, the cause and the command that repeats it.
+std::string describe_failure(const Case& layer, const Trial& trial, const Site& site);
+
+// A wrong result outranks the other failures.
+ExitCode worse(ExitCode code, Status status);
+
+}  // namespace convjit::cli

@@ -1,0 +1,203 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "cli/settings.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "problem/batch.h"
+#include "support/error.h"
+#include "support/words.h"
+
+namespace convjit::cli {
+namespace {
+
+// Reads its own numbers, so that all messages have one form.
+class Options {
+ public:
+  explicit Options(CLI::App& app) : app_(app) {}
+
+  CLI::Option* add(const std::string& name, const std::string& value, const std::string& meaning,
+                   const std::function<void(const std::string&)>& take) {
+    const auto take_all = [take](const CLI::results_t& words) {
+      for (const std::string& word : words) take(word);
+      return true;
+    };
+    return app_.add_option(name, take_all, meaning)->type_name(value)->take_all();
+  }
+
+  CLI::Option* text(const std::string& name, const std::string& value, std::string& to,
+                    const std::string& meaning) {
+    return add(name, value, meaning, [&to](const std::string& word) { to = word; });
+  }
+
+  template <class Integer>
+  void integer(const std::string& name, Integer& to, int64_t low, int64_t high, const std::string& meaning) {
+    add(name, "N", meaning, [=, &to](const std::string& word) {
+      const std::optional<int64_t> value = to_integer(word);
+      if (!value || *value < low || *value > high) {
+        fail_input("{} is {}, but must be a whole number from {} to {}", name, quote(word), low, high);
+      }
+      to = static_cast<Integer>(*value);
+    });
+  }
+
+  void real(const std::string& name, double& to, const std::string& meaning) {
+    add(name, "N", meaning, [=, &to](const std::string& word) {
+      to = to_real(word).value_or(-1);
+      if (to < 0) fail_input("{} is {}, but must be a number, 0 or more", name, quote(word));
+    });
+  }
+
+  void flag(const std::string& name, bool& to, bool value, const std::string& meaning) {
+    app_.add_flag_callback(
+        name, [&to, value] { to = value; }, meaning);
+  }
+
+ private:
+  CLI::App& app_;
+};
+
+int64_t parse_bytes(const std::string& word) {
+  const std::string text = lower_case(word);
+  const size_t digits = std::min(text.size(), text.find_first_not_of("0123456789"));
+  const std::optional<int64_t> count = to_integer(text.substr(0, digits));
+  const std::string unit = text.substr(digits);
+  for (const auto& [letter, shift] : {std::pair{"", 0}, {"k", 10}, {"m", 20}, {"g", 30}}) {
+    const bool named =
+        unit == letter || unit == letter + std::string("b") || unit == letter + std::string("ib");
+    if (named && count && *count <= std::numeric_limits<int64_t>::max() >> shift) return *count << shift;
+  }
+  fail_input("--workspace-limit is {}, but must be a number of bytes, such as 0, 65536 or 64M", quote(word));
+}
+
+void add_planning(Options& options, Settings& s, Command command) {
+  options.text("--device", "NAME", s.device, "cpu, cuda, cuda:N or sim (default: the best real one)");
+  options.text("--target", "NAME", s.target,
+               "an instruction set, such as sm_90a, sm_80, avx512, avx2 or neon");
+  options.add("--workspace-limit", "BYTES", "the most workspace that a plan may need",
+              [&s](const std::string& word) { s.search.workspace_limit = parse_bytes(word); });
+  options.flag("--exact-sizes", s.search.exact_sizes, true, "compile the sizes in");
+  options.flag("--no-structural-zeros", s.search.structural_zeros, false,
+               "exclude plans that may spread a NaN or Inf to neighbouring results");
+  const auto add_table = [&s](const std::string& path) { s.tables.push_back(path); };
+  if (command == Command::Tune) {
+    options.text("--table", "FILE", s.table_out, "the table to extend or create")->required();
+    options.add("--merge", "FILE", "first add this table's entries; may be repeated", add_table);
+  } else {
+    options.text("--tiling", "TEXT", s.search.tiling, "force this tiling");
+    options.add("--table", "FILE", "use this tuning table; may be repeated", add_table);
+    options.flag("--no-builtin-table", s.no_builtin_table, true, "ignore the built-in tuning table");
+  }
+}
+
+void add_trials(Options& options, Settings& s, Command command) {
+  options.integer("--jobs", s.jobs, 1, 1024, "threads that compile and check (default: all cores)");
+  options.real("--timeout", s.timeout, "seconds after which a kernel counts as hung (default: 20 on a GPU)");
+  options.flag("--in-process", s.in_process, true, "use no child process, so that a debugger sees a crash");
+  if (command == Command::Tune) return;
+  options.integer("--seed", s.seed, 0, std::numeric_limits<int64_t>::max(), "of the test data (default: 1)");
+  options.real("--full-check-gflop", s.full_check_gflop,
+               "larger problems are compared at samples (default: 1)");
+}
+
+void add_run(Options& options, Settings& s) {
+  options.text("--src", "FILE", s.src, "the input, [n, ic, spatial...] or [ic, spatial...]")->required();
+  options.text("--wei", "FILE", s.weights, "[oc, ic/g, taps...], or [ic, oc/g, taps...] with --deconv")
+      ->required();
+  options.text("--bias", "FILE", s.bias, "[oc]");
+  options.text("--out", "FILE", s.out, "the result")->required();
+  options.text("--stride", "N[,N...]", s.stride, "(default: 1)");
+  options.text("--padding", "N[,N...]", s.padding,
+               "also BEFORE:AFTER for an axis, same or valid (default: 0)");
+  options.text("--dilation", "N[,N...]", s.dilation, "1 is dense (default: 1)");
+  options.integer("--groups", s.groups, 1, std::numeric_limits<int64_t>::max(), "(default: 1)");
+  options.flag("--deconv", s.transposed, true, "transposed convolution");
+  options.text("--output-padding", "N[,N...]", s.output_padding, "with --deconv (default: 0)");
+  options.text("--dt", "SRC[:WEI:DST]", s.types, "convert to these types (default: the files')");
+}
+
+std::string problem_help() {
+  std::string text =
+      "Problems are descriptors, such as mb8_ic64oc64_ih56kh3ph1, or --batch=FILE. These options apply\n"
+      "to the problems after them, and a comma separates alternatives:\n";
+  for (const OptionHelp& option : problem_options()) {
+    const std::string usage = format("{}{}{}", option.name, option.value.empty() ? "" : "=", option.value);
+    text += format("  {:<27} {}\n", usage, option.meaning);
+  }
+  return text;
+}
+
+void add_command(CLI::App& app, Settings& s, Command command, const std::string& name,
+                 const std::string& summary) {
+  CLI::App* subcommand = app.add_subcommand(name, summary);
+  subcommand->parse_complete_callback([&s, command] { s.command = command; });
+  if (command == Command::Devices) return;
+  subcommand->allow_extras()->footer(
+      command == Command::Run ? "--attr-*, --alg, --stag, --wtag and --dtag work as they do for check."
+                              : problem_help());
+  Options options(*subcommand);
+  if (command == Command::Run) add_run(options, s);
+  add_planning(options, s, command);
+  if (command == Command::Check || command == Command::Bench || command == Command::Tune) {
+    add_trials(options, s, command);
+  }
+  if (command == Command::Bench) options.text("--csv", "FILE", s.csv, "also write the results here");
+  if (command == Command::Emit) {
+    options.text("--stage", "ir|source", s.stage, "(default: source)");
+    options.text("--out", "FOLDER", s.out, "write a file for each kernel, and print their names");
+  }
+  if (command == Command::Tune) {
+    options.real("--seconds", s.seconds, "the time for all problems together (default: no limit)");
+    options.integer("--candidates", s.candidates, 1, 100'000, "to time for each problem (default: 32)");
+    options.text("--log", "FILE", s.csv, "write every trial here, as CSV");
+  }
+}
+
+}  // namespace
+
+std::optional<Settings> parse_settings(int count, const char* const* words) {
+  Settings s;
+  CLI::App app("Generates, checks and times convolution kernels.", "convjit");
+  app.set_version_flag("--version", "convjit " CONVJIT_VERSION);
+  app.require_subcommand(1);
+  app.footer("Exit codes: 0 fine, 1 a check failed, 2 bad input, 3 device or compiler failure.");
+  add_command(app, s, Command::Devices, "devices", "List the devices and targets");
+  add_command(app, s, Command::Run, "run", "Convolve .npy files, as PyTorch would");
+  add_command(app, s, Command::Check, "check", "Compare kernels with the reference");
+  add_command(app, s, Command::Bench, "bench", "Check and time kernels");
+  add_command(app, s, Command::Explain, "explain", "Show the candidates, the plan and its resources");
+  add_command(app, s, Command::Emit, "emit", "Print the generated code");
+  add_command(app, s, Command::Tune, "tune", "Time candidates, and keep the fastest in a table");
+
+  if (count > 1 && words[1][0] != '-') {
+    std::vector<std::string_view> names;
+    for (const CLI::App* command : app.get_subcommands(nullptr)) names.emplace_back(command->get_name());
+    parse_choice("the command", words[1], names);
+  }
+  // CLI11 would take the word after an empty `--name=` for its value.
+  std::vector<std::string> reversed;
+  for (int i = count - 1; i > 0; --i) {
+    std::string word = words[i];
+    const CLI::App* command = words[1][0] != '-' ? app.get_subcommand(lower_case(words[1])) : &app;
+    if (word.ends_with('=') && command->get_option_no_throw(word.substr(0, word.size() - 1)) != nullptr) {
+      fail_input("{} needs a value", word);
+    }
+    reversed.push_back(i == 1 ? lower_case(word) : word);
+  }
+  try {
+    app.parse(reversed);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (count == 1) fail_input("a command is needed\n{}", app.help());
+    fail_input("{}; --help lists the options", error.what());
+  }
+  const CLI::App& command = *app.get_subcommands().front();
+  s.problem_words = command.remaining();
+  for (const CLI::Option* option : command.get_options()) s.option_names.push_back(option->get_name());
+  return s;
+}
+
+}  // namespace convjit::cli

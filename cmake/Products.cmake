@@ -1,0 +1,49 @@
+# What users get: the program, the library in both forms, and the files that find it once installed.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# All of cli/ but main(), so that tests can link it.
+file(GLOB cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(convjit_cli STATIC ${cli_sources})
+target_include_directories(convjit_cli PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(convjit_cli PUBLIC convjit_runtime)
+# The command line spends its time in the library, and compiles twice as fast unoptimised.
+target_compile_options(convjit_cli PRIVATE -O0)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/settings.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                                              CONVJIT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/run.cpp ${PROJECT_SOURCE_DIR}/cli/npy.cpp
+                            PROPERTIES COMPILE_OPTIONS -O2) # except where it walks over tensors
+
+add_executable(convjit ${PROJECT_SOURCE_DIR}/cli/main.cpp)
+target_link_libraries(convjit PRIVATE convjit_cli)
+
+get_property(stage_objects GLOBAL PROPERTY CONVJIT_STAGE_OBJECTS)
+add_library(convjit_shared SHARED ${stage_objects})
+add_library(convjit_static STATIC ${stage_objects})
+foreach(library convjit_shared convjit_static)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${library} INTERFACE cxx_std_20)
+  target_link_libraries(${library} PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME convjit LINKER_LANGUAGE CXX)
+endforeach()
+set_target_properties(convjit_static PROPERTIES EXPORT_NAME static)
+set_target_properties(convjit_shared PROPERTIES EXPORT_NAME convjit VERSION ${PROJECT_VERSION}
+                                                SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+add_library(convjit::convjit ALIAS convjit_shared)
+add_library(convjit::static ALIAS convjit_static)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/convjit)
+install(TARGETS convjit)
+install(TARGETS convjit_shared convjit_static EXPORT convjit-targets)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/convjit TYPE INCLUDE)
+install(EXPORT convjit-targets NAMESPACE convjit:: DESTINATION ${package_folder})
+write_basic_package_version_file(convjit-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/convjit-config.cmake ${PROJECT_BINARY_DIR}/convjit-config-version.cmake
+        DESTINATION ${package_folder})
+
+# Relative to the file itself, so that it holds under any `--prefix`.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${CMAKE_CURRENT_LIST_DIR}/convjit.pc.in convjit.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/convjit.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,23 @@
+// The insides of the public handles, for the files that implement them.
+#pragma once
+
+#include "convjit/convjit.hpp"
+#include "runtime/devices.h"
+#include "runtime/driver.h"
+#include "runtime/engine.h"
+
+namespace convjit {
+
+struct detail::DeviceState {
+  explicit DeviceState(const OpenDevice& opened) : device(opened), engine(opened.backend) {}
+  OpenDevice device;
+  Engine engine;
+};
+
+struct detail::Access {
+  static const DeviceState& state(const Device& device) { return *device.state_; }
+  static std::shared_ptr<const Table>& table(TuningTable& handle) { return handle.table_; }
+  static BuildOptions build_options(const Options& options);
+};
+
+}  // namespace convjit

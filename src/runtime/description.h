@@ -1,0 +1,31 @@
+// Translates between the public Description and the generator's Problem.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "convjit/convjit.hpp"
+#include "problem/problem.h"
+
+namespace convjit {
+
+// The sizes and axes alone, checked; the formats are left empty.
+Problem resolve_geometry(const Description& description);
+
+// Fills in every default, and validates.
+Problem resolve(const Description& description);
+
+Tensor describe_activation(const TensorFormat& format, const std::vector<int64_t>& sizes);
+Tensor describe_weights(const TensorFormat& format, const std::vector<int64_t>& sizes);
+
+// Both sides of a reorder over one list of sizes.
+struct ReorderProblem {
+  std::vector<int64_t> sizes;
+  TensorFormat from;
+  TensorFormat to;
+};
+ReorderProblem resolve_reorder(const Tensor& from, const Tensor& to);
+
+}  // namespace convjit

@@ -1,0 +1,66 @@
+#include "runtime/devices.h"
+
+#include "backend/cpu/backend.h"
+#include "backend/cuda/backend.h"
+#include "backend/sim/backend.h"
+#include "support/error.h"
+#include "support/words.h"
+
+namespace convjit {
+namespace {
+
+constexpr std::string_view kSimulatedByDefault = "sm_90a";
+
+std::string default_device(std::string_view target) {
+  if (target.empty()) return find_devices().names.front();
+  if (find_target(target).family == Family::Cpu) return "cpu";
+  const DeviceList devices = find_devices();
+  if (devices.names.front() != "cpu") return devices.names.front();
+  fail_device("target {} needs a GPU, or the device 'sim' to simulate one; {}", target,
+              join(devices.absences, "; "));
+}
+
+}  // namespace
+
+DeviceList find_devices() {
+  DeviceList list;
+  if (const auto gpus = cuda::list_devices()) {
+    for (const cuda::DeviceInfo& gpu : *gpus) {
+      const std::string name = format("cuda:{}", gpu.ordinal);
+      if (gpu.target.empty()) {
+        list.absences.push_back(format("{}: the {} is older than every target", name, gpu.chip));
+      } else {
+        list.names.push_back(name);
+      }
+    }
+  } else {
+    list.absences.push_back("cuda: " + gpus.rejection().reason);
+  }
+  list.names.emplace_back("cpu");
+  return list;
+}
+
+OpenDevice open_device(std::string_view name, std::string_view target) {
+  const std::string wanted = name.empty() ? default_device(target) : lower_case(name);
+  if (wanted == "cpu") return {wanted, make_cpu_backend(target)};
+  if (wanted == "sim") {
+    return {wanted, make_sim_backend(find_target(target.empty() ? kSimulatedByDefault : target)), true};
+  }
+  const std::vector<std::string_view> parts = split(wanted, ':');
+  const int64_t ordinal = parts.size() == 2 ? to_integer(parts[1]).value_or(-1) : 0;
+  if (parts[0] == "cuda" && parts.size() <= 2 && ordinal >= 0 && ordinal < 1 << 16) {
+    return {format("cuda:{}", ordinal), cuda::make_backend(static_cast<int>(ordinal), target)};
+  }
+  constexpr std::string_view kKinds[] = {"cpu", "cuda", "sim"};
+  fail_input("device {} is not cpu, cuda, cuda:N or sim{}", quote(name), suggestion(wanted, kKinds));
+}
+
+Source print_source(const Kernel& kernel, const Target& target) {
+  switch (target.family) {
+    case Family::Cuda: return {cuda::print_ptx(kernel, target), "//", "ptx"};
+    case Family::Cpu: return {print_llvm(kernel, target), ";", "ll"};
+  }
+  fail_internal("no back end prints target {}", target.name);
+}
+
+}  // namespace convjit

@@ -1,0 +1,38 @@
+// Finds and opens devices by name. This is the only place that knows which back ends exist.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace convjit {
+
+struct OpenDevice {
+  std::string name;  // "cpu", "cuda:0" or "sim"
+  std::shared_ptr<const Backend> backend;
+  bool simulated = false;
+};
+
+struct DeviceList {
+  std::vector<std::string> names;     // the real ones, best first
+  std::vector<std::string> absences;  // why there are no more
+};
+
+DeviceList find_devices();
+
+// An empty name picks the best real device that belongs to the target's family; an empty target, the
+// device's best.
+OpenDevice open_device(std::string_view name, std::string_view target);
+
+// A kernel as the target's compiler would get it. It needs no device.
+struct Source {
+  std::string text;
+  std::string_view comment;    // what starts one
+  std::string_view extension;  // of a file that holds it
+};
+Source print_source(const Kernel& kernel, const Target& target);
+
+}  // namespace convjit

@@ -1,0 +1,167 @@
+#include "runtime/lab.h"
+
+#include <omp.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "problem/arguments.h"
+#include "runtime/parallel.h"
+
+namespace convjit {
+namespace {
+
+// For the tensors of all checks in flight. A check holds a few copies of each, and the device's memory
+// must take one of them.
+int64_t memory_budget() {
+  return std::min(int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE) / 8, int64_t{6} << 30);
+}
+
+Status status_of(Error::Kind kind) {
+  if (kind == Error::Kind::Input) return Status::Rejected;
+  return kind == Error::Kind::Device ? Status::DeviceError : Status::Bug;
+}
+
+void record_check(Trial& trial, const CheckResult& result) {
+  trial.compared = result.compared;
+  trial.elements = result.elements;
+  if (result.passed()) return;
+  trial.status = Status::Wrong;
+  trial.note = result.failure;
+}
+
+}  // namespace
+
+Lab::Lab(const OpenDevice& device, Witness& witness)
+    : device_(std::make_shared<SharedDevice>(device.backend, device.simulated)),
+      simulated_(device.simulated),
+      witness_(witness),
+      engine_(device_),
+      timer_(*device_) {}
+
+void Lab::employ(int workers, const std::function<void()>& work) {
+  device_->serve(workers, [&] {
+    // The checks use OpenMP, and the workers have the cores to share.
+    omp_set_num_threads(std::max(1, usable_cores() / workers));
+    work();
+  });
+}
+
+void Lab::attempt(Trial& trial, const Problem& problem, const std::function<void()>& steps) {
+  witness_.thread_takes(trial);
+  trial.floor_us = floor_us(problem, device_->target());
+  try {
+    with_reproducer(problem, device_->target(), trial.tiling, steps);
+  } catch (const Error& error) {
+    trial.status = status_of(error.kind());
+    trial.note = error.what();
+  }
+}
+
+void Lab::record(Trial& trial, const Choice& choice, const Executable& executable) {
+  trial.tiling = choice.candidate.tiling;
+  trial.predicted_us = choice.candidate.predicted_us;
+  trial.workspace_bytes = executable.workspace_bytes();
+  trial.kernels = static_cast<int>(executable.kernels());
+  trial.registers = executable.registers();
+  trial.spilled_bytes = executable.spilled_bytes();
+  witness_.thread_takes(trial);
+}
+
+std::shared_ptr<void> Lab::reserve_memory(const Problem& problem) {
+  int64_t bytes = 0;
+  for (const Argument& argument : list_arguments(problem)) bytes += argument.bytes();
+  device_->wait([&] {
+    std::unique_lock lock(memory_mutex_);
+    memory_freed_.wait(lock, [&] { return memory_held_ == 0 || memory_held_ + bytes <= memory_budget(); });
+    memory_held_ += bytes;
+  });
+  return {this, [this, bytes](void*) {
+            const std::lock_guard lock(memory_mutex_);
+            memory_held_ -= bytes;
+            memory_freed_.notify_all();
+          }};
+}
+
+void Lab::launch(const Trial& trial, const std::function<void()>& kernels) {
+  if (simulated_) return kernels();
+  witness_.device_runs(&trial);
+  try {
+    kernels();
+    device_->synchronize({});
+  } catch (const Error& error) {
+    try {
+      device_->synchronize({});
+    } catch (const Error&) {
+      lost_ = true;
+      Trial culprit = trial;
+      culprit.status = Status::Fault;
+      culprit.note = error.what();
+      witness_.device_lost(culprit);
+    }
+    witness_.device_runs(nullptr);
+    throw;
+  }
+  witness_.device_runs(nullptr);
+}
+
+RunConvolution Lab::runner(const Trial& trial, const Executable& executable) {
+  return [this, &trial, &executable](std::span<void* const> arguments) {
+    device_->use([&] { launch(trial, [&] { executable.run(arguments, {}); }); });
+  };
+}
+
+void Lab::verify(Trial& trial, const Executable& executable, PreparedCheck& check) {
+  record_check(trial, check.verify(executable.workspace_bytes(), runner(trial, executable)));
+}
+
+void Lab::time(Trial& trial, const Problem& problem, const Executable& executable, double give_up_us) {
+  device_->use_undisturbed(
+      [&] { launch(trial, [&] { trial.us = timer_.time(problem, executable, give_up_us); }); });
+  if (trial.us > give_up_us) trial.status = Status::Slow;
+}
+
+Trial Lab::examine(int64_t index, const Case& layer, const BuildOptions& options,
+                   const std::function<void(Trial&, const Built&)>& examination) {
+  Trial trial{{.index = index}, options.search.tiling};
+  std::optional<Built> built;
+  witness_.thread_takes(trial);
+  try {
+    built.emplace(build(engine_, layer.problem, options));
+  } catch (const Error& error) {
+    trial.status = status_of(error.kind());
+    trial.note = error.what();
+    return trial;
+  }
+  record(trial, built->selection.choice, built->executable);
+  trial.note = join(built->passed_over, "\n");
+  attempt(trial, layer.problem, [&] { examination(trial, *built); });
+  return trial;
+}
+
+Trial Lab::check(int64_t index, const Case& layer, const BuildOptions& options, const CheckOptions& checks) {
+  return examine(index, layer, options, [&](Trial& trial, const Built& built) {
+    const Problem& problem = built.selection.choice.problem;
+    const std::shared_ptr<void> room = reserve_memory(problem);
+    record_check(trial, check_convolution(*device_, problem, built.executable.workspace_bytes(),
+                                          runner(trial, built.executable), checks));
+  });
+}
+
+Trial Lab::bench(int64_t index, const Case& layer, const BuildOptions& options, const CheckOptions& checks) {
+  return examine(index, layer, options, [&](Trial& trial, const Built& built) {
+    const Problem& problem = built.selection.choice.problem;
+    {
+      const std::shared_ptr<void> room = reserve_memory(problem);
+      PreparedCheck check(*device_, problem, TestData::Integers, checks);
+      verify(trial, built.executable, check);
+    }
+    if (trial.right()) time(trial, problem, built.executable, std::numeric_limits<double>::infinity());
+  });
+}
+
+void require_real_device(const OpenDevice& device) {
+  if (device.simulated) fail_input("device '{}' only checks kernels; timing needs a real one", device.name);
+}
+
+}  // namespace convjit

@@ -1,0 +1,74 @@
+// TuningTable and tune().
+#include "runtime/access.h"
+#include "runtime/description.h"
+#include "runtime/lab.h"
+#include "runtime/parallel.h"
+#include "runtime/tuner.h"
+#include "search/table.h"
+#include "support/files.h"
+#include "support/log.h"
+
+namespace convjit {
+
+TuningTable TuningTable::load(const std::string& path) {
+  TuningTable handle;
+  handle.table_ = std::make_shared<Table>(Table::load(path));
+  return handle;
+}
+
+void TuningTable::save(const std::string& path) const {
+  write_file(path, {table_ ? table_->text() : Table().text()});
+}
+
+void TuningTable::merge(const TuningTable& other) {
+  if (!other.table_) return;
+  auto merged = table_ ? std::make_shared<Table>(*table_) : std::make_shared<Table>();
+  merged->merge(*other.table_);
+  table_ = std::move(merged);
+}
+
+size_t TuningTable::size() const { return table_ ? table_->size() : 0; }
+
+TuningTable v0::tune(const Device& device, const Description& description, const Options& options,
+                     const TuningBudget& budget) {
+  if (!(budget.seconds > 0) || budget.candidates < 1) {
+    fail_input("the budget has {} seconds and {} candidates, but both must be positive", budget.seconds,
+               budget.candidates);
+  }
+  if (!options.tiling.empty()) fail_input("options force a tiling, which leaves nothing to tune");
+  const OpenDevice& opened = detail::Access::state(device).device;
+  require_real_device(opened);
+  const Backend& backend = *opened.backend;
+  const Case layer{resolve(description)};
+  const BuildOptions build_options = detail::Access::build_options(options);
+  const Selection current = select_plan(layer.problem, backend.target(), backend.chip(), build_options);
+  const TuningJob job{.layer = &layer, .incumbent = current.choice.candidate.tiling};
+
+  std::mutex mutex;
+  std::vector<Trial> trials;
+  const auto trial_ended = [&](const Trial& trial) {
+    log_note("tried --tiling={}: {} {:.2f} us {}", trial.tiling, name(trial.status), trial.us, trial.note);
+    const std::lock_guard lock(mutex);
+    trials.push_back(trial);
+  };
+  Witness nobody;
+  Lab lab(opened, nobody);
+  run_tuner(lab, {&job, 1}, {build_options.search, budget.candidates, budget.seconds, usable_cores()},
+            {trial_ended, [](int64_t) {}});
+
+  const Trial* fastest = fastest_trial(trials);
+  if (fastest == nullptr || lab.lost()) {
+    const auto failed = std::find_if(trials.begin(), trials.end(),
+                                     [](const Trial& trial) { return trial.status > Status::Rejected; });
+    ensure(failed != trials.end(), "tuning tried no candidate");
+    fail(failed->status == Status::DeviceError ? Error::Kind::Device : Error::Kind::Internal,
+         format("tuning failed at {}: {}", replay_line(layer.problem, failed->tiling), failed->note));
+  }
+  auto table = std::make_shared<Table>();
+  table->add(backend.chip(), backend.target().name, layer.problem, fastest->us, fastest->tiling);
+  TuningTable handle;
+  detail::Access::table(handle) = std::move(table);
+  return handle;
+}
+
+}  // namespace convjit

@@ -1,0 +1,146 @@
+#include "search/table.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "problem/batch.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/words.h"
+
+namespace convjit {
+
+std::string_view builtin_table_text();  // generated from builtin_table.txt
+
+namespace {
+
+constexpr std::string_view kMagic = "convjit-table";
+constexpr std::string_view kVersion = "1";
+constexpr std::string_view kColumns = "chip | target | problem | microseconds | tiling";
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+// A chip's name comes from its driver, and must stay one field.
+std::string chip_field(std::string_view chip) {
+  std::string field(chip);
+  std::replace_if(
+      field.begin(), field.end(), [](char c) { return c == '|' || c == '#' || c == '\n'; }, ' ');
+  return std::string(trim(field));
+}
+
+void parse_entry(std::string_view line, Table& table) {
+  std::string_view fields[4];
+  for (std::string_view& field : fields) {
+    const size_t bar = line.find('|');
+    field = trim(line.substr(0, bar));
+    if (bar == std::string_view::npos || field.empty()) fail_input("an entry has the fields {}", kColumns);
+    line.remove_prefix(bar + 1);
+  }
+  const double us = to_real(fields[3]).value_or(-1);
+  if (us < 0 || !std::isfinite(us))
+    fail_input("the time {} is not a number of microseconds", quote(fields[3]));
+  if (trim(line).empty()) fail_input("the tiling is missing");
+  table.add(fields[0], fields[1], parse_case(fields[2]).problem, us, trim(line));
+}
+
+}  // namespace
+
+Table Table::parse(std::string_view text, std::string_view origin) {
+  Table table;
+  bool versioned = false;
+  for (int64_t number = 1; !text.empty(); ++number) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+    line = trim(line);
+    if (line.empty() || line.front() == '#') continue;
+    try {
+      if (line.starts_with(kMagic)) {
+        const std::string_view version = trim(line.substr(kMagic.size()));
+        if (version != kVersion) {
+          fail_input("the table has version {}, but this convjit reads version {}", quote(version), kVersion);
+        }
+        versioned = true;
+      } else if (versioned) {
+        parse_entry(line, table);
+      } else {
+        fail_input("a tuning table starts with '{} {}', not {}", kMagic, kVersion, quote(line));
+      }
+    } catch (const Error& error) {
+      fail(error.kind(), format("{}:{}: {}", origin, number, error.what()));
+    }
+  }
+  return table;
+}
+
+Table Table::load(const std::string& path) { return parse(read_file(path, kMaxBytes), path); }
+
+const Table& Table::builtin() {
+  static const Table* const table = new Table(parse(builtin_table_text(), "the built-in table"));
+  return *table;
+}
+
+Table::Key Table::key_of(std::string_view chip, std::string_view target, const Problem& problem) {
+  std::string layer = to_string(problem);
+  const std::string batch = format("mb{}", problem.batch);
+  const size_t position = layer.find(batch, layer.rfind(' ') + 1);
+  if (position != std::string::npos) layer.erase(position, batch.size());
+  return {std::string(target), layer, chip_field(chip), problem.batch};
+}
+
+bool Table::insert(const Key& key, const TableEntry& entry) {
+  const auto [place, added] = entries_.try_emplace(key, entry);
+  // The tiling breaks ties, so that the order of merging does not matter.
+  if (!added && std::tie(place->second.us, place->second.tiling) <= std::tie(entry.us, entry.tiling))
+    return false;
+  place->second = entry;
+  return true;
+}
+
+bool Table::add(std::string_view chip, std::string_view target, const Problem& problem, double us,
+                std::string_view tiling) {
+  return insert(key_of(chip, target, problem),
+                {chip_field(chip), std::string(target), to_string(problem), us, std::string(tiling)});
+}
+
+void Table::merge(const Table& other) {
+  for (const auto& [key, entry] : other.entries_) insert(key, entry);
+}
+
+void Table::remove(std::string_view chip, std::string_view target, const Problem& problem) {
+  entries_.erase(key_of(chip, target, problem));
+}
+
+std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_view target,
+                                           const Problem& problem, double batch_ratio) const {
+  if (entries_.empty()) return {};
+  const auto [wanted_target, wanted_layer, wanted_chip, wanted_batch] = key_of(chip, target, problem);
+  std::multimap<double, const TableEntry*> by_ratio;
+  for (auto at = entries_.lower_bound({wanted_target, wanted_layer, "", 0}); at != entries_.end(); ++at) {
+    const auto& [entry_target, entry_layer, entry_chip, entry_batch] = at->first;
+    if (entry_target != wanted_target || entry_layer != wanted_layer) break;
+    if (!wanted_chip.empty() && entry_chip != wanted_chip) continue;
+    const auto size = [](int64_t batch) { return std::max(0.5, static_cast<double>(batch)); };
+    const double ratio =
+        std::max(size(entry_batch) / size(wanted_batch), size(wanted_batch) / size(entry_batch));
+    if (ratio <= batch_ratio) by_ratio.emplace(ratio, &at->second);
+  }
+  std::vector<const TableEntry*> found;
+  for (const auto& [ratio, entry] : by_ratio) found.push_back(entry);
+  return found;
+}
+
+std::string Table::text() const {
+  std::string text = format("{} {}\n# {}\n", kMagic, kVersion, kColumns);
+  for (const auto& [key, entry] : entries_) {
+    text += format("{} | {} | {} | {:.2f} | {}\n", entry.chip, entry.target, entry.problem, entry.us,
+                   entry.tiling);
+  }
+  return text;
+}
+
+}  // namespace convjit

@@ -1,0 +1,62 @@
+// Tuning tables: the tiling that was measured fastest, by chip, target and problem.
+//
+//   convjit-table 1
+//   # chip | target | problem | microseconds | tiling
+//   NVIDIA H100 80GB HBM3 | sm_90a | --dt=bf16 mb128_ic64oc64_ih56oh56kh3ph1 | 61.2 | TILING
+//
+// Tables joined with `cat` are a table too.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "problem/problem.h"
+
+namespace convjit {
+
+struct TableEntry {
+  std::string chip;
+  std::string target;
+  std::string problem;  // its text
+  double us = 0;
+  std::string tiling;
+};
+
+class Table {
+ public:
+  static constexpr size_t kMaxBytes = size_t{64} << 20;
+  static constexpr double kAnyBatch = std::numeric_limits<double>::infinity();
+
+  // Errors name `origin` and the line.
+  static Table parse(std::string_view text, std::string_view origin);
+  static Table load(const std::string& path);
+  static const Table& builtin();
+
+  // Of two entries for one chip, target and problem, the faster stays. Says whether the table changed.
+  bool add(std::string_view chip, std::string_view target, const Problem& problem, double us,
+           std::string_view tiling);
+  void merge(const Table& other);
+  void remove(std::string_view chip, std::string_view target, const Problem& problem);
+
+  // The entries for this problem at any batch size within a factor of `batch_ratio`, nearest first. An
+  // empty `chip` matches all.
+  std::vector<const TableEntry*> find(std::string_view chip, std::string_view target, const Problem& problem,
+                                      double batch_ratio = kAnyBatch) const;
+
+  size_t size() const { return entries_.size(); }
+  std::string text() const;
+
+ private:
+  using Key = std::tuple<std::string, std::string, std::string, int64_t>;  // target, layer, chip, batch
+  static Key key_of(std::string_view chip, std::string_view target, const Problem& problem);
+  bool insert(const Key& key, const TableEntry& entry);
+
+  std::map<Key, TableEntry> entries_;
+};
+
+}  // namespace convjit

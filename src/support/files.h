@@ -1,0 +1,53 @@
+// Whole files. A failure is an input error that names the path and the system's reason.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace convjit {
+
+// Reads from the start, so pipes work too.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  // Fewer only at the end. Memory grows with what is really there, however large `bytes` is.
+  std::string read(size_t bytes);
+  std::optional<size_t> remaining() const;  // unknown for a pipe
+
+ private:
+  std::string path_;
+  int descriptor_;
+};
+
+// A file of more than `limit` bytes is refused.
+std::string read_file(const std::string& path, size_t limit);
+
+// Writes under a temporary name, so that `path` keeps its earlier contents until publish().
+class OutputFile {
+ public:
+  explicit OutputFile(const std::string& path, unsigned permissions = 0666);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);  // unbuffered
+  void flush_to_disk();
+  // Gives the file its name. Later writes still extend it.
+  void publish();
+
+ private:
+  std::string path_;
+  std::string temporary_;  // empty once published, and for devices and pipes
+  int descriptor_ = -1;
+};
+
+void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
+
+}  // namespace convjit
