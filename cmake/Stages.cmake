@@ -35,6 +35,9 @@ convjit_stage(cuda backend/cuda backend)
 convjit_stage(cpu backend/cpu backend)
 target_link_libraries(convjit_cpu PRIVATE OpenMP::OpenMP_CXX)
 convjit_stage(sim backend/sim backend)
+# The interpreter keeps values of all types in one array of bytes, rounds every operation as the IR says, and
+# spends its time in short loops of unknown length, which GCC vectorises only at -O3.
+target_compile_options(convjit_sim PRIVATE -fno-strict-aliasing -ffp-contract=off $<$<CONFIG:Release>:-O3>)
 convjit_stage(runtime runtime search lower reference cuda cpu sim)
 target_link_libraries(convjit_runtime PRIVATE OpenMP::OpenMP_CXX)
 
