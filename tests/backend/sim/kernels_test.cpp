@@ -1,0 +1,450 @@
+// Whole kernels against plain loops, and the same kernels with one fault planted.
+#include <cmath>
+#include <numeric>
+
+#include "backend/sim/harness.h"
+#include "layout/layout.h"
+
+namespace convjit::sim_test {
+namespace {
+
+using enum Scalar;
+
+enum class Flaw {
+  None,
+  NoBarrierAfterInit,
+  NoWaitForFull,
+  NoWaitForEmpty,
+  WrongParity,
+  TooManyBytes,
+  TooFewBytes,
+  EarlyRelease,
+  NoRelease,
+  NoMultiplyFence,
+  NoFinalMultiplyWait,
+  NoProxyFence,
+  NoBarrierBeforeStore,
+  NoStoreWait,
+  NoFinalStoreWait,
+  TooManyRegisters,
+  NoWaitForPrevious,
+};
+
+// A persistent GEMM of 128 x 64 tiles: one producer fills a ring by TMA, and two consumer groups multiply
+// and write through stmatrix and TMA. `load_a` brings A's rows for one step of 64.
+class RingGemm {
+ public:
+  using LoadA = std::function<void(const Expr& stage, const Expr& signal, const Expr& row, const Expr& step)>;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = (128 + 64) * 128;
+  static constexpr int kStaging = kStages * kStageBytes;
+  static constexpr int kSignals = kStaging + 2 * 8192;
+
+  RingGemm(int m, int n, int k, Flaw flaw = Flaw::None)
+      : rig(384, kSignals + 16 * kStages, 2),
+        m_(m),
+        n_(n),
+        k_(k),
+        flaw_(flaw),
+        b_(rig.input(BF16, int64_t{n} * k)),
+        c_(rig.output(BF16, int64_t{m} * n)),
+        b_map_(rig.map(b_, {k, n}, {k}, {64, 64}, 128)),
+        c_map_(rig.map(c_, {n, m}, {n}, {64, 64}, 128)),
+        columns_((n + 63) / 64),
+        steps_((k + 63) / 64),
+        tiles_(ceil_div(size_variable("m", m, {1, 1 << 20}), 128) * columns_) {}
+
+  void build(const LoadA& load_a) {
+    rig.kernel.starts_early = true;
+    for (int slot = 0; slot < kStages; ++slot) {
+      rig.init_signal(kSignals + 16 * slot, 1);
+      rig.init_signal(kSignals + 16 * slot + 8, 2);
+    }
+    if (flaw_ != Flaw::NoBarrierAfterInit) rig.barrier();
+    rig.when(
+        rig.thread < 128, [&] { produce(load_a); }, [&] { consume(); });
+  }
+
+  void expect_product(const std::function<double(int row, int k)>& a) const {
+    std::vector<double> b(static_cast<size_t>(n_) * k_);
+    for (size_t i = 0; i < b.size(); ++i) b[i] = rig.at(b_, static_cast<int64_t>(i));
+    std::vector<double> row(k_);
+    for (int i = 0; i < m_; ++i) {
+      for (int k = 0; k < k_; ++k) row[k] = a(i, k);
+      for (int j = 0; j < n_; ++j) {
+        const double sum =
+            std::inner_product(row.data(), row.data() + k_, &b[static_cast<size_t>(j) * k_], 0.0);
+        ASSERT_EQ(rig.at(c_, i * n_ + j), decode(BF16, encode(BF16, sum))) << i << ", " << j;
+      }
+    }
+  }
+
+  Rig rig;
+
+ private:
+  static Expr full(const Expr& turn) { return turn % kStages * 16 + kSignals; }
+  static Expr empty(const Expr& turn) { return full(turn) + 8; }
+  static Expr stage(const Expr& turn) { return turn % kStages * kStageBytes; }
+  static Expr parity(const Expr& turn) { return turn / kStages % 2; }
+
+  void unless(Flaw flaw, const Instruction& instruction, std::vector<Expr> arguments = {}) {
+    if (flaw_ != flaw) rig.call(instruction, std::move(arguments));
+  }
+
+  void produce(const LoadA& load_a) {
+    rig.call(SetRegisters{40, false});
+    rig.by_thread(0, [&] {
+      rig.call(TensorMapPrefetch{b_map_});
+      unless(Flaw::NoWaitForPrevious, WaitForPrevious{});
+      const Expr turn = rig.mutable_variable("turn", 0);
+      const int bytes =
+          flaw_ == Flaw::TooFewBytes ? 128 * 128 : kStageBytes + (flaw_ == Flaw::TooManyBytes ? 16 : 0);
+      const auto tile_body = [&](const Expr& tile) {
+        rig.loop("step", 0, steps_, [&](const Expr& step) {
+          unless(Flaw::NoWaitForEmpty, SignalWait{},
+                 {empty(turn), parity(turn) ^ (flaw_ == Flaw::WrongParity ? 0 : 1)});
+          rig.call(SignalArriveExpect{}, {full(turn), bytes});
+          load_a(stage(turn), full(turn), tile / columns_ * 128, step);
+          rig.call(TileLoad{b_map_}, {stage(turn) + 128 * 128, full(turn), step * 64, tile % columns_ * 64});
+          rig.assign(turn, turn + 1);
+        });
+      };
+      rig.loop("tile", rig.block, tiles_, tile_body, 2);
+    });
+  }
+
+  void consume() {
+    rig.call(SetRegisters{flaw_ == Flaw::TooManyRegisters ? 240 : 232, true});
+    const Expr group = rig.let("group", rig.thread / 128 - 1);
+    const Expr leader = rig.let("leader", equal(rig.thread % 128, 0));
+    const Expr turn = rig.mutable_variable("turn", 0);
+    const Expr sums = variable("sums", {F32, 32}, Variability::Mutable);
+    rig.add({Let{sums}});
+    const auto release = [&](const Expr& when) {
+      rig.when(leader & when, [&] { unless(Flaw::NoRelease, SignalArrive{}, {empty(turn - 1)}); });
+    };
+    const MatrixInShared layout{.swizzle_bytes = 128, .stride_bytes = 1024};
+    const auto tile_body = [&](const Expr& tile) {
+      rig.loop("step", 0, steps_, [&](const Expr& step) {
+        unless(Flaw::NoWaitForFull, SignalWait{}, {full(turn), parity(turn)});
+        unless(Flaw::NoMultiplyFence, GroupMultiplyFence{});
+        for (int k = 0; k < 4; ++k) {
+          const Expr start = stage(turn) / 16 + 2 * k;
+          rig.call(GroupMultiply{BF16, BF16, 64, layout, layout},
+                   {start + group * 512, start + 1024, 0 < step + k}, sums);
+        }
+        rig.call(GroupMultiplyCommit{});
+        rig.call(GroupMultiplyWait{flaw_ == Flaw::EarlyRelease ? 2 : 1});
+        release(0 < step);
+        rig.assign(turn, turn + 1);
+      });
+      unless(Flaw::NoFinalMultiplyWait, GroupMultiplyWait{0});
+      if (flaw_ != Flaw::NoFinalMultiplyWait) release(boolean(true));
+      write_tile(tile, group, leader, sums);
+    };
+    rig.loop("tile", rig.block, tiles_, tile_body, 2);
+    rig.call(AllowNext{});
+    rig.when(leader, [&] { unless(Flaw::NoFinalStoreWait, TileStoreWait{0}); });
+  }
+
+  void write_tile(const Expr& tile, const Expr& group, const Expr& leader, const Expr& sums) {
+    const Expr staging = group * 8192 + kStaging;
+    const Expr lane = rig.thread % 32;
+    const Expr row = rig.thread / 32 % 4 * 16 + lane % 16;
+    rig.when(leader, [&] { unless(Flaw::NoStoreWait, TileStoreWait{0}); });
+    rig.call(Barrier{128}, {group + 1});
+    for (int j = 0; j < 4; ++j) {
+      rig.call(StoreMatrices{4}, {staging + swizzle(row * 128 + (lane / 16 + 2 * j) * 16, 128),
+                                  cast(BF16, slice(sums, 8 * j, 8))});
+    }
+    unless(Flaw::NoProxyFence, ProxyFence{});
+    unless(Flaw::NoBarrierBeforeStore, Barrier{128}, {group + 1});
+    rig.when(leader, [&] {
+      rig.call(TileStore{c_map_}, {staging, tile % columns_ * 64, tile / columns_ * 128 + group * 64});
+      rig.call(TileStoreCommit{});
+    });
+  }
+
+  int m_;
+  int n_;
+  int k_;
+  Flaw flaw_;
+  int b_;
+  int c_;
+  int b_map_;
+  int c_map_;
+  int columns_;
+  int steps_;
+  Expr tiles_;
+};
+
+// Returns A's pointer.
+int build_tiled(RingGemm& gemm, int m, int k) {
+  const int a = gemm.rig.input(BF16, int64_t{m} * k);
+  const int map = gemm.rig.map(a, {k, m}, {k}, {64, 128}, 128);
+  gemm.build([&](const Expr& stage, const Expr& signal, const Expr& row, const Expr& step) {
+    gemm.rig.call(TileLoad{map}, {stage, signal, step * 64, row});
+  });
+  return a;
+}
+
+TEST(SimKernels, RingGemmWithRaggedEdges) {
+  constexpr int kRows = 150;
+  constexpr int kDepth = 264;
+  RingGemm gemm(kRows, 72, kDepth);
+  const int a = build_tiled(gemm, kRows, kDepth);
+  expect_report(gemm.rig, {});
+  gemm.expect_product([&](int row, int k) { return gemm.rig.at(a, row * kDepth + k); });
+}
+
+TEST(SimKernels, EveryPlantedFlawOfTheRingIsReported) {
+  const std::vector<std::pair<Flaw, std::vector<std::string>>> cases = {
+      {Flaw::NoBarrierAfterInit, {"race: the signal", "unwritten: no signal"}},
+      {Flaw::NoWaitForFull, {"in flight: shared", "still in use", "early access"}},
+      {Flaw::NoWaitForEmpty, {"more than its 1 arrivals"}},
+      {Flaw::WrongParity, {"deadlock"}},
+      {Flaw::TooManyBytes, {"lacks 0 of 1 arrivals and 16 bytes"}},
+      {Flaw::TooFewBytes, {"bytes were not announced", "and -8192 bytes"}},
+      {Flaw::EarlyRelease, {"still in use"}},
+      {Flaw::NoRelease, {"deadlock"}},
+      {Flaw::NoMultiplyFence, {"missing multiply fence"}},
+      {Flaw::NoFinalMultiplyWait, {"in flight: an accumulator"}},
+      {Flaw::NoProxyFence, {"missing proxy fence"}},
+      {Flaw::NoBarrierBeforeStore, {"race: shared", "unwritten: shared"}},
+      {Flaw::NoStoreWait, {"still in use"}},
+      {Flaw::NoFinalStoreWait, {"in flight at exit: nothing has waited for a tile store"}},
+      {Flaw::TooManyRegisters, {"waits for registers"}},
+      {Flaw::NoWaitForPrevious, {"early access"}},
+  };
+  for (const auto& [flaw, phrases] : cases) {
+    SCOPED_TRACE(static_cast<int>(flaw));
+    RingGemm gemm(256, 128, 320, flaw);
+    build_tiled(gemm, 256, 320);
+    expect_report(gemm.rig, phrases);
+  }
+}
+
+// Tiles cross rows and images, and the last one runs past the batch.
+TEST(SimKernels, Im2colConvolutionWithStrideDilationAndUnevenPadding) {
+  constexpr int kImages = 5, kHeight = 9, kWidth = 14, kChannels = 40, kTop = 2, kLeft = 1, kBottom = 2,
+                kRight = 0;
+  constexpr int kStrideW = 2, kDilationH = 2;
+  constexpr int kOutH = kHeight + kTop + kBottom - 2 * kDilationH;
+  constexpr int kOutW = (kWidth + kLeft + kRight - 3) / kStrideW + 1;
+  RingGemm gemm(kImages * kOutH * kOutW, 16, 9 * 64);
+  Rig& rig = gemm.rig;
+  const int src = rig.input(BF16, kImages * kHeight * kWidth * kChannels);
+  const int map = rig.map(src, {kChannels, kWidth, kHeight, kImages},
+                          {kChannels, kWidth * kChannels, kHeight * kWidth * kChannels}, {64}, 128);
+  rig.kernel.tensor_maps[map].steps[1] = kStrideW;
+  rig.kernel.tensor_maps[map].im2col = Im2col{128, {-kLeft, -kTop}, {kRight - 2, kBottom - 2 * kDilationH}};
+  gemm.build([&](const Expr& stage, const Expr& signal, const Expr& row, const Expr& tap) {
+    rig.call(TileLoad{map}, {stage, signal, 0, row % kOutW * kStrideW - kLeft, row / kOutW % kOutH - kTop,
+                             row / (kOutW * kOutH), tap % 3, tap / 3 * kDilationH});
+  });
+  expect_report(rig, {});
+  gemm.expect_product([&](int row, int k) {
+    const int x = row % kOutW * kStrideW - kLeft + k / 64 % 3;
+    const int y = row / kOutW % kOutH - kTop + k / 64 / 3 * kDilationH;
+    if (x < 0 || x >= kWidth || y < 0 || y >= kHeight || k % 64 >= kChannels) return 0.0;
+    return rig.at(src, ((row / (kOutW * kOutH) * kHeight + y) * kWidth + x) * kChannels + k % 64);
+  });
+}
+
+// Writes accumulators in the order that both matrix instructions hold them.
+void store_sums(Rig& rig, int out, const Expr& sums) {
+  const int columns = 2 * sums->type.lanes;
+  for (int i = 0; i < sums->type.lanes; i += 2) {
+    const Expr row = rig.thread / 32 * 16 + rig.thread % 32 / 4 + i / 2 % 2 * 8;
+    rig.store(slice(sums, i, 2), {out, (row * columns + rig.thread % 4 * 2 + i / 4 * 8) * 4});
+  }
+}
+
+// A matrix of `rows` by 128 bytes, which TMA brings in boxes as wide as the swizzle.
+struct Operand {
+  Operand(Rig& rig, Scalar type, int rows, bool k_major, int swizzle)
+      : rows(rows),
+        depth(128 / bytes(type)),
+        width(std::max(swizzle, 16)),
+        pointer(rig.input(type, int64_t{rows} * depth)),
+        layout{.k_major = k_major, .swizzle_bytes = swizzle, .stride_bytes = 8 * width} {
+    const int inner = width / bytes(type);
+    const int along = k_major ? depth : rows;
+    const int across = k_major ? rows : depth;
+    map = rig.map(pointer, {inner, across, along / inner}, {along, inner}, {inner, across, along / inner},
+                  swizzle);
+    layout.leading_bytes = across * width;
+    if (!k_major && swizzle == 0) std::swap(layout.leading_bytes, layout.stride_bytes);
+  }
+
+  int start(int step) const {
+    return layout.k_major ? 32 * step / width * rows * width + 32 * step % width : 16 * step * width;
+  }
+  double at(const Rig& rig, int row, int k) const {
+    return rig.at(pointer, layout.k_major ? row * depth + k : k * rows + row);
+  }
+
+  int rows;
+  int depth;
+  int width;
+  int pointer;
+  MatrixInShared layout;
+  int map = 0;
+};
+
+void check_group_multiply(Scalar a_type, Scalar b_type, bool a_k_major, bool b_k_major, int swizzle) {
+  SCOPED_TRACE(format("{} {} {} {} {}", name(a_type), name(b_type), a_k_major, b_k_major, swizzle));
+  constexpr int kColumns = 128;
+  constexpr int kSignal = (64 + kColumns) * 128;
+  Rig rig(128, kSignal + 8);
+  const Operand a(rig, a_type, 64, a_k_major, swizzle);
+  const Operand b(rig, b_type, kColumns, b_k_major, swizzle);
+  const Scalar product = is_float(a_type) ? F32 : S32;
+  const int out = rig.output(product, 64 * kColumns);
+  rig.init_signal(kSignal, 1);
+  rig.barrier();
+  rig.by_thread(0, [&] {
+    rig.call(SignalArriveExpect{}, {kSignal, kSignal});
+    rig.call(TileLoad{a.map}, {0, kSignal, 0, 0, 0});
+    rig.call(TileLoad{b.map}, {8192, kSignal, 0, 0, 0});
+  });
+  const Expr sums = rig.mutable_variable("sums", constant({product, kColumns / 2}, 5));
+  rig.call(SignalWait{}, {kSignal, 0});
+  rig.call(GroupMultiplyFence{});
+  for (int step = 0; step < 4; ++step) {
+    rig.call(GroupMultiply{a_type, b_type, kColumns, a.layout, b.layout},
+             {a.start(step) / 16, 512 + b.start(step) / 16, boolean(true)}, sums);
+  }
+  rig.call(GroupMultiplyCommit{});
+  rig.call(GroupMultiplyWait{0});
+  store_sums(rig, out, sums);
+  ASSERT_EQ(rig.run(), "");
+  for (int i = 0; i < 64 * kColumns; i += 7) {
+    double sum = 5;
+    for (int k = 0; k < a.depth; ++k) sum += a.at(rig, i / kColumns, k) * b.at(rig, i % kColumns, k);
+    ASSERT_EQ(rig.at(out, i), sum) << i;
+  }
+}
+
+const std::pair<Scalar, Scalar> kInputs[] = {{BF16, BF16}, {F16, F16}, {F32, F32}, {E4M3, E5M2}, {U8, S8}};
+
+TEST(SimKernels, GroupMultiplyInEveryLayoutAndType) {
+  for (const int swizzle : {0, 32, 64, 128}) {
+    check_group_multiply(F16, F16, true, false, swizzle);
+    check_group_multiply(BF16, BF16, false, true, swizzle);
+    for (const auto& [a, b] : kInputs) check_group_multiply(a, b, true, true, swizzle);
+  }
+}
+
+// Only 8 of A's rows are written; B has one element that tf32 cuts short.
+TEST(SimKernels, OverhangingRowsBecomeNaNAndTf32Truncates) {
+  Rig rig(128, 4096);
+  const int out = rig.output(F32, 64 * 8);
+  rig.when(rig.thread < 64, [&] {
+    rig.store(f32(1), shared(rig.thread * 4));
+    rig.store(select(equal(rig.thread, 0), f32(1 + 0x1.fp-11), f32(1)), shared(rig.thread * 4 + 2048));
+  });
+  rig.barrier();
+  rig.call(ProxyFence{});
+  const Expr sums = rig.mutable_variable("sums", constant({F32, 4}, 0));
+  const MatrixInShared layout{.leading_bytes = 128, .stride_bytes = 256};
+  rig.call(GroupMultiplyFence{});
+  rig.call(GroupMultiply{F32, F32, 8, layout, layout}, {0, 128, boolean(false)}, sums);
+  rig.call(GroupMultiplyCommit{});
+  rig.call(GroupMultiplyWait{0});
+  store_sums(rig, out, sums);
+  ASSERT_EQ(rig.run(), "");
+  for (int i = 0; i < 64; ++i) EXPECT_EQ(rig.at(out, i), 8);
+  for (int i = 64; i < 64 * 8; ++i) EXPECT_TRUE(std::isnan(rig.at(out, i)));
+}
+
+// 64 x 8 by 128 bytes deep, of which the last 16 are zero-filled. A transposed B has k as its rows.
+void check_warp_multiply(Scalar a_type, Scalar b_type, bool transposed, bool through_signal) {
+  SCOPED_TRACE(format("{} {} {} {}", name(a_type), name(b_type), transposed, through_signal));
+  constexpr int kSignal = 72 * 128;
+  const int depth = 128 / bytes(a_type);
+  Rig rig(128, kSignal + 8, 1, "sm_80");
+  const int a = rig.input(a_type, int64_t{64} * depth);
+  const int b = rig.input(b_type, int64_t{8} * depth);
+  const Scalar product = is_float(a_type) ? F32 : S32;
+  const int out = rig.output(product, 64 * 8);
+  rig.init_signal(kSignal, 128);
+  rig.barrier();
+  rig.loop(
+      "piece", rig.thread, 512,
+      [&](const Expr& piece) {
+        rig.call(AsyncCopy{a, 16}, {piece * 16, piece * 16, piece % 8 < 7});
+      },
+      128);
+  rig.call(AsyncCopy{b, 8}, {rig.thread * 8 + 8192, rig.thread * 8, boolean(true)});
+  if (through_signal) {
+    rig.call(SignalAfterCopies{}, {kSignal});
+    rig.call(SignalWait{}, {kSignal, 0});
+  } else {
+    rig.call(AsyncCopyWait{});
+    rig.barrier();
+  }
+  const Expr sums = rig.mutable_variable("sums", constant({product, 4}, 0));
+  const Expr lane = rig.thread % 32;
+  rig.loop("step", 0, 4, [&](const Expr& step) {
+    const Expr left = variable("left", {a_type, 16 / bytes(a_type)});
+    const Expr right = variable("right", {b_type, 8 / bytes(b_type)});
+    rig.call(LoadMatrices{4}, {(rig.thread / 32 * 16 + lane % 16) * 128 + step * 32 + lane / 16 * 16}, left);
+    rig.call(LoadMatrices{2, transposed},
+             {8192 + (transposed ? (step * 16 + lane) * 16 : lane % 8 * 128 + step * 32 + lane / 8 * 16)},
+             right);
+    rig.call(WarpMultiply{a_type, b_type}, {left, right}, sums);
+  });
+  store_sums(rig, out, sums);
+  expect_report(rig, {});
+  for (int i = 0; i < 64 * 8; ++i) {
+    double sum = 0;
+    for (int k = 0; k < depth / 8 * 7; ++k)
+      sum += rig.at(a, i / 8 * depth + k) * rig.at(b, transposed ? k * 8 + i % 8 : i % 8 * depth + k);
+    ASSERT_EQ(rig.at(out, i), sum) << i;
+  }
+}
+
+TEST(SimKernels, WarpMultiplyFedByAsyncCopies) {
+  for (const auto& [a, b] : kInputs) check_warp_multiply(a, b, false, false);
+  check_warp_multiply(BF16, BF16, true, true);
+}
+
+TEST(SimKernels, TileCopiesStepFillAndClip) {
+  Rig rig(32, 1024);
+  const int in = rig.input(F32, 10 * 8);
+  const int out = rig.output(F32, 8 * 8);
+  const int from = rig.map(in, {7, 10}, {8}, {12, 5});
+  const int to = rig.map(out, {6, 4}, {8}, {12, 5});
+  rig.kernel.tensor_maps[from].steps[1] = 3;
+  rig.by_thread(0, [&] {
+    rig.call(SignalInit{}, {512, 1});
+    rig.call(SignalArriveExpect{}, {512, 12 * 5 * 4});
+    rig.call(TileLoad{from}, {0, 512, -4, -2});
+    rig.call(SignalWait{}, {512, 0});
+    rig.call(TileStore{to}, {0, 0, 0});
+    rig.call(TileStoreCommit{});
+    rig.call(TileStoreWait{0});
+  });
+  ASSERT_EQ(rig.run(), "");
+  for (int y = 0; y < 8; ++y) {
+    for (int x = 0; x < 8; ++x) {
+      const double loaded = x < 4 || y < 1 || y > 3 ? 0 : rig.at(in, (3 * y - 2) * 8 + x - 4);
+      EXPECT_EQ(rig.at(out, y * 8 + x), x < 6 && y < 4 ? loaded : Rig::kUntouched) << x << ", " << y;
+    }
+  }
+}
+
+TEST(SimKernels, TransposedStoreMatricesWritesColumns) {
+  Rig rig(32, 128);
+  const int in = rig.input(F16, 64);
+  const int out = rig.output(F16, 64);
+  rig.call(StoreMatrices{1, true}, {rig.thread * 16, rig.load("pair", {F16, 2}, {in, rig.thread * 4})});
+  rig.call(WarpBarrier{});
+  rig.store(rig.load("pair", {F16, 2}, shared(rig.thread * 4)), {out, rig.thread * 4});
+  ASSERT_EQ(rig.run(), "");
+  for (int i = 0; i < 64; ++i) EXPECT_EQ(rig.at(out, i), rig.at(in, i % 8 * 8 + i / 8));
+}
+
+}  // namespace
+}  // namespace convjit::sim_test
