@@ -210,6 +210,12 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::TileS
     for_each_piece(map, start, tile_rows(warp, effect, lane, map, 1),
                    [&](int64_t address, const TileRow& row, int byte) {
                      const int inside = bytes_inside(row, byte);
+                     if (inside % kRowBytes != 0) {
+                       fault(
+                           "out of range: a tile store writes whole 16-byte pieces, and so {} bytes past the "
+                           "end of a row",
+                           kRowBytes - inside);
+                     }
                      // Clipped pieces need no data, but must still be shared memory.
                      const std::byte* const from =
                          shared_.read(address + (inside == 0 ? kRowBytes : 0), inside, mark, past);

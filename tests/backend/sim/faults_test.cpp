@@ -259,6 +259,9 @@ TEST(SimFaults, TensorMapRules) {
     r.kernel.pointers[kIn].offset = 4;
     r.map(kIn, {32}, {}, {8});
   });
+  expect({"8 bytes past the end of a row"}, [](Rig& r) {
+    r.call(TileStore{r.map(kOut, {30}, {}, {8})}, {0, 28});
+  });
   expect({"negative coordinate"}, [](Rig& r) { r.call(TileStore{r.map(kOut, {32}, {}, {8})}, {0, -4}); });
   expect({"in flight at exit: nothing has waited for a tile load"}, [](Rig& r) {
     r.init_signal(kSignal, 1);
