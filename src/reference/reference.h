@@ -1,0 +1,54 @@
+// The oracle: any one element of a convolution's result, from the definition.
+//
+// Sums are taken in f64, which is exact for integer inputs. It shares nothing with the generator but the
+// layouts and the number formats.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "layout/runs.h"
+#include "problem/problem.h"
+#include "reference/epilogue.h"
+
+namespace convjit::reference {
+
+struct Sum {
+  double value = 0;
+  double magnitude = 0;  // the sum of the products' absolute values
+  int64_t terms = 0;
+};
+
+// The most terms that an element of the main result can have.
+int64_t longest_sum(const Problem& problem);
+
+class Convolution {
+ public:
+  // `tensors` are host pointers indexed by argument::. They must outlive the object, and dst must hold its
+  // earlier content if a sum post-op reads it. `expected_terms` tells how much work will be asked for, and so
+  // whether decoding the inputs once will pay.
+  Convolution(const Problem& problem, std::span<const void* const> tensors, double expected_terms = 0);
+  ~Convolution();
+
+  // `result` is result_argument(problem), or argument::kBias for the bias gradient. Safe from many threads.
+  Sum sum(int result, const Position& position) const;
+
+  // The element after the epilogue and before its conversion to the tensor's type.
+  double value(int result, const Position& position) const;
+
+  const Epilogue& epilogue() const { return epilogue_; }
+
+ private:
+  class Operand;
+
+  Sum activation_sum(const Position& position) const;
+  Sum weights_sum(const Position& position) const;
+  Sum bias_sum(int64_t channel) const;
+
+  Problem problem_;
+  std::unique_ptr<const Operand> src_, weights_, dst_;  // the result's is null
+  Epilogue epilogue_;
+};
+
+}  // namespace convjit::reference

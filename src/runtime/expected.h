@@ -1,0 +1,51 @@
+// Which elements of a result a check compares, and what each of them may be.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "layout/runs.h"
+#include "problem/arguments.h"
+#include "reference/reference.h"
+#include "runtime/check.h"
+
+namespace convjit {
+
+// How far a kernel's sum may be from the true one. docs/numerics.md explains the terms.
+double sum_error_bound(const Problem& problem, TestData data, const reference::Sum& sum);
+
+// "dst[0, 3, 7, 7]"
+std::string element_name(const Argument& tensor, const Position& position);
+
+class ExpectedResult {
+ public:
+  // Chooses the positions.
+  ExpectedResult(const Problem& problem, Argument result, const CheckOptions& options);
+
+  // Computes what they may hold.
+  void compute(const Problem& problem, TestData data, const reference::Convolution& oracle);
+
+  const Argument& tensor() const { return tensor_; }
+  int64_t count() const { return sampled_ ? std::ssize(samples_) : tensor_.elements(); }
+  bool sampled() const { return sampled_; }
+
+  // Names the first element of a host copy that is out of its range. Empty if there is none.
+  std::string compare(const void* host) const;
+
+ private:
+  struct Element {
+    int64_t offset = 0;
+    reference::Range range;  // in values of the tensor's type
+  };
+
+  Position position(int64_t index) const;
+
+  Argument tensor_;
+  bool sampled_ = false;
+  std::vector<Position> samples_;  // sorted
+  std::vector<Element> elements_;
+};
+
+}  // namespace convjit

@@ -1,0 +1,51 @@
+#include "support/parallel.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+int usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+void parallel_pieces(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
+  grain = std::max<int64_t>(grain, 1);
+  if (count <= grain) {
+    if (count > 0) work(0, count);
+    return;
+  }
+  std::atomic<int64_t> next = 0;
+  std::atomic_flag failed;
+  std::exception_ptr failure;
+  const auto drain = [&] {
+    try {
+      for (int64_t begin = next.fetch_add(grain); begin < count && !failed.test();
+           begin = next.fetch_add(grain)) {
+        work(begin, std::min(count, begin + grain));
+      }
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> others(std::min<int64_t>(usable_cores(), ceil_div(count, grain)) - 1);
+    for (std::jthread& thread : others) thread = std::jthread(drain);
+    drain();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace convjit
