@@ -24,3 +24,7 @@ endforeach()
 foreach(backend cuda cpu sim)
   convjit_tests(${backend} backend/${backend})
 endforeach()
+# The simulator says what a kernel should give, after the passes and on a GPU.
+foreach(stage ir cuda)
+  target_link_libraries(test_${stage} PRIVATE convjit_sim)
+endforeach()
