@@ -233,7 +233,11 @@ Range Epilogue::step_range(const Step& step, const Range& x, double y) const {
     include(-0.0);
   }
   if (x.low < y && y < x.high) include(y);
-  if (is_gated(kind) && x.low < x.high) {
+  if (kind == HardSwish) {
+    for (const double turn : {-beta / alpha, -beta / alpha / 2, (1 - beta) / alpha}) {
+      if (x.low < turn && turn < x.high) include(turn);
+    }
+  } else if (is_gated(kind) && x.low < x.high) {
     // Their second derivatives are below 2 max(1, |alpha|).
     const double sag = (x.high - x.low) * (x.high - x.low) * std::max(1.0, std::abs(alpha)) / 4;
     result = std::isfinite(sag) ? Range{result.low - sag, result.high + sag, result.may_be_nan} : kAnything;

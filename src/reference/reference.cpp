@@ -212,12 +212,14 @@ int64_t longest_sum(const Problem& problem) {
 
 Convolution::Convolution(const Problem& problem, std::span<const void* const> tensors, double expected_terms)
     : problem_(problem), epilogue_(problem, tensors) {
-  constexpr double kMostCopiedElements = 1 << 27;
+  constexpr double kMostCopiedElements = 1 << 28;
   double elements = 0;
   for (const Argument& tensor : list_arguments(problem)) {
     if (!tensor.written) elements += static_cast<double>(tensor.elements());
   }
-  const bool copy = elements <= kMostCopiedElements && expected_terms >= 2 * elements;
+  // Without a copy, each term of a weight gradient in channels-last tensors is a cache miss.
+  const double reads_to_pay = problem.direction == Direction::BackwardWeights ? 0.25 : 2;
+  const bool copy = elements <= kMostCopiedElements && expected_terms >= reads_to_pay * elements;
 
   // The copies put innermost what the sum's last loop runs over.
   const Attributes& attributes = problem.attributes;

@@ -29,6 +29,7 @@ class ExpectedResult {
 
   const Argument& tensor() const { return tensor_; }
   int64_t count() const { return sampled_ ? std::ssize(samples_) : tensor_.elements(); }
+  Position position(int64_t index) const;
   bool sampled() const { return sampled_; }
 
   // Names the first element of a host copy that is out of its range. Empty if there is none.
@@ -39,8 +40,6 @@ class ExpectedResult {
     int64_t offset = 0;
     reference::Range range;  // in values of the tensor's type
   };
-
-  Position position(int64_t index) const;
 
   Argument tensor_;
   bool sampled_ = false;
