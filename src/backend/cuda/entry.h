@@ -22,7 +22,9 @@ constexpr std::string_view kSharedMemory = "shared_memory";
 // 90 for "sm_90a".
 inline int capability_of(const std::string& target) { return std::stoi(target.substr(3)); }
 
-inline std::string entry_name(const Kernel& kernel) { return "convjit_" + identifier(kernel.name); }
+inline std::string entry_name(const Kernel& kernel) {
+  return (kernel.name.starts_with("convjit_") ? "" : "convjit_") + identifier(kernel.name);
+}
 
 inline std::string tensor_map_argument(const Kernel& kernel, size_t map) {
   return "map" + std::to_string(map) + "_" + identifier(kernel.tensor_maps[map].name);

@@ -6,23 +6,6 @@
 #include "support/error.h"
 
 namespace convjit::cuda {
-namespace {
-
-constexpr int kWarpBits = 5;
-constexpr int kWarpLanes = 1 << kWarpBits;
-
-bool multiplies_in_groups(const Block& block) {
-  return std::ranges::any_of(block, [](const Stmt& statement) {
-    if (const auto* loop = std::get_if<For>(&statement.node)) return multiplies_in_groups(loop->body);
-    if (const auto* branch = std::get_if<If>(&statement.node)) {
-      return multiplies_in_groups(branch->then) || multiplies_in_groups(branch->otherwise);
-    }
-    const auto* call = std::get_if<Call>(&statement.node);
-    return call && std::holds_alternative<instruction::GroupMultiply>(call->instruction);
-  });
-}
-
-}  // namespace
 
 ExpressionPrinter::ExpressionPrinter(Assembly& assembly, const Kernel& kernel)
     : assembly_(assembly), kernel_(kernel), vectors_(assembly, kernel.index_bits), bases_(1) {
@@ -50,15 +33,10 @@ ExpressionPrinter::ExpressionPrinter(Assembly& assembly, const Kernel& kernel)
   if (kernel.shared_bytes > 0) {
     shared_ = name("shared", Register::B32);
     assembly.emit("mov.u32", {shared_, kSharedMemory});
-  }
-  if (multiplies_in_groups(kernel.body)) {
-    shared_in_16s_ = name("shared_in_16s", Register::B32);
-    assembly.emit("bfe.u32", {shared_in_16s_, shared_, "4", "14"});
-    // wgmma reads its descriptors from uniform registers. The assembler computes them there only if it can
-    // see that they are the same in all lanes, which it can for the result of a broadcast.
-    warp_ = name("warp", Register::B32);
-    const Operand own = assembly.compute(Register::B32, "shr.u32", {word(kernel.thread), "5"});
-    assembly.emit("shfl.sync.idx.b32", {warp_, own, "0", "31", "0xffffffff"});
+    if (assembly.capability() >= 90) {
+      shared_in_16s_ = name("shared_in_16s", Register::B32);
+      assembly.emit("bfe.u32", {shared_in_16s_, shared_, "4", "14"});
+    }
   }
 }
 
@@ -122,10 +100,7 @@ Operands ExpressionPrinter::compute(const Expr& e) {
     case Op::Cast: return vectors_.cast(print(e->operands[0]), e->operands[0]->type, e->type.scalar);
     case Op::Bitcast: return vectors_.bitcast(print(e->operands[0]), e->operands[0]->type, e->type);
     case Op::Shuffle: return shuffle(e);
-    default: {
-      const Operand uniform = from_warp_number(e);
-      return uniform.empty() ? elementwise(e) : Operands{uniform};
-    }
+    default: return elementwise(e);
   }
 }
 
@@ -199,23 +174,6 @@ Operands ExpressionPrinter::elementwise(const Expr& e) {
                                       : assembly_.compute(kind, name, {in[0][i], in[1][i], in[2][i]}));
   }
   return result;
-}
-
-// `e` in terms of the warp's number, if it is an operation on the thread's that ignores the lane.
-Operand ExpressionPrinter::from_warp_number(const Expr& e) {
-  if (warp_.empty() || kernel_.index_bits != 32 || e->operands.size() != 2) return {};
-  const bool thread_first = e->operands[0] == kernel_.thread;
-  const std::optional<int64_t> other = as_constant(e->operands[thread_first ? 1 : 0]);
-  if (!other || !(thread_first || e->operands[1] == kernel_.thread)) return {};
-  if (e->op == Op::ShiftRight && thread_first && *other >= kWarpBits) {
-    return assembly_.compute(Register::B32, "shr.u32", {warp_, std::to_string(*other - kWarpBits)});
-  }
-  if (e->op != Op::Less && e->op != Op::LessEqual) return {};
-  // The first thread on the far side of the comparison.
-  const int64_t boundary = *other + (thread_first == (e->op == Op::LessEqual) ? 1 : 0);
-  if (boundary % kWarpLanes != 0) return {};
-  return assembly_.compute(Register::Predicate, thread_first ? "setp.lt.s32" : "setp.ge.s32",
-                           {warp_, std::to_string(boundary / kWarpLanes)});
 }
 
 Operand ExpressionPrinter::choose(const Operand& condition, const Operand& if_true, const Operand& if_false,

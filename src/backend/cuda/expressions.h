@@ -57,7 +57,6 @@ class ExpressionPrinter {
   Operands select(const Expr& e);
   Operand choose(const Operand& condition, const Operand& if_true, const Operand& if_false, Scalar scalar);
   Operands shuffle(const Expr& e);
-  Operand from_warp_number(const Expr& e);
   Operand to_word(const Operand& index);
   Offset split(const Expr& offset, bool is_widened);
   Operand add_to_base(const Operand& base, Register kind, const Operand& index);
@@ -69,7 +68,6 @@ class ExpressionPrinter {
   Operands tensor_maps_;
   Operand shared_;
   Operand shared_in_16s_;
-  Operand warp_;
   std::unordered_map<const Node*, Operands> variables_;
   std::unordered_map<const Node*, Operands> printed_;
   std::unordered_set<Operand> mutable_registers_;
