@@ -56,6 +56,8 @@ class CudaBackend final : public Backend {
     target_.shared_bytes = attribute(context_.device, api::kSharedBytesPerBlock);
     target_.shared_bytes_per_unit = attribute(context_.device, api::kSharedBytesPerUnit);
     target_.cache_bytes = attribute(context_.device, api::kCacheBytes);
+    // Graphs can capture a dependent launch from CUDA 12.3 on.
+    if (driver().version < 12030) target_.dependent_launch = false;
     // Never released: memory and modules may outlive this object, and a new context takes long to make.
     check(driver().cuDevicePrimaryCtxRetain(&context_.primary, context_.device), "create a CUDA context");
   }

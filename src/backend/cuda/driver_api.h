@@ -24,6 +24,7 @@ using Handle = void*;
   X(kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                \
   X(kSharedBytesPerUnit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 81) \
   X(kSharedBytesPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)   \
+  X(kStaticSharedBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                        \
   X(kDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)           \
   X(kDependentLaunch, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)        \
   X(kNonBlockingStream, CU_STREAM_NON_BLOCKING, 1)                                     \
@@ -83,6 +84,7 @@ struct LaunchConfig {  // CUlaunchConfig
   X(cuLibraryUnload, "", Handle)                                                                      \
   X(cuLibraryGetKernel, "", Handle*, Handle, const char*)                                             \
   X(cuKernelGetFunction, "", Handle*, Handle)                                                         \
+  X(cuFuncGetAttribute, "", int*, int, Handle)                                                        \
   X(cuKernelSetAttribute, "", int, int, Handle, int)                                                  \
   X(cuLaunchKernelEx, "", const LaunchConfig*, Handle, void**, void**)                                \
   X(cuMemAlloc, "_v2", Address*, size_t)                                                              \

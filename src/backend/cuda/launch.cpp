@@ -33,8 +33,10 @@ class CudaModule final : public Module {
     api::Handle function = nullptr;
     check(cuda.cuKernelGetFunction(&function, kernel_), "load a kernel onto the device");
     if (shared_limit == 0) return;
-    check(cuda.cuKernelSetAttribute(api::kDynamicSharedBytes, static_cast<int>(shared_limit), kernel_,
-                                    context_.device),
+    int padding = 0;
+    check(cuda.cuFuncGetAttribute(&padding, api::kStaticSharedBytes, function), "read a kernel's properties");
+    check(cuda.cuKernelSetAttribute(api::kDynamicSharedBytes, static_cast<int>(shared_limit) - padding,
+                                    kernel_, context_.device),
           "allow a kernel its shared memory");
   }
 
