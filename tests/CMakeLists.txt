@@ -28,3 +28,7 @@ endforeach()
 foreach(stage ir cuda)
   target_link_libraries(test_${stage} PRIVATE convjit_sim)
 endforeach()
+
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  add_subdirectory(fuzz)
+endif()
