@@ -26,6 +26,7 @@ find_package(OpenMP REQUIRED)
 
 include(cmake/Stages.cmake)
 include(cmake/Products.cmake)
+include(cmake/OneDnnCompare.cmake)
 
 if(CONVJIT_TESTS)
   enable_testing()
