@@ -15,6 +15,8 @@ namespace passes {
 
 // Removes statements whose results nothing needs.
 void remove_dead_code(Kernel& kernel);
+// In blocks of one thread, runs a copy of a loop's body without masks wherever they would all pass.
+void peel_borders(Kernel& kernel);
 // Replaces variables that merely name an expression of sizes by that expression.
 void forward_sizes(Kernel& kernel);
 // Divides by a power of two with a shift, and in 32-bit kernels by a size with a multiplication.

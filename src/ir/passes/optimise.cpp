@@ -5,6 +5,7 @@ namespace convjit {
 
 Kernel optimise(Kernel kernel) {
   passes::remove_dead_code(kernel);
+  passes::peel_borders(kernel);
   passes::forward_sizes(kernel);
   passes::strengthen_divisions(kernel);
   passes::extract_parameters(kernel);
