@@ -27,8 +27,8 @@ bool Runs::dense() const {
   return elements == slots;
 }
 
-Position Runs::position_near(int64_t offset) const {
-  Position position{};
+Coordinates Runs::position_near(int64_t offset) const {
+  Coordinates position{};
   for (auto mode = modes_.rbegin(); mode != modes_.rend() && mode->stride > 0; ++mode) {
     const int64_t digit = std::clamp<int64_t>(offset / mode->stride, 0, mode->size - 1);
     offset -= digit * mode->stride;

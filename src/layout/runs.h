@@ -12,10 +12,10 @@
 namespace convjit {
 
 // A Point that needs no allocation. Coordinates beyond the tensor's rank are 0.
-using Position = std::array<int64_t, 6>;
+using Coordinates = std::array<int64_t, 6>;
 
 struct Run {
-  Position start{};
+  Coordinates start{};
   int64_t offset = 0;
   Mode along;          // the run has along.size slots
   int64_t filled = 0;  // the first so many are elements, and the rest are block padding
@@ -30,7 +30,7 @@ class Runs {
   // Whether every offset below the layout's span belongs to exactly one element.
   bool dense() const;
   // An element at or near an offset.
-  Position position_near(int64_t offset) const;
+  Coordinates position_near(int64_t offset) const;
 
   void visit(int64_t begin, int64_t end, const std::function<void(const Run&)>& use) const;
 

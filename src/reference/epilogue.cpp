@@ -120,7 +120,7 @@ double apply_post_op(PostOpKind kind, double alpha, double beta, double x, doubl
   fail_internal("select has no formula of two operands");
 }
 
-double Epilogue::Source::at(const Position& position) const {
+double Epilogue::Source::at(const Coordinates& position) const {
   if (data == nullptr) return 0;
   int64_t offset = 0;
   for (const Mode& mode : modes) offset += position[mode.dim] / mode.step % mode.size * mode.stride;
@@ -168,7 +168,7 @@ Epilogue::Epilogue(const Problem& problem, std::span<const void* const> tensors)
   add_quantity(Add, argument::kDstZeroPoint, attributes.dst_zero_point);
 }
 
-double Epilogue::value(double sum, const Position& position) const {
+double Epilogue::value(double sum, const Coordinates& position) const {
   for (const Step& step : steps_) {
     const double y = step.operand.at(position);
     if (step.kind != Select) {
@@ -180,7 +180,7 @@ double Epilogue::value(double sum, const Position& position) const {
   return sum;
 }
 
-Range Epilogue::range(double sum, double error, const Position& position) const {
+Range Epilogue::range(double sum, double error, const Coordinates& position) const {
   // An integer sum may become an f32 on its way out.
   if (!wide_ && !fits_f32(sum)) error += 0x1p-24 * std::abs(sum);
   Range x{sum - error, sum + error};

@@ -29,9 +29,9 @@ class Epilogue {
   Epilogue(const Problem& problem, std::span<const void* const> tensors);
 
   // In f64. Both leave the sum of a backward direction as it is.
-  double value(double sum, const Position& position) const;
+  double value(double sum, const Coordinates& position) const;
   // In the problem's own precision, from any sum within `error` of `sum`.
-  Range range(double sum, double error, const Position& position) const;
+  Range range(double sum, double error, const Coordinates& position) const;
 
  private:
   // A tensor read at dst's positions.
@@ -39,7 +39,7 @@ class Epilogue {
     Scalar type = Scalar::F32;
     const void* data = nullptr;
     std::vector<Mode> modes;  // none along a broadcast dimension
-    double at(const Position& position) const;
+    double at(const Coordinates& position) const;
   };
 
   // Scales, bias and zero points are steps like the binary post-ops.

@@ -155,7 +155,7 @@ class Convolution::Operand {
 
   int64_t stride(size_t dim) const { return strides_[dim]; }
 
-  Cursor at(const Position& position) const {
+  Cursor at(const Coordinates& position) const {
     return {type_, data_, std::inner_product(position.begin(), position.end(), strides_.begin(), int64_t{0})};
   }
 
@@ -165,7 +165,7 @@ class Convolution::Operand {
     const Runs runs(format.layout, sizes);
     with_element_reader(format.type, data, [&](auto read) {
       const auto decode_run = [&](const Run& run) {
-        Position position = run.start;
+        Coordinates position = run.start;
         int64_t offset = at(position).offset;
         for (int64_t i = 0; i < run.filled; ++i) {
           double value = read(run.offset + i * run.along.stride);
@@ -189,7 +189,7 @@ class Convolution::Operand {
 
   Scalar type_;
   const void* data_;
-  Position strides_{};
+  Coordinates strides_{};
   std::vector<float> floats_;
   std::vector<double> doubles_;  // where floats would round
 };
@@ -248,23 +248,23 @@ Convolution::Convolution(const Problem& problem, std::span<const void* const> te
 
 Convolution::~Convolution() = default;
 
-Sum Convolution::sum(int result, const Position& position) const {
+Sum Convolution::sum(int result, const Coordinates& position) const {
   if (result == argument::kBias) return bias_sum(position[0]);
   return result == argument::kWeights ? weights_sum(position) : activation_sum(position);
 }
 
-double Convolution::value(int result, const Position& position) const {
+double Convolution::value(int result, const Coordinates& position) const {
   return epilogue_.value(sum(result, position).value, position);
 }
 
-Sum Convolution::activation_sum(const Position& position) const {
+Sum Convolution::activation_sum(const Coordinates& position) const {
   const bool forward = problem_.direction == Direction::Forward;
   const Operand& input = forward ? *src_ : *dst_;
   const int64_t own_channels = (forward ? problem_.out_channels : problem_.in_channels) / problem_.groups;
   const int64_t summed_channels = (forward ? problem_.in_channels : problem_.out_channels) / problem_.groups;
   const int64_t group = position[1] / own_channels;
-  Position input_start{position[0], group * summed_channels};
-  Position weights_start{group};
+  Coordinates input_start{position[0], group * summed_channels};
+  Coordinates weights_start{group};
   weights_start[forward ? 1 : 2] = position[1] % own_channels;
 
   std::array<Loop, 4> loops;
@@ -301,13 +301,13 @@ Sum Convolution::activation_sum(const Position& position) const {
   return contract(input.at(input_start), weights_->at(weights_start), loops);
 }
 
-Sum Convolution::weights_sum(const Position& position) const {
-  Position src_start{0, position[0] * (problem_.in_channels / problem_.groups) + position[2]};
-  Position dst_start{0, position[0] * (problem_.out_channels / problem_.groups) + position[1]};
+Sum Convolution::weights_sum(const Coordinates& position) const {
+  Coordinates src_start{0, position[0] * (problem_.in_channels / problem_.groups) + position[2]};
+  Coordinates dst_start{0, position[0] * (problem_.out_channels / problem_.groups) + position[1]};
   const Operand& slid = problem_.transposed ? *dst_ : *src_;
   const Operand& windows = problem_.transposed ? *src_ : *dst_;
-  Position& slid_start = problem_.transposed ? dst_start : src_start;
-  Position& windows_start = problem_.transposed ? src_start : dst_start;
+  Coordinates& slid_start = problem_.transposed ? dst_start : src_start;
+  Coordinates& windows_start = problem_.transposed ? src_start : dst_start;
 
   std::array<Loop, 4> loops;
   loops[0] = {problem_.batch, slid.stride(0), windows.stride(0)};

@@ -32,18 +32,18 @@ class Convolution {
   ~Convolution();
 
   // `result` is result_argument(problem), or argument::kBias for the bias gradient. Safe from many threads.
-  Sum sum(int result, const Position& position) const;
+  Sum sum(int result, const Coordinates& position) const;
 
   // The element after the epilogue and before its conversion to the tensor's type.
-  double value(int result, const Position& position) const;
+  double value(int result, const Coordinates& position) const;
 
   const Epilogue& epilogue() const { return epilogue_; }
 
  private:
   class Operand;
 
-  Sum activation_sum(const Position& position) const;
-  Sum weights_sum(const Position& position) const;
+  Sum activation_sum(const Coordinates& position) const;
+  Sum weights_sum(const Coordinates& position) const;
   Sum bias_sum(int64_t channel) const;
 
   Problem problem_;

@@ -24,8 +24,8 @@ int64_t terms_per_element(const Problem& problem) {
 }
 
 // The elements on both sides of each place where a 32-bit byte offset would wrap.
-std::vector<Position> around_overflows(const Argument& tensor) {
-  std::vector<Position> positions;
+std::vector<Coordinates> around_overflows(const Argument& tensor) {
+  std::vector<Coordinates> positions;
   const Runs runs(tensor.format.layout, tensor.sizes);
   for (int64_t byte = kOverflowBytes; byte <= tensor.bytes(); byte += kOverflowBytes) {
     for (const int distance : {-64, -2, -1, 0, 1, 64}) {
@@ -35,17 +35,17 @@ std::vector<Position> around_overflows(const Argument& tensor) {
   return positions;
 }
 
-std::vector<Position> choose_samples(const Problem& problem, const Argument& result, int64_t count,
-                                     uint64_t seed) {
+std::vector<Coordinates> choose_samples(const Problem& problem, const Argument& result, int64_t count,
+                                        uint64_t seed) {
   const std::vector<int64_t>& sizes = result.sizes;
   const size_t rank = sizes.size();
-  std::vector<Position> samples = around_overflows(result);
+  std::vector<Coordinates> samples = around_overflows(result);
   const bool activation = result.index == argument::kSrc || result.index == argument::kDst;
   for (const Argument& input : list_arguments(problem)) {
     if (!activation || input.written || (input.index != argument::kSrc && input.index != argument::kDst))
       continue;
     // The results that read those places of the input lie at about the same share of each dimension.
-    for (Position position : around_overflows(input)) {
+    for (Coordinates position : around_overflows(input)) {
       for (size_t dim = 0; dim < rank; ++dim) {
         const double share =
             (static_cast<double>(position[dim]) + 0.5) / static_cast<double>(input.sizes[dim]);
@@ -61,12 +61,12 @@ std::vector<Position> choose_samples(const Problem& problem, const Argument& res
     samples.push_back(runs.position_near(span - 1 - i));
   }
   for (int corner = 0; corner < 1 << rank; ++corner) {
-    Position& position = samples.emplace_back();
+    Coordinates& position = samples.emplace_back();
     for (size_t dim = 0; dim < rank; ++dim) position[dim] = (corner >> dim & 1) != 0 ? sizes[dim] - 1 : 0;
   }
   // A quarter of the random coordinates lie within four of a border.
   for (int64_t i = 0; i < count; ++i) {
-    Position& position = samples.emplace_back();
+    Coordinates& position = samples.emplace_back();
     for (size_t dim = 0; dim < rank; ++dim) {
       const uint64_t draw = random_bits(random_bits(seed, i), dim);
       const auto anywhere = static_cast<int64_t>((draw >> 3) % sizes[dim]);
@@ -122,7 +122,7 @@ double sum_error_bound(const Problem& problem, TestData data, const reference::S
   return relative * sum.magnitude;
 }
 
-std::string element_name(const Argument& tensor, const Position& position) {
+std::string element_name(const Argument& tensor, const Coordinates& position) {
   return format("{}[{}]", tensor.name, join(std::span(position).first(tensor.sizes.size()), ", "));
 }
 
@@ -136,9 +136,9 @@ ExpectedResult::ExpectedResult(const Problem& problem, Argument result, const Ch
   if (sampled_) samples_ = choose_samples(problem, tensor_, samples, options.seed);
 }
 
-Position ExpectedResult::position(int64_t index) const {
+Coordinates ExpectedResult::position(int64_t index) const {
   if (sampled_) return samples_[index];
-  Position position{};
+  Coordinates position{};
   for (size_t dim = tensor_.sizes.size(); dim-- > 0;) {
     position[dim] = index % tensor_.sizes[dim];
     index /= tensor_.sizes[dim];
@@ -153,7 +153,7 @@ void ExpectedResult::compute(const Problem& problem, TestData data, const refere
   parallel_pieces(
       count(), kTermsPerPiece / (terms_per_element(problem) + kElementCost), [&](int64_t begin, int64_t end) {
         for (int64_t index = begin; index < end; ++index) {
-          const Position at = position(index);
+          const Coordinates at = position(index);
           const reference::Sum sum = oracle.sum(tensor_.index, at);
           const auto range = oracle.epilogue().range(sum.value, sum_error_bound(problem, data, sum), at);
           elements_[index] = {tensor_.format.layout.offset(std::span(at).first(tensor_.sizes.size())),

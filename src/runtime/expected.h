@@ -17,7 +17,7 @@ namespace convjit {
 double sum_error_bound(const Problem& problem, TestData data, const reference::Sum& sum);
 
 // "dst[0, 3, 7, 7]"
-std::string element_name(const Argument& tensor, const Position& position);
+std::string element_name(const Argument& tensor, const Coordinates& position);
 
 class ExpectedResult {
  public:
@@ -29,7 +29,7 @@ class ExpectedResult {
 
   const Argument& tensor() const { return tensor_; }
   int64_t count() const { return sampled_ ? std::ssize(samples_) : tensor_.elements(); }
-  Position position(int64_t index) const;
+  Coordinates position(int64_t index) const;
   bool sampled() const { return sampled_; }
 
   // Names the first element of a host copy that is out of its range. Empty if there is none.
@@ -43,7 +43,7 @@ class ExpectedResult {
 
   Argument tensor_;
   bool sampled_ = false;
-  std::vector<Position> samples_;  // sorted
+  std::vector<Coordinates> samples_;  // sorted
   std::vector<Element> elements_;
 };
 

@@ -56,7 +56,7 @@ TEST(Reference, AgreesWithScatteringEveryProduct) {
     for (const double expected_terms : {0.0, 1e9}) {
       const reference::Convolution oracle(problem, tensors.pointers, expected_terms);
       for_each_point(result.sizes, [&](const Point& point) {
-        Position position{};
+        Coordinates position{};
         std::ranges::copy(point, position.begin());
         const reference::Sum sum = oracle.sum(result.index, position);
         ASSERT_EQ(sum.value, sums[result.format.layout.offset(point)]) << to_string(problem);

@@ -42,7 +42,7 @@ class HostMemory : public Backend {
 struct FaultyKernel {
   Problem problem;
   std::function<bool(const Point& src, const Point& weight)> skip_term;
-  std::function<bool(const Position&)> skip_store;
+  std::function<bool(const Coordinates&)> skip_store;
   std::function<double(double)> change_sum = [](double sum) { return sum; };
   std::function<void(Arguments)> afterwards = [](Arguments) {};
 
@@ -53,7 +53,7 @@ struct FaultyKernel {
       if (!result.written) continue;
       const Runs runs(result.format.layout, result.sizes);
       runs.visit(0, runs.count(), [&](const Run& run) {
-        Position at = run.start;
+        Coordinates at = run.start;
         for (int64_t i = 0; i < run.along.size; ++i, at[run.along.dim] += run.along.step) {
           const int64_t offset = run.offset + i * run.along.stride;
           if (skip_store && skip_store(at)) continue;
@@ -145,7 +145,7 @@ TEST(Check, SeesWritesWhereNoneBelongAndThenJudgesTheNextKernelAfresh) {
 
 TEST(Check, BlockPaddingMustBeZeroed) {
   FaultyKernel kernel = kernel_for("--dtag=nCw4c ic2oc3iw2kw1");
-  kernel.skip_store = [](const Position& at) { return at[1] == 3; };
+  kernel.skip_store = [](const Coordinates& at) { return at[1] == 3; };
   EXPECT_TRUE(says(check(kernel), "block padding of dst at offset 3"));
 }
 
@@ -171,7 +171,7 @@ TEST(Check, SamplingStillSeesAnUnwrittenElement) {
     PreparedCheck prepared(backend, kernel.problem, TestData::Reals, {.full_check_flops = 0});
     const CheckResult result = prepared.verify(0, kernel);
     EXPECT_TRUE(result.passed() && result.sampled()) << result.failure;
-    kernel.skip_store = [](const Position& at) { return at[2] == 20'002; };
+    kernel.skip_store = [](const Coordinates& at) { return at[2] == 20'002; };
     const CheckResult holed = prepared.verify(0, kernel);
     EXPECT_TRUE(says(holed, "dst[0, 0, 20002] "));
     EXPECT_EQ(holed.failure.find("expected"), std::string::npos) << "the hole should lie between the samples";
