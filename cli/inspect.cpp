@@ -6,9 +6,9 @@
 #include "lower/lower.h"
 #include "runtime/devices.h"
 #include "runtime/engine.h"
-#include "runtime/parallel.h"
 #include "runtime/timer.h"
 #include "support/files.h"
+#include "support/parallel.h"
 #include "support/words.h"
 
 namespace convjit::cli {

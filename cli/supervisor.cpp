@@ -15,7 +15,7 @@
 
 #include "cli/channel.h"
 #include "runtime/lab.h"
-#include "runtime/parallel.h"
+#include "support/parallel.h"
 #include "support/stopwatch.h"
 
 namespace convjit::cli {

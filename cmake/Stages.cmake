@@ -39,7 +39,6 @@ convjit_stage(sim backend/sim backend)
 # spends its time in short loops of unknown length, which GCC vectorises only at -O3.
 target_compile_options(convjit_sim PRIVATE -fno-strict-aliasing -ffp-contract=off $<$<CONFIG:Release>:-O3>)
 convjit_stage(runtime runtime search lower reference cuda cpu sim)
-target_link_libraries(convjit_runtime PRIVATE OpenMP::OpenMP_CXX)
 
 set(table_file ${PROJECT_SOURCE_DIR}/src/search/builtin_table.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table_file})

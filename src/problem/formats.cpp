@@ -45,12 +45,6 @@ TensorFormat make_format(const FormatSpec& spec, std::span<const int64_t> sizes)
   return {spec.type, strided_layout(sizes, strides)};
 }
 
-std::vector<int64_t> merge_groups(std::span<const int64_t> sizes) {
-  std::vector<int64_t> merged(sizes.begin() + 1, sizes.end());
-  merged[0] *= sizes[0];
-  return merged;
-}
-
 // From [oc, ic/g, taps...] to [g, oc/g, ic/g, taps...].
 Layout split_groups(Layout layout, int64_t groups) {
   std::vector<Mode>& modes = layout.modes;
@@ -96,6 +90,12 @@ FormatSpec make_spec(Scalar type, const Layout& layout, std::span<const int64_t>
 }
 
 }  // namespace
+
+std::vector<int64_t> merge_groups(std::span<const int64_t> sizes) {
+  std::vector<int64_t> merged(sizes.begin() + 1, sizes.end());
+  merged[0] *= sizes[0];
+  return merged;
+}
 
 TensorFormat tensor_format(const FormatSpec& spec, std::span<const int64_t> sizes, std::string_view field) {
   return in_context([&] { return std::string(field); },

@@ -29,6 +29,9 @@ TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> siz
 // `group_dimension` does.
 TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> sizes, bool group_dimension);
 
+// From [g, oc/g, ic/g, taps...] to [oc, ic/g, taps...].
+std::vector<int64_t> merge_groups(std::span<const int64_t> sizes);
+
 // The inverses, with tags in their usual names. Weights have a group dimension only where they need one.
 FormatSpec activation_spec(const TensorFormat& format, std::span<const int64_t> sizes);
 FormatSpec weights_spec(const TensorFormat& format, std::span<const int64_t> sizes);

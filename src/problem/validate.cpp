@@ -184,7 +184,9 @@ void check_algorithm(const Problem& problem) {
   }
 }
 
-void check_layout(const Argument& tensor) {
+}  // namespace
+
+void validate_layout(const Argument& tensor) {
   const Layout& layout = tensor.format.layout;
   const int rank = static_cast<int>(tensor.sizes.size());
   double span = 1;
@@ -217,8 +219,6 @@ void check_layout(const Argument& tensor) {
     covered += (mode.size - 1) * mode.stride;
   }
 }
-
-}  // namespace
 
 void validate_geometry(const Problem& problem) {
   check_range("the number of spatial axes", std::ssize(problem.axes), 1, 3);
@@ -273,7 +273,7 @@ void validate(const Problem& problem) {
                [&] { check_post_op(problem, post_ops[position]); });
   }
   for (const Argument& tensor : list_arguments(problem)) {
-    in_context([&] { return tensor.name; }, [&] { check_layout(tensor); });
+    in_context([&] { return tensor.name; }, [&] { validate_layout(tensor); });
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "problem/arguments.h"
 #include "problem/problem.h"
 
 namespace convjit {
@@ -17,6 +18,9 @@ constexpr int kMaxAlignment = 256;
 
 // Checks the sizes and axes alone. Call it before building formats from them.
 void validate_geometry(const Problem& problem);
+
+// Checks one tensor on its own: its span, and that a result does not overlap itself.
+void validate_layout(const Argument& tensor);
 
 // Checks everything.
 void validate(const Problem& problem);

@@ -5,10 +5,11 @@
 
 #include "lower/lower.h"
 #include "problem/arguments.h"
+#include "problem/context.h"
 #include "problem/validate.h"
 #include "runtime/access.h"
 #include "runtime/description.h"
-#include "runtime/parallel.h"
+#include "support/parallel.h"
 
 namespace convjit {
 namespace {
@@ -183,12 +184,6 @@ void Convolution::run(const Arguments& arguments, const ThreadPool& threads) con
 }
 
 struct Reorder::State {
-  State(const Engine& engine, const ReorderProblem& problem, int alignment)
-      : from(demand_of({argument::kSrc, "from", problem.from, problem.sizes}, alignment)),
-        to(demand_of({argument::kDst, "to", problem.to, problem.sizes, true}, alignment)),
-        executable(engine, lower(*choose_reorder(problem.sizes, problem.from, problem.to, alignment,
-                                                 engine.backend().target()))) {}
-
   void run(const void* source, void* destination, const Queue& queue) const {
     Addresses addresses{};
     addresses[from.index] = from.check(source);
@@ -206,8 +201,17 @@ Reorder::Reorder(const Device& device, const Tensor& from, const Tensor& to, int
   if (alignment > kMaxAlignment || !std::has_single_bit(static_cast<unsigned>(alignment)) || alignment < 1) {
     fail_input("alignment is {}, but must be a power of two up to {}", alignment, kMaxAlignment);
   }
-  state_ =
-      std::make_shared<State>(detail::Access::state(device).engine, resolve_reorder(from, to), alignment);
+  const ReorderProblem problem = resolve_reorder(from, to);
+  const Argument source{argument::kSrc, "from", problem.from, problem.sizes};
+  const Argument result{argument::kDst, "to", problem.to, problem.sizes, true};
+  for (const Argument& tensor : {source, result}) {
+    in_context([&] { return tensor.name; }, [&] { validate_layout(tensor); });
+  }
+  const Engine& engine = detail::Access::state(device).engine;
+  const auto sequence =
+      choose_reorder(problem.sizes, problem.from, problem.to, alignment, engine.backend().target());
+  state_ = std::make_shared<State>(State{demand_of(source, alignment), demand_of(result, alignment),
+                                         Executable(engine, lower(*sequence))});
 }
 
 void Reorder::run(const void* from, void* to, void* stream) const {

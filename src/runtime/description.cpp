@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "layout/tag.h"
+#include "problem/context.h"
 #include "problem/formats.h"
 #include "problem/validate.h"
 #include "support/elements.h"
@@ -129,11 +130,8 @@ TensorFormat resolve_operand(const Tensor& operand, Scalar automatic_type, std::
                              Problem& problem) {
   const Sizes full = dst_sizes(problem);
   const Sizes& sizes = operand.sizes.empty() ? full : operand.sizes;
-  const auto broadcasts = [](int64_t size, int64_t whole) { return size == whole || size == 1; };
-  if (!std::equal(sizes.begin(), sizes.end(), full.begin(), full.end(), broadcasts)) {
-    fail_input("{} has sizes {}, but each must be 1 or that of dst {}", field, show(sizes), show(full));
-  }
   if (operand.tag == "any") fail_input("{} has the tag 'any', which is only for src, weights and dst", field);
+  check_sizes(sizes, field);
   const FormatSpec spec = spec_of(operand, sizes.size(), automatic_type, field);
   if (!operand.sizes.empty() || has_format(operand)) return operand_format(spec, sizes, full, field);
   problem.dst.any = false;  // the two must stay alike
@@ -177,17 +175,17 @@ Tensor tensor_of(FormatSpec spec, Sizes sizes) {
   return {type_of(spec.type), std::move(sizes), std::move(spec.tag), std::move(spec.strides)};
 }
 
-Sizes merge_groups(Sizes sizes) {
-  sizes[1] *= sizes[0];
-  sizes.erase(sizes.begin());
-  return sizes;
-}
-
 FormatSpec decided_spec(const Tensor& tensor, size_t rank, Scalar automatic_type, std::string_view field) {
   if (tensor.tag == "any") {
     fail_input("{} has the tag 'any'; ask the Convolution for the format that it chose", field);
   }
   return spec_of(tensor, rank, automatic_type, field);
+}
+
+// Of a tensor whose role is not known, so that its tag may have a group dimension.
+TensorFormat lone_format(const FormatSpec& spec, const Sizes& sizes, std::string_view field) {
+  if (spec.tag.empty()) return tensor_format(spec, sizes, field);
+  return {spec.type, in_context([&] { return field; }, [&] { return tag_layout(spec.tag, sizes); })};
 }
 
 }  // namespace
@@ -266,7 +264,7 @@ ReorderProblem resolve_reorder(const Tensor& from, const Tensor& to) {
   const FormatSpec from_spec = decided_spec(from, from.sizes.size(), Scalar::F32, "from");
   const FormatSpec to_spec = decided_spec(to, to_sizes.size(), from_spec.type, "to");
   if (from.sizes == to_sizes) {
-    return {to_sizes, tensor_format(from_spec, to_sizes, "from"), tensor_format(to_spec, to_sizes, "to")};
+    return {to_sizes, lone_format(from_spec, to_sizes, "from"), lone_format(to_spec, to_sizes, "to")};
   }
   const bool from_grouped = from.sizes.size() > to_sizes.size();
   const Sizes& grouped = from_grouped ? from.sizes : to_sizes;
@@ -281,7 +279,7 @@ size_t Tensor::byte_size() const {
   check_sizes(sizes, "the tensor");
   if (type == automatic) fail_input("the tensor has no type; ask the Convolution for the one that it chose");
   const TensorFormat format =
-      tensor_format(decided_spec(*this, sizes.size(), Scalar::F32, "the tensor"), sizes, "the tensor");
+      lone_format(decided_spec(*this, sizes.size(), Scalar::F32, "the tensor"), sizes, "the tensor");
   return bytes(format.type, format.layout.span());
 }
 

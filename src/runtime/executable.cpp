@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/engine.h"
-#include "runtime/parallel.h"
+#include "support/parallel.h"
 
 namespace convjit {
 

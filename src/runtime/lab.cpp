@@ -1,15 +1,16 @@
 #include "runtime/lab.h"
 
-#include <omp.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "problem/arguments.h"
-#include "runtime/parallel.h"
 
 namespace convjit {
 namespace {
+
+constexpr int kWorkerNiceness = 10;
 
 // For the tensors of all checks in flight. A check holds a few copies of each, and the device's memory
 // must take one of them.
@@ -41,8 +42,9 @@ Lab::Lab(const OpenDevice& device, Witness& witness)
 
 void Lab::employ(int workers, const std::function<void()>& work) {
   device_->serve(workers, [&] {
-    // The checks use OpenMP, and the workers have the cores to share.
-    omp_set_num_threads(std::max(1, usable_cores() / workers));
+    // The thread that serves the device must never wait for a core. On Linux this lowers only the calling
+    // thread and those that it starts.
+    ::setpriority(PRIO_PROCESS, 0, ::getpriority(PRIO_PROCESS, 0) + kWorkerNiceness);
     work();
   });
 }

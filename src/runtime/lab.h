@@ -50,13 +50,14 @@ class Lab {
   void record(Trial& trial, const Choice& choice, const Executable& executable);
   // Waits until there is room for checking this problem. The room is held as long as the result.
   std::shared_ptr<void> reserve_memory(const Problem& problem);
+  // On the serving thread: runs `kernels` before the witness, and waits for the device.
+  void launch(const Trial& trial, const std::function<void()>& kernels);
   void verify(Trial& trial, const Executable& executable, PreparedCheck& check);
   void time(Trial& trial, const Problem& problem, const Executable& executable, double give_up_us);
 
  private:
   Trial examine(int64_t index, const Case& layer, const BuildOptions& options,
                 const std::function<void(Trial&, const Built&)>& examination);
-  void launch(const Trial& trial, const std::function<void()>& kernels);
   RunConvolution runner(const Trial& trial, const Executable& executable);
 
   std::shared_ptr<SharedDevice> device_;

@@ -1,6 +1,7 @@
 #include "runtime/shared_device.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/error.h"
 
@@ -46,9 +47,9 @@ void SharedDevice::serve_requests() {
   std::unique_lock lock(mutex_);
   while (workers_ > 0) {
     // All waiting timings run in one quiet spell, or else each would wait for a compilation of its own.
-    quiet_ = !timings_.empty() && resting_ == workers_;
+    const bool was_quiet = std::exchange(quiet_, !timings_.empty() && resting_ == workers_);
+    if (was_quiet && !quiet_) quiet_ended_.notify_all();
     std::deque<Request*>& queue = quiet_ ? timings_ : requests_;
-    changed_.notify_all();
     if (queue.empty()) {
       changed_.wait(lock);
       continue;
@@ -63,6 +64,7 @@ void SharedDevice::serve_requests() {
     }
     lock.lock();
     request.done = true;
+    request.answered.notify_one();
   }
 }
 
@@ -77,7 +79,8 @@ void SharedDevice::submit(std::deque<Request*>& queue, const std::function<void(
   queue.push_back(&request);
   resting_ += rests;
   changed_.notify_all();
-  changed_.wait(lock, [&] { return request.done && !quiet_; });
+  request.answered.wait(lock, [&] { return request.done; });
+  quiet_ended_.wait(lock, [&] { return !quiet_; });
   resting_ -= rests;
   if (request.error) std::rethrow_exception(request.error);
 }
@@ -95,7 +98,7 @@ void SharedDevice::wait(const std::function<void()>& block) const {
   lock.unlock();
   block();
   lock.lock();
-  changed_.wait(lock, [&] { return !quiet_; });
+  quiet_ended_.wait(lock, [&] { return !quiet_; });
   --resting_;
 }
 

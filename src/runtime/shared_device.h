@@ -52,6 +52,7 @@ class SharedDevice final : public Backend {
     const std::function<void()>* action;
     bool done = false;
     std::exception_ptr error;
+    std::condition_variable answered;
   };
 
   void submit(std::deque<Request*>& queue, const std::function<void()>& action) const;
@@ -62,7 +63,8 @@ class SharedDevice final : public Backend {
   bool concurrent_;
 
   mutable std::mutex mutex_;
-  mutable std::condition_variable changed_;
+  mutable std::condition_variable changed_;      // wakes the server
+  mutable std::condition_variable quiet_ended_;  // wakes the resting workers
   mutable std::deque<Request*> requests_, timings_;
   std::thread::id server_;
   int workers_ = 0;

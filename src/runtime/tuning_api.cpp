@@ -2,11 +2,11 @@
 #include "runtime/access.h"
 #include "runtime/description.h"
 #include "runtime/lab.h"
-#include "runtime/parallel.h"
 #include "runtime/tuner.h"
 #include "search/table.h"
 #include "support/files.h"
 #include "support/log.h"
+#include "support/parallel.h"
 
 namespace convjit {
 

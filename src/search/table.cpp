@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "problem/batch.h"
-#include "support/error.h"
+#include "problem/context.h"
 #include "support/files.h"
+#include "support/lines.h"
 #include "support/words.h"
 
 namespace convjit {
@@ -52,13 +53,12 @@ void parse_entry(std::string_view line, Table& table) {
 Table Table::parse(std::string_view text, std::string_view origin) {
   Table table;
   bool versioned = false;
-  for (int64_t number = 1; !text.empty(); ++number) {
-    std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-    line = trim(line);
-    if (line.empty() || line.front() == '#') continue;
-    try {
+  LineReader lines = LineReader::over(text);
+  const auto read_lines = [&] {
+    while (const std::optional<std::string_view> next = lines.next()) {
+      std::string_view line = trim(*next);
+      if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // of a file that was appended
+      if (line.empty() || line.front() == '#') continue;
       if (line.starts_with(kMagic)) {
         const std::string_view version = trim(line.substr(kMagic.size()));
         if (version != kVersion) {
@@ -70,10 +70,9 @@ Table Table::parse(std::string_view text, std::string_view origin) {
       } else {
         fail_input("a tuning table starts with '{} {}', not {}", kMagic, kVersion, quote(line));
       }
-    } catch (const Error& error) {
-      fail(error.kind(), format("{}:{}: {}", origin, number, error.what()));
     }
-  }
+  };
+  in_context([&] { return format("{}:{}", origin, lines.number()); }, read_lines);
   return table;
 }
 

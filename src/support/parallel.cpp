@@ -11,15 +11,12 @@
 #include "support/arithmetic.h"
 
 namespace convjit {
-namespace {
 
 int usable_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
 }
-
-}  // namespace
 
 void parallel_pieces(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
   grain = std::max<int64_t>(grain, 1);
@@ -46,6 +43,10 @@ void parallel_pieces(int64_t count, int64_t grain, const std::function<void(int6
     drain();
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void for_each_parallel(size_t count, const std::function<void(size_t)>& work) {
+  parallel_pieces(static_cast<int64_t>(count), 1, [&](int64_t item, int64_t) { work(item); });
 }
 
 }  // namespace convjit
