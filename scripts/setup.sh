@@ -1,0 +1,63 @@
+# What the other scripts share. Source it from the repository's root.
+
+say() { printf '\n== %s\n' "$*"; }
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+  [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+# Installs the Debian packages that are missing. Of "a|b", any one will do, and the first that exists is taken.
+need() {
+  local missing=() chosen=() wish option
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu, so nothing is installed. These packages, or their like, are needed: $*"
+    return
+  fi
+  for wish in "$@"; do
+    for option in ${wish//|/ }; do
+      if is_installed "$option"; then continue 2; fi
+    done
+    missing+=("$wish")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "Installing ${missing[*]%%|*}"
+  if [ "$(id -u)" != 0 ] && ! command -v sudo >/dev/null; then
+    echo "That needs root or sudo. Have them installed, and run this again." >&2
+    return 1
+  fi
+  as_root apt-get update -qq
+  for wish in "${missing[@]}"; do
+    for option in ${wish//|/ }; do
+      if apt-cache show "$option" 2>/dev/null | grep '^Version' >/dev/null; then break; fi
+    done
+    chosen+=("$option")
+  done
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${chosen[@]}" >/dev/null
+}
+
+need_build_tools() {
+  need g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libcli11-dev \
+    'libllvm19|libllvm20|libllvm18|libllvm17|libllvm16' "$@"
+}
+
+need_test_tools() {
+  need_build_tools libgtest-dev libgmock-dev librapidcheck-dev pkg-config python3 python3-venv "$@"
+  if ! cmp -s tests/requirements.txt build/venv/requirements.txt; then
+    say "Installing Python's test tools into build/venv"
+    python3 -m venv build/venv
+    build/venv/bin/python -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+    cp tests/requirements.txt build/venv/
+  fi
+}
+
+configure() {
+  local generator=()
+  [ -f build/CMakeCache.txt ] || generator=(-G Ninja)
+  cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@" >/dev/null
+}
+
+build() { cmake --build build --parallel "$(nproc)" "$@"; }

@@ -1,0 +1,34 @@
+"""scripts/check_layers.py finds what it is there to find."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "breach"),
+    [
+        ("ir/passes/a.cpp", '#include "expr/expr.h"', None),
+        ("expr/a.cpp", '#include "layout/layout.h"', "expr/ may not include"),
+        ("backend/cuda/a.h", '#include "problem/problem.h"', "may not include"),
+        ("backend/sim/a.h", '#include "backend/cpu/backend.h"', "may not include"),
+        ("lower/a.cpp", "f(std::forward<T>(x));  // as in backward data", None),
+        ("lower/a.cpp", "if (d == Direction::Forward) {}", "names a direction"),
+        ("lower/a.cpp", 'if (name == "sm_90a") {}', "names a direction or a target"),
+        ("stray/a.cpp", "", "no stage"),
+    ],
+)
+def test_breaches(tmp_path, path, line, breach):
+    shutil.copytree(ROOT / "cmake", tmp_path / "cmake")
+    file = tmp_path / "src" / path
+    file.parent.mkdir(parents=True)
+    file.write_text(line)
+    command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == (1 if breach else 0)
+    assert (breach or "holds") in result.stdout
