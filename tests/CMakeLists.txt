@@ -14,13 +14,17 @@ function(convjit_tests name folder)
   target_compile_definitions(test_${name} PRIVATE CONVJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests spend their time in the library, and compile three times faster unoptimised.
   target_compile_options(test_${name} PRIVATE -O0)
-  target_link_libraries(test_${name} PRIVATE convjit_${name} ${ARGN} GTest::gtest_main ${RAPIDCHECK})
-  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST)
+  target_link_libraries(test_${name} PRIVATE convjit_${name} ${ARGN} GTest::gmock_main ${RAPIDCHECK})
+  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST
+                       PROPERTIES ENVIRONMENT "CONVJIT_CACHE_DIR=")
 endfunction()
 
-foreach(stage support expr layout problem reference target ir gemm tiling plan search lower runtime)
+foreach(stage support expr layout problem reference target ir gemm tiling plan search lower runtime cli)
   convjit_tests(${stage} ${stage})
 endforeach()
+# The public interface is tested as users link it.
+add_library(convjit_api ALIAS convjit_shared)
+convjit_tests(api api)
 foreach(backend cuda cpu sim)
   convjit_tests(${backend} backend/${backend})
 endforeach()

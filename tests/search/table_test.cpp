@@ -1,0 +1,74 @@
+#include "search/table.h"
+
+#include <gmock/gmock.h>
+
+#include "problem/batch.h"
+#include "support/input_error.h"
+#include "support/text.h"
+
+namespace convjit {
+namespace {
+
+using ::testing::ElementsAre;
+
+Problem layer(int batch, std::string_view options = "") {
+  return parse_case(format("{} mb{}_ic8oc8_ih10kh3", options, batch)).problem;
+}
+
+std::vector<std::string> tilings(const std::vector<const TableEntry*>& entries) {
+  std::vector<std::string> texts;
+  for (const TableEntry* entry : entries) texts.push_back(entry->tiling);
+  return texts;
+}
+
+TEST(Table, FindsTheNearestBatchByRatio) {
+  Table table;
+  for (int batch : {1, 8, 128}) table.add("chip", "avx2", layer(batch), 1, format("at{}", batch));
+  EXPECT_THAT(tilings(table.find("chip", "avx2", layer(40))), ElementsAre("at128", "at8", "at1"));
+  EXPECT_THAT(tilings(table.find("chip", "avx2", layer(4), 2)), ElementsAre("at8"));
+  EXPECT_THAT(tilings(table.find("chip", "avx2", layer(0), 1)), ElementsAre());
+  EXPECT_EQ(table.find("", "avx2", layer(8)).size(), 3);
+  EXPECT_TRUE(table.find("other", "avx2", layer(8)).empty());
+  EXPECT_TRUE(table.find("chip", "avx512", layer(8)).empty());
+  EXPECT_TRUE(table.find("chip", "avx2", layer(8, "--dt=bf16")).empty());
+}
+
+TEST(Table, MergingKeepsTheFasterInEitherOrder) {
+  Table a, b;
+  a.add("chip", "avx2", layer(1), 5, "slow");
+  a.add("chip", "avx2", layer(2), 1, "only");
+  b.add("chip", "avx2", layer(1), 3, "fast");
+  const Table joined = Table::parse(a.text() + b.text(), "joined");
+  Table reversed = b;
+  reversed.merge(a);
+  a.merge(b);
+  EXPECT_THAT(tilings(a.find("chip", "avx2", layer(1))), ElementsAre("fast", "only"));
+  EXPECT_EQ(reversed.text(), a.text());
+  EXPECT_EQ(joined.text(), a.text());
+}
+
+TEST(Table, ReadsFilesAsPeopleSaveThem) {
+  Table table;
+  table.add("a | chip", "avx2", layer(2, "--dt=f16"), 1.5, "x|y z");
+  EXPECT_EQ(Table::parse(table.text(), "t").text(), table.text());
+  const std::string untidy =
+      "\xEF\xBB\xBF"
+      "convjit-table\t1\r\n\r\n  # note\r\na   chip\t|avx2|\t--dt=float16\tic8oc8ih10kh3 | 1.5 |x|y z ";
+  EXPECT_EQ(Table::parse(untidy, "t").text(), table.text());
+}
+
+TEST(Table, ErrorsNameTheFileAndTheLine) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"hello", "t:1: a tuning table starts with"},
+      {"convjit-table 2", "t:1: the table has version '2'"},
+      {"convjit-table 1\n\nchip | avx2 | ic1oc1iw1kw1", "t:3: an entry has the fields"},
+      {"convjit-table 1\nchip | avx2 | ic1oc1iw1kw1 | fast | x", "t:2: the time 'fast'"},
+      {"convjit-table 1\nchip | avx2 | ic1oc1iw1kw1 | 1 |", "t:2: the tiling is missing"},
+      {"convjit-table 1\nchip | avx2 | --batch=t | 1 | x", "t:2: "}};
+  for (const auto& bad : cases) {
+    EXPECT_TRUE(refuses([&] { Table::parse(bad.first, "t"); }, bad.second));
+  }
+}
+
+}  // namespace
+}  // namespace convjit
