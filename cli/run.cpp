@@ -103,12 +103,12 @@ void pad_to_same_size(Description& d) {
 }
 
 std::string descriptor_of(const Inputs& in, const Settings& settings) {
-  Description d{.transposed = settings.transposed,
-                .src = {f32, in.src.sizes},
-                .weights = {f32, in.weights.sizes},
-                .stride = parse_list("--stride", settings.stride),
-                .dilation = parse_list("--dilation", settings.dilation),
-                .output_padding = parse_list("--output-padding", settings.output_padding)};
+  // GCC 12 destroys nested aggregates twice if a later initialiser throws, so the lists are parsed apart.
+  Description d{
+      .transposed = settings.transposed, .src = {f32, in.src.sizes}, .weights = {f32, in.weights.sizes}};
+  d.stride = parse_list("--stride", settings.stride);
+  d.dilation = parse_list("--dilation", settings.dilation);
+  d.output_padding = parse_list("--output-padding", settings.output_padding);
   if (in.bias) d.bias = Tensor{f32, in.bias->sizes};
   if (lower_case(settings.padding) == "same") {
     pad_to_same_size(d);

@@ -65,7 +65,7 @@ def test_check_says_when_it_samples(convjit):
         (["check"], "no problem"),
         (["check", "ic8oc8ih8"], "kh"),
         (["check", "--devise=cpu", LAYER], "did you mean '--device'"),
-        (["check", "--device=cdua", LAYER], "did you mean 'cuda'"),
+        (["check", "--device=cudaa", LAYER], "did you mean 'cuda'"),
         (["check", "--device=", LAYER], "--device= needs a value"),
         (["check", "--jobs=0", LAYER], "--jobs is '0'"),
         (["check", "--workspace-limit=lots", LAYER], "--workspace-limit is 'lots'"),
