@@ -77,6 +77,14 @@ TEST(Supervisor, BlamesTheKernelThatHangs) {
   EXPECT_THAT(survive(3, in_kernel([] { ::pause(); })), HasSubstr("did not end within 0.5 s"));
 }
 
+TEST(Supervisor, StartsAfreshWhenTheDeviceIsLost) {
+  const auto lose_device = [](Lab&, Trial& trial) {
+    trial.status = Status::Fault;
+    trial.note = "illegal address";
+  };
+  EXPECT_EQ(survive(3, lose_device), "illegal address");
+}
+
 TEST(Supervisor, SurvivesAKilledChild) {
   EXPECT_THAT(survive(1, [](Lab&, Trial&) { std::raise(SIGKILL); }), HasSubstr("Killed"));
 }
