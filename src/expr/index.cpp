@@ -122,6 +122,16 @@ Parts split_multiples(const Expr& e, int64_t divisor) {
   return {std::move(quotient).build(), std::move(rest).build()};
 }
 
+Expr without_multiples(const Expr& e, int64_t divisor) {
+  Terms rest(e);
+  rest.constant = floor_mod(rest.constant, divisor);
+  for (size_t i = 0; i < rest.terms.size(); i++) {
+    if (multiple_product(rest.coefficients[i], rest.terms[i]->multiple) % divisor == 0)
+      rest.coefficients[i] = 0;
+  }
+  return std::move(rest).build();
+}
+
 // The largest unit dividing `divisor` such that e = unit * high + low with low in [0, unit).
 struct Digits {
   int64_t unit = 1;
@@ -151,6 +161,10 @@ Expr divide(const Expr& a, const Expr& b) {
     if (parts.rest->range.min >= 0 && parts.quotient != 0) return parts.quotient + parts.rest / b;
     const Digits digits = split_digits(a, divisor);
     if (digits.unit > 1) return digits.high / (divisor / digits.unit);
+    // A term can be a multiple without a factor that shows it.
+    const Expr rest = without_multiples(a, divisor);
+    if (rest != a && rest != 0 && rest->range.min >= 0 && (a - rest)->range.min >= 0)
+      return (a - rest) / b + rest / b;
   }
   const int64_t top = std::max<int64_t>(a->range.max, 0);
   const Range range{a->range.min > 0 ? a->range.min / std::max<int64_t>(b->range.max, 1) : 0,
@@ -167,8 +181,8 @@ Expr remainder(const Expr& a, const Expr& b) {
     if (a->op == Op::Mod && a->operands[1]->op == Op::Constant && is_multiple(a->operands[1], divisor)) {
       return a->operands[0] % b;
     }
-    const Parts parts = split_multiples(a, divisor);
-    if (parts.rest->range.min >= 0 && parts.quotient != 0) return parts.rest % b;
+    const Expr rest = without_multiples(a, divisor);
+    if (rest->range.min >= 0 && rest != a) return rest % b;
     const Digits digits = split_digits(a, divisor);
     if (digits.unit > 1) return digits.high % (divisor / digits.unit) * digits.unit + digits.low;
   }

@@ -45,7 +45,7 @@ Target sm_90a() {
   target.cycles_per_us = 1755;
   target.memory_bytes_per_us = 3.0e6;
   target.fma_per_cycle = 128;
-  target.matrix_fma_per_cycle = 4096;
+  target.matrix_fma_per_cycle = 2048;
   return target;
 }
 

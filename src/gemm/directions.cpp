@@ -1,0 +1,153 @@
+#include "gemm/directions.h"
+
+#include <numeric>
+
+#include "gemm/tensor.h"
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+// The indices along one spatial axis.
+struct AxisIndices {
+  Expr wide;
+  Expr tap;
+  Expr narrow;
+};
+
+class Indexer {
+ public:
+  Indexer(const Problem& problem, bool exact_sizes)
+      : problem_(problem),
+        exact_(exact_sizes),
+        wide_(problem.transposed ? kDst : kSrc),
+        narrow_(problem.transposed ? kSrc : kDst),
+        result_(problem.direction == Direction::Forward        ? kDst
+                : problem.direction == Direction::BackwardData ? kSrc
+                                                               : kWeights) {}
+
+  Indexing index(int64_t pack) && {
+    out_.operands = result_ == kWeights ? std::array{wide_, narrow_, kWeights}
+                                        : std::array{result_ == kSrc ? kDst : kSrc, kWeights, result_};
+    add_channels(pack);
+    for (size_t i = 0; i < problem_.axes.size(); i++) {
+      add_axis(problem_.axes[i], std::string(1, "dhw"[3 - problem_.axes.size() + i]));
+    }
+    return std::move(out_);
+  }
+
+ private:
+  Expr add(std::string name, Role role, Kind kind, Expr extent) {
+    out_.dims.push_back(make_dim(std::move(name), role, kind, std::move(extent)));
+    return out_.dims.back().index;
+  }
+
+  // A dimension that is always 0 stays out of indices, so that they are seen to be plain.
+  Expr add_unless_one(std::string name, Role role, Kind kind, const Expr& extent) {
+    return extent == 1 ? 0 : add(std::move(name), role, kind, extent);
+  }
+
+  Role pixel_role() const { return result_ == kWeights ? Role::K : Role::M; }
+  Role tap_role() const { return result_ == kWeights ? Role::M : Role::K; }
+  Role channel_role(Which tensor) const {
+    if (result_ == kWeights) return tensor == wide_ ? Role::M : Role::N;
+    return tensor == result_ ? Role::N : Role::K;
+  }
+
+  void add_channels(int64_t pack) {
+    const int64_t in = problem_.in_channels / problem_.groups;
+    const int64_t out = problem_.out_channels / problem_.groups;
+    const Expr batch = make_size("batch", problem_.batch, exact_);
+    const Expr g = add_unless_one("g", Role::Batch, Kind::Group, ceil_div(problem_.groups, pack));
+    const Expr n = add_unless_one("n", pixel_role(), Kind::Sample, batch);
+    const Expr oc = add("oc", channel_role(kDst), Kind::Channel, out * pack);
+    const Expr ic = add("ic", channel_role(kSrc), Kind::Channel, in * pack);
+    out_.sizes = {
+        {{batch, problem_.in_channels}, {problem_.groups, out, in}, {batch, problem_.out_channels}}};
+    out_.indices = {{{n, g * (in * pack) + ic}, {g, oc, ic}, {n, g * (out * pack) + oc}}};
+    // Off the diagonal, the weights' input channel is out of range.
+    if (pack > 1) out_.indices[kWeights] = {g * pack + oc / out, oc % out, ic - oc / out * in};
+  }
+
+  // Where a tensor's pixels are contiguous, the width of its vectors depends on the size's factors.
+  int64_t granule() const {
+    const auto along_pixels = [](const TensorFormat& format) {
+      for (const Mode& mode : format.layout.modes) {
+        if (mode.stride == 1 && mode.size > 1 && mode.dim >= 2) return true;
+      }
+      return false;
+    };
+    const int narrowest = std::min(bits(problem_.src.type), bits(problem_.dst.type));
+    return along_pixels(problem_.src) || along_pixels(problem_.dst) ? 128 / narrowest : 1;
+  }
+
+  void add_axis(const SpatialAxis& axis, const std::string& name) {
+    const Expr input = make_size("in_" + name, axis.input, exact_, granule());
+    const Expr output =
+        axis.output == axis.input ? input : make_size("out_" + name, axis.output, exact_, granule());
+    out_.sizes[kSrc].push_back(input);
+    out_.sizes[kWeights].push_back(axis.taps);
+    out_.sizes[kDst].push_back(output);
+    const bool dense_taps = axis.dilation == 1 || axis.taps == 1;
+    const AxisIndices indices = result_ != wide_                 ? gather(axis, name)
+                                : axis.stride == 1 || dense_taps ? scatter(axis, name)
+                                                                 : scatter_dilated(axis, name);
+    out_.indices[wide_].push_back(indices.wide);
+    out_.indices[kWeights].push_back(indices.tap);
+    out_.indices[narrow_].push_back(indices.narrow);
+  }
+
+  AxisIndices gather(const SpatialAxis& axis, const std::string& name) {
+    const Expr pixel = add(name, pixel_role(), Kind::Pixel, out_.sizes[narrow_].back());
+    const Expr tap = add_unless_one("k" + name, tap_role(), Kind::Tap, axis.taps);
+    return {pixel * axis.stride + tap * axis.dilation - axis.pad, tap, pixel};
+  }
+
+  // Pixel j*stride + phase meets narrow pixel j + shift through tap phase + pad - shift*stride. The tap
+  // dimension counts the shifts, so the filter is walked backwards.
+  AxisIndices scatter(const SpatialAxis& axis, const std::string& name) {
+    const Expr pixel = add(name, Role::M, Kind::Pixel, ceil_div(out_.sizes[wide_].back(), axis.stride));
+    if (axis.stride == 1) {
+      const Expr tap = axis.taps - 1 - add_unless_one("k" + name, Role::K, Kind::Tap, axis.taps);
+      return {pixel, tap, pixel + axis.pad - tap * axis.dilation};
+    }
+    const int64_t first = ceil_div(axis.pad - axis.taps + 1, axis.stride);
+    const int64_t last = floor_div(axis.stride - 1 + axis.pad, axis.stride);
+    const Expr shift = add("k" + name, Role::K, Kind::Tap, last - first + 1) + first;
+    const Expr phase = add("f" + name, Role::N, Kind::Phase, axis.stride);
+    out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
+    return {pixel * axis.stride + phase, phase + axis.pad - shift * axis.stride, pixel + shift};
+  }
+
+  // With c = gcd(stride, dilation), taps stride/c apart share a phase, and only every c-th pixel has any.
+  AxisIndices scatter_dilated(const SpatialAxis& axis, const std::string& name) {
+    const int64_t common = std::gcd(axis.stride, axis.dilation);
+    const int64_t period = axis.stride / common;
+    const int64_t first = ceil_div(axis.pad - (period - 1) * axis.dilation - (common - 1), axis.stride);
+    const Expr count = (out_.sizes[wide_].back() - 1 + axis.pad - first * axis.stride) / axis.stride + 1;
+    const Expr pixel = add(name, Role::M, Kind::Pixel, count) + first;
+    const int64_t turns = ceil_div(axis.taps, period);
+    const Expr turn = add("k" + name, Role::K, Kind::Tap, turns);
+    const Expr phase = add_unless_one("f" + name, Role::N, Kind::Phase, period);
+    const Expr gap = add_unless_one("z" + name, Role::N, Kind::Phase, common);
+    if (common > 1) out_.weights_masks.push_back({gap * turns + turn, turns, 0, Bound::Ragged});
+    out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
+    return {pixel * axis.stride + phase * axis.dilation + gap - axis.pad, phase + turn * period,
+            pixel - turn * (axis.dilation / common)};
+  }
+
+  const Problem& problem_;
+  bool exact_;
+  Which wide_;
+  Which narrow_;
+  Which result_;
+  Indexing out_;
+};
+
+}  // namespace
+
+Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes) {
+  return Indexer(problem, exact_sizes).index(pack);
+}
+
+}  // namespace convjit

@@ -1,0 +1,162 @@
+#include "gemm/formulation.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "gemm/directions.h"
+#include "gemm/epilogue.h"
+#include "gemm/maps.h"
+#include "problem/arguments.h"
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+constexpr int kRowBits = 128;
+
+void append(std::vector<Gemm>& maps, std::vector<Gemm> more) {
+  std::move(more.begin(), more.end(), std::back_inserter(maps));
+}
+
+class Formulator {
+ public:
+  Formulator(const Problem& problem, const Formulation& formulation, bool exact_sizes)
+      : problem_(problem),
+        formulation_(formulation),
+        indexing_(index_problem(problem, formulation.pack, exact_sizes)),
+        tensors_{make_tensor("src", argument::kSrc, problem.src, indexing_.sizes[kSrc], problem.alignment),
+                 make_tensor("weights", argument::kWeights, problem.weights, indexing_.sizes[kWeights],
+                             problem.alignment),
+                 make_tensor("dst", argument::kDst, problem.dst, indexing_.sizes[kDst], problem.alignment)} {}
+
+  Result<Steps> run() && {
+    const Tensor result = tensors_[indexing_.operands[2]];
+    const bool empty = problem_.batch == 0;
+    if (empty && problem_.direction != Direction::BackwardWeights) return std::move(steps_);
+    append(steps_.after, zero_padding_maps(result));
+    if (problem_.bias && problem_.direction == Direction::BackwardWeights) {
+      const Tensor bias =
+          make_tensor("bias", argument::kBias, *problem_.bias, {problem_.out_channels}, problem_.alignment);
+      steps_.after.push_back(empty ? zero_map(bias)
+                                   : sum_map(tensors_[kDst], 1, bias, accumulator_type(problem_)));
+    }
+    if (empty) {
+      steps_.after.push_back(zero_map(result));
+      return std::move(steps_);
+    }
+    for (const Operand operand : {Operand::A, Operand::B, Operand::C}) {
+      if (formulation_.repack[static_cast<int>(operand)]) repack(operand);
+    }
+    Result<Gemm> main = multiplication();
+    for (const Fusion& fusion : formulation_.fusions) {
+      if (main) main = fuse(std::move(*main), fusion);
+    }
+    if (!main) return main.rejection();
+    if (formulation_.expand) {
+      if (indexing_.operands[1] != kWeights) return reject("only weights can be expanded");
+      const auto innermost = std::find_if(main->dims.begin(), main->dims.end(), [](const Dim& dim) {
+        return dim.role == Role::K && dim.kind == Kind::Channel;
+      });
+      if (innermost == main->dims.end()) return reject("expanding needs a channel dimension in k");
+      steps_.before.push_back(
+          expand_b(*main, static_cast<int>(innermost - main->dims.begin()), steps_.workspace));
+    }
+    steps_.main = std::move(*main);
+    return std::move(steps_);
+  }
+
+ private:
+  void repack(Operand operand) {
+    const Which which = indexing_.operands[static_cast<int>(operand)];
+    Tensor& tensor = tensors_[which];
+    std::vector<Expr>& indices = indexing_.indices[which];
+    const int rank = static_cast<int>(tensor.sizes.size());
+    const int channel = which == kWeights ? 2 : 1;
+    std::vector<Expr> sizes = tensor.sizes;
+    std::vector<int64_t> shift(rank, 0);
+    const int64_t row = kRowBits / bits(tensor.storage.type);
+    int64_t granule = row;
+    if (operand == Operand::A && formulation_.windows) {
+      // Every window must start on a row boundary, which a stride helps with.
+      ExprMap<Expr> last;
+      for (const Dim& dim : indexing_.dims) {
+        const int64_t factor = coefficient(indices.back(), dim.index).value_or(0);
+        last[dim.index] = factor > 0 ? dim.extent - 1 : 0;
+        if (factor != 0 && dim.kind == Kind::Pixel) granule = row / std::gcd(row, factor);
+      }
+      shift.back() = range_over(indices.back(), indexing_.dims).min;
+      indices.back() = indices.back() - shift.back();
+      sizes.back() = ceil_div(substitute(indices.back(), last) + 1, row / granule) * (row / granule);
+    }
+    sizes[channel] = round_up(evaluate(sizes[channel]), granule);
+    std::vector<int> order{channel};
+    for (int dim = rank - 1; dim >= 0; dim--) {
+      if (dim != channel) order.push_back(dim);
+    }
+    const Tensor packed =
+        steps_.workspace.allocate("packed_" + tensor.storage.name, tensor.storage.type, sizes, order);
+    if (operand == Operand::C) {
+      steps_.after.insert(steps_.after.begin(), copy_map(packed, tensor));
+    } else {
+      steps_.before.push_back(copy_map(tensor, packed, shift));
+    }
+    // The added channels are zeros, so a dimension may as well run over them.
+    for (Dim& dim : indexing_.dims) {
+      if (dim.index == indices[channel] && which != kWeights) dim.extent = sizes[channel];
+    }
+    tensor = packed;
+  }
+
+  View view(Operand operand) const {
+    const Which which = indexing_.operands[static_cast<int>(operand)];
+    View view = make_view(tensors_[which], indexing_.indices[which], indexing_.dims);
+    if (which != kWeights) return view;
+    for (Axis& axis : view.axes) {
+      for (const int dim : indexing_.ragged_weights_dims) {
+        if (axis.is_checked() && axis.index == indexing_.indices[kWeights][dim]) axis.bound = Bound::Ragged;
+      }
+    }
+    view.axes.insert(view.axes.end(), indexing_.weights_masks.begin(), indexing_.weights_masks.end());
+    return view;
+  }
+
+  Gemm multiplication() const {
+    constexpr std::string_view kNames[] = {"forward", "backward_data", "backward_weights"};
+    return {.name = std::string(kNames[static_cast<int>(problem_.direction)]),
+            .dims = indexing_.dims,
+            .a = view(Operand::A),
+            .b = view(Operand::B),
+            .c = view(Operand::C),
+            .epilogue = make_epilogue(problem_, indexing_),
+            .may_round = problem_.attributes.math != MathMode::Strict,
+            .structural_zeros = formulation_.pack > 1 && indexing_.operands[2] != kWeights};
+  }
+
+  const Problem& problem_;
+  const Formulation& formulation_;
+  Indexing indexing_;
+  std::array<Tensor, 3> tensors_;
+  Steps steps_;
+};
+
+}  // namespace
+
+Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+  if (formulation.pack < 1 || formulation.pack > problem.groups) {
+    return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
+  }
+  if (formulation.windows && !formulation.repack[0]) return reject("windows need repack=a");
+  return Formulator(problem, formulation, exact_sizes).run();
+}
+
+std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
+                                    const TensorFormat& to, int alignment) {
+  if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return {};
+  const std::vector<Expr> extents(sizes.begin(), sizes.end());
+  const Tensor result = make_tensor("dst", argument::kDst, to, extents, alignment);
+  std::vector<Gemm> maps{copy_map(make_tensor("src", argument::kSrc, from, extents, alignment), result)};
+  append(maps, zero_padding_maps(result));
+  return maps;
+}
+
+}  // namespace convjit

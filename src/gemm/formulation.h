@@ -1,0 +1,41 @@
+// The ways to write a problem as one multiplication with maps before and after it.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "gemm/fuse.h"
+#include "gemm/gemm.h"
+#include "gemm/tensor.h"
+#include "problem/problem.h"
+#include "support/error.h"
+
+namespace convjit {
+
+struct Formulation {
+  int64_t pack = 1;  // groups that share one block-diagonal multiplication
+  // By Operand: goes through a channels-last copy in the workspace, with rows of whole 16 bytes.
+  std::array<bool, 3> repack{};
+  // A's copy also holds the padding of its last axis, so that a window of taps and a few channels is one
+  // aligned row.
+  bool windows = false;
+  bool expand = false;  // B is first written out over its own dimensions, zeros and all
+  std::vector<Fusion> fusions;
+  bool operator==(const Formulation&) const = default;
+};
+
+struct Steps {
+  std::vector<Gemm> before;
+  std::optional<Gemm> main;  // none if a tensor is empty
+  std::vector<Gemm> after;
+  Workspace workspace;
+};
+
+Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes);
+
+// The maps of a reorder from argument::kSrc to argument::kDst.
+std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
+                                    const TensorFormat& to, int alignment);
+
+}  // namespace convjit

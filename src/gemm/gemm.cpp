@@ -1,0 +1,77 @@
+#include "gemm/gemm.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace convjit {
+
+Dim make_dim(std::string name, Role role, Kind kind, Expr extent) {
+  // Tiles overhang the extent, so the variable has no upper bound.
+  Expr index = index_variable(name, {.min = 0});
+  return {std::move(name), role, kind, std::move(extent), std::move(index)};
+}
+
+Expr View::offset() const {
+  Expr total = 0;
+  for (const Axis& axis : axes) total = total + axis.index * axis.stride;
+  return total;
+}
+
+bool View::uses(const Dim& dim) const {
+  return std::any_of(axes.begin(), axes.end(),
+                     [&](const Axis& axis) { return convjit::uses(axis.index, dim.index); });
+}
+
+View substitute(View view, const ExprMap<Expr>& values) {
+  for (Axis& axis : view.axes) axis.index = substitute(axis.index, values);
+  for (Axis& axis : view.unfused) axis.index = substitute(axis.index, values);
+  return view;
+}
+
+Epilogue plain_epilogue(Scalar accumulator, Scalar result) {
+  const Expr sum = variable("sum", {accumulator});
+  return {.sum = sum, .value = cast(result, sum)};
+}
+
+const View& Gemm::view(Operand operand) const {
+  return operand == Operand::A ? a.value() : operand == Operand::B ? b.value() : c;
+}
+
+std::optional<int> Gemm::find(std::string_view dim) const {
+  for (size_t i = 0; i < dims.size(); i++) {
+    if (dims[i].name == dim) return static_cast<int>(i);
+  }
+  return std::nullopt;
+}
+
+void Gemm::for_each_view(const std::function<void(View&)>& change) {
+  if (a) change(*a);
+  if (b) change(*b);
+  change(c);
+  for (Epilogue::Input& input : epilogue.inputs) change(input.view);
+}
+
+std::string to_string(const View& view) {
+  return format("{} {}[{}]", name(view.storage.type), view.storage.name,
+                join(view.axes, ", ", [](const Axis& axis) {
+                  return to_string(axis.index) + (axis.is_checked() ? " in " + to_string(axis.extent) : "");
+                }));
+}
+
+std::string to_string(const Gemm& gemm) {
+  std::string text = gemm.name + ":";
+  for (const Role role : {Role::Batch, Role::M, Role::N, Role::K}) {
+    std::vector<std::string> dims;
+    for (const Dim& dim : gemm.dims) {
+      if (dim.role == role && dim.extent != 1)
+        dims.push_back(format("{} {}", dim.name, evaluate(dim.extent)));
+    }
+    if (!dims.empty()) text += format(" {} = ({})", "bmnk"[static_cast<int>(role)], join(dims, ", "));
+  }
+  if (gemm.a) text += "\n  A = " + to_string(*gemm.a);
+  if (gemm.b) text += "\n  B = " + to_string(*gemm.b);
+  return text + "\n  C = " + to_string(gemm.c) + "\n";
+}
+
+}  // namespace convjit

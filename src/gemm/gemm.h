@@ -1,0 +1,116 @@
+// Every kernel computes C[b,m,n] = epilogue(sum over k of A[b,m,k] * B[b,k,n]), where each letter stands
+// for several named dimensions. Without B it is a map: a copy, a conversion or a reduction of A. Without
+// A either, it fills C.
+//
+// A View says where an operand's element lies. The source of a forward 1D convolution is
+//
+//   src[n, g*16 + ic, w*2 + kw - 1]
+//
+// and the third axis is checked against its extent, which is what makes the padding zero.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "expr/expr.h"
+
+namespace convjit {
+
+enum class Role : uint8_t { Batch, M, N, K };
+
+// What a dimension counts. Schemes use it to know what is worth splitting; nothing else depends on it.
+enum class Kind : uint8_t { Group, Channel, Sample, Pixel, Tap, Phase, Piece };
+
+struct Dim {
+  std::string name;
+  Role role = Role::M;
+  Kind kind = Kind::Channel;
+  Expr extent;
+  Expr index;              // the variable that views use
+  std::vector<Dim> parts;  // of a fused dimension, outermost first
+};
+
+Dim make_dim(std::string name, Role role, Kind kind, Expr extent);
+
+enum class Bound : uint8_t {
+  Checked,  // an index outside [0, extent) reads as zero, and is not written
+  Ragged,   // the same, but the zero meets real data of the other operand
+  Inside,   // in range whenever every dimension is
+  Ignored,  // another axis, or the plan, already guards it
+};
+
+struct Axis {
+  Expr index;
+  Expr extent;
+  Expr stride;  // elements; an axis of stride 0 only masks
+  Bound bound = Bound::Checked;
+
+  bool is_checked() const { return bound == Bound::Checked || bound == Bound::Ragged; }
+};
+
+struct Storage {
+  static constexpr int kShared = -1;
+  std::string name;
+  int argument = kShared;
+  Scalar type = Scalar::F32;
+  Expr start = 0;  // bytes into the argument
+  Expr span = 0;   // bytes
+  int alignment = 16;
+  int swizzle_bytes = 0;
+};
+
+struct View {
+  Storage storage;
+  std::vector<Axis> axes;
+  // The axes as they were before pixels were fused, for hardware that walks them itself.
+  std::vector<Axis> unfused;
+
+  Expr offset() const;  // elements
+  bool uses(const Dim& dim) const;
+};
+
+// Replaces variables in every index.
+View substitute(View view, const ExprMap<Expr>& values);
+
+struct Epilogue {
+  struct Input {
+    Expr variable;  // stands for the view's element
+    View view;
+  };
+  Expr sum;    // the variable that stands for the accumulator, and has its type
+  Expr value;  // of C's type
+  std::vector<Input> inputs;
+};
+
+// Only converts the sum.
+Epilogue plain_epilogue(Scalar accumulator, Scalar result);
+
+enum class Operand : uint8_t { A, B, C };
+
+struct Gemm {
+  std::string name;
+  std::vector<Dim> dims;
+  std::optional<View> a;
+  std::optional<View> b;
+  View c;
+  Epilogue epilogue;
+  bool may_round = false;         // f32 operands may be read as tf32
+  bool structural_zeros = false;  // an operand holds zeros that meet real data of the other
+
+  Scalar accumulator() const { return epilogue.sum->type.scalar; }
+  const View& view(Operand operand) const;
+  std::optional<int> find(std::string_view dim) const;
+  // Calls `change` on every view, the epilogue's too.
+  void for_each_view(const std::function<void(View&)>& change);
+};
+
+// Whether an operand varies along dimensions of this role.
+constexpr bool spans(Operand operand, Role role) {
+  return role != (operand == Operand::A ? Role::N : operand == Operand::B ? Role::M : Role::K);
+}
+
+std::string to_string(const View& view);
+std::string to_string(const Gemm& gemm);
+
+}  // namespace convjit

@@ -1,0 +1,111 @@
+#include "gemm/maps.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace convjit {
+namespace {
+
+// A map with one dimension per extent, and those dimensions' variables.
+struct Space {
+  Gemm gemm;
+  std::vector<Expr> indices;
+};
+
+Space space_of(std::string name, std::span<const Expr> extents) {
+  Space space{.gemm = {.name = std::move(name)}};
+  for (size_t i = 0; i < extents.size(); i++) {
+    space.gemm.dims.push_back(
+        make_dim(std::string(1, static_cast<char>('a' + i)), Role::M, Kind::Channel, extents[i]));
+    space.indices.push_back(space.gemm.dims.back().index);
+  }
+  return space;
+}
+
+// Wide enough to hold either type exactly, or no wider than both where they agree.
+Scalar carrier(Scalar from, Scalar to) {
+  if (from == to) return from;
+  if (from == Scalar::F64 || (from == Scalar::S32 && is_float(to))) return Scalar::F64;
+  return is_float(from) ? Scalar::F32 : Scalar::S32;
+}
+
+Gemm finish_fill(Space space, const Tensor& tensor) {
+  space.gemm.c = make_view(tensor, space.indices, space.gemm.dims);
+  space.gemm.epilogue = plain_epilogue(tensor.storage.type, tensor.storage.type);
+  return std::move(space.gemm);
+}
+
+}  // namespace
+
+Gemm copy_map(const Tensor& from, const Tensor& to, std::span<const int64_t> shift) {
+  Space space = space_of("copy_" + from.storage.name, to.sizes);
+  Gemm& gemm = space.gemm;
+  gemm.c = make_view(to, space.indices, gemm.dims);
+  for (size_t i = 0; i < shift.size(); i++) space.indices[i] = space.indices[i] + shift[i];
+  gemm.a = make_view(from, space.indices, gemm.dims);
+  gemm.epilogue = plain_epilogue(carrier(from.storage.type, to.storage.type), to.storage.type);
+  return std::move(gemm);
+}
+
+Gemm sum_map(const Tensor& from, int kept, const Tensor& to, Scalar accumulator) {
+  Space space = space_of("sum_" + to.storage.name, from.sizes);
+  Gemm& gemm = space.gemm;
+  for (size_t i = 0; i < gemm.dims.size(); i++)
+    gemm.dims[i].role = static_cast<int>(i) == kept ? Role::M : Role::K;
+  gemm.a = make_view(from, space.indices, gemm.dims);
+  gemm.c = make_view(to, {&space.indices[kept], 1}, gemm.dims);
+  gemm.epilogue = plain_epilogue(accumulator, to.storage.type);
+  return std::move(gemm);
+}
+
+Gemm zero_map(const Tensor& tensor) {
+  return finish_fill(space_of("zero_" + tensor.storage.name, tensor.sizes), tensor);
+}
+
+std::vector<Gemm> zero_padding_maps(const Tensor& tensor) {
+  Tensor padded = tensor;
+  for (size_t dim = 0; dim < padded.sizes.size(); dim++)
+    padded.sizes[dim] = tensor.padded_size(static_cast<int>(dim));
+  std::vector<Gemm> maps;
+  for (size_t dim = 0; dim < padded.sizes.size(); dim++) {
+    const int64_t size = evaluate(tensor.sizes[dim]);
+    if (evaluate(padded.sizes[dim]) == size) continue;
+    std::vector<Expr> extents = padded.sizes;
+    extents[dim] = evaluate(padded.sizes[dim]) - size;
+    Space space = space_of("pad_" + tensor.storage.name, extents);
+    space.indices[dim] = space.indices[dim] + size;
+    maps.push_back(finish_fill(std::move(space), padded));
+  }
+  return maps;
+}
+
+Gemm expand_b(Gemm& gemm, int innermost, Workspace& workspace) {
+  const View& source = gemm.b.value();
+  const Scalar type = source.storage.type;
+  Gemm map{.name = "expand_" + source.storage.name, .a = source, .epilogue = plain_epilogue(type, type)};
+  std::vector<Expr> indices;
+  std::vector<Expr> sizes;
+  std::vector<int> order;
+  for (size_t i = 0; i < gemm.dims.size(); i++) {
+    Dim dim = gemm.dims[i];
+    if (!spans(Operand::B, dim.role)) continue;
+    const bool first = static_cast<int>(i) == innermost;
+    order.insert(first ? order.begin() : order.begin() + (innermost < static_cast<int>(i) ? 1 : 0),
+                 static_cast<int>(indices.size()));
+    indices.push_back(dim.index);
+    sizes.push_back(first ? ceil_div(dim.extent, 128 / bits(type)) * (128 / bits(type)) : dim.extent);
+    dim.role = Role::M;
+    map.dims.push_back(std::move(dim));
+  }
+  Tensor expanded = workspace.allocate("expanded_" + source.storage.name, type, sizes, order);
+  for (size_t i = 0; i < sizes.size(); i++) expanded.sizes[i] = map.dims[i].extent;
+  map.c = make_view(expanded, indices, map.dims);
+  gemm.structural_zeros =
+      gemm.structural_zeros || std::any_of(source.axes.begin(), source.axes.end(),
+                                           [](const Axis& axis) { return axis.bound == Bound::Ragged; });
+  gemm.b = map.c;
+  return map;
+}
+
+}  // namespace convjit

@@ -1,0 +1,132 @@
+#include "gemm/tensor.h"
+
+#include <algorithm>
+
+#include "problem/problem.h"
+#include "support/arithmetic.h"
+#include "support/text.h"
+
+namespace convjit {
+namespace {
+
+constexpr int kWorkspaceAlignment = 256;
+
+// Sizes fall in two buckets, so that a kernel can know that they are small.
+Range bucket(int64_t value) {
+  constexpr int64_t kSmall = (int64_t{1} << 31) - 1;
+  return {1, value <= kSmall ? kSmall : kUnbounded};
+}
+
+Expr bytes_of(const Expr& elements, Scalar type) { return ceil_div(elements * bits(type), 8); }
+
+}  // namespace
+
+Expr make_size(std::string name, int64_t value, bool exact, int64_t granule) {
+  if (exact || value <= 1) return value;
+  return size_variable(std::move(name), value, bucket(value), power_of_two_in(value, granule));
+}
+
+Expr Tensor::padded_size(int dim) const {
+  Expr size = 1;
+  for (const Digit& digit : digits) size = digit.dim == dim ? size * digit.size : size;
+  return size;
+}
+
+Tensor make_tensor(std::string name, int argument, const TensorFormat& format, std::vector<Expr> sizes,
+                   int alignment) {
+  Tensor tensor{.storage = {.name = std::move(name),
+                            .argument = argument,
+                            .type = format.type,
+                            .span = bytes_of(format.layout.span(), format.type),
+                            .alignment = std::max(alignment, bytes(format.type))},
+                .sizes = std::move(sizes)};
+  std::vector<Mode> modes = format.layout.modes;
+  std::stable_sort(modes.begin(), modes.end(),
+                   [](const Mode& a, const Mode& b) { return a.stride < b.stride; });
+  bool inner_sizes_vary = false;
+  for (const Mode& mode : modes) {
+    const Expr& whole = tensor.sizes[mode.dim];
+    const bool outermost = mode.step * mode.size >= format.layout.size(mode.dim);
+    if (mode.size == 1 && format.layout.size(mode.dim) > 1) continue;
+    Tensor::Digit digit{mode.dim, mode.step, mode.size, mode.size == 1 ? 0 : mode.stride};
+    if (outermost && ceil_div(evaluate(whole), mode.step) == mode.size)
+      digit.size = ceil_div(whole, mode.step);
+    if (inner_sizes_vary && digit.stride != 0) {
+      const Tensor::Digit& inner =
+          *std::find_if(tensor.digits.rbegin(), tensor.digits.rend(),
+                        [](const Tensor::Digit& other) { return other.stride != 0; });
+      const Expr dense = inner.stride * inner.size;
+      digit.stride = evaluate(dense) == mode.stride
+                         ? dense
+                         : make_size(convjit::format("{}_stride{}", tensor.storage.name, mode.dim),
+                                     mode.stride, false, 16);
+    }
+    inner_sizes_vary = inner_sizes_vary || (digit.stride != 0 && !as_constant(digit.size));
+    tensor.digits.push_back(std::move(digit));
+  }
+  return tensor;
+}
+
+Storage Workspace::allocate(std::string name, Scalar type, const Expr& elements) {
+  Storage storage{.name = std::move(name),
+                  .argument = argument::kWorkspace,
+                  .type = type,
+                  .start = bytes_,
+                  .span = bytes_of(elements, type),
+                  .alignment = kWorkspaceAlignment};
+  bytes_ = bytes_ + ceil_div(storage.span, kWorkspaceAlignment) * kWorkspaceAlignment;
+  return storage;
+}
+
+Tensor Workspace::allocate(std::string name, Scalar type, std::vector<Expr> sizes,
+                           std::span<const int> order) {
+  Tensor tensor{.sizes = std::move(sizes)};
+  Expr stride = 1;
+  for (const int dim : order) {
+    tensor.digits.push_back({dim, 1, tensor.sizes[dim], tensor.sizes[dim] == 1 ? 0 : stride});
+    stride = stride * tensor.sizes[dim];
+  }
+  tensor.storage = allocate(std::move(name), type, stride);
+  return tensor;
+}
+
+Range range_over(const Expr& index, std::span<const Dim> dims) {
+  ExprMap<Expr> bounded;
+  for (const Dim& dim : dims) {
+    if (uses(index, dim.index)) bounded[dim.index] = index_variable(dim.name, {0, evaluate(dim.extent) - 1});
+  }
+  return substitute(index, bounded)->range;
+}
+
+View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims) {
+  View view{.storage = tensor.storage};
+  const auto whole_axis = [&](int dim, const Expr& stride) {
+    const Range range = range_over(indices[dim], dims);
+    const bool inside = range.min >= 0 && range.max < evaluate(tensor.sizes[dim]);
+    if (inside && stride == 0) return;
+    view.axes.push_back({indices[dim], tensor.sizes[dim], stride, inside ? Bound::Inside : Bound::Checked});
+  };
+  for (const Tensor::Digit& digit : tensor.digits) {
+    if (!indices[digit.dim].defined()) continue;
+    const auto of_dim = [&](const Tensor::Digit& other) { return other.dim == digit.dim; };
+    if (std::count_if(tensor.digits.begin(), tensor.digits.end(), of_dim) == 1) {
+      whole_axis(digit.dim, digit.stride);
+      continue;
+    }
+    // A blocked dimension is an axis per digit, and one more that masks them all.
+    const bool outermost =
+        std::none_of(tensor.digits.begin(), tensor.digits.end(),
+                     [&](const Tensor::Digit& other) { return of_dim(other) && other.step > digit.step; });
+    const Expr quotient = indices[digit.dim] / digit.step;
+    view.axes.push_back(
+        {outermost ? quotient : quotient % digit.size, digit.size, digit.stride, Bound::Ignored});
+    if (!outermost) continue;
+    const Range range = range_over(indices[digit.dim], dims);
+    const bool inside = range.min >= 0 && range.max < evaluate(tensor.sizes[digit.dim]);
+    view.axes.push_back(
+        {indices[digit.dim], tensor.sizes[digit.dim], 0, inside ? Bound::Inside : Bound::Checked});
+  }
+  return view;
+}
+
+}  // namespace convjit

@@ -1,0 +1,58 @@
+// A tensor whose sizes and outer strides are variables, so that one kernel serves many of them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gemm/gemm.h"
+#include "problem/attributes.h"
+
+namespace convjit {
+
+// A size as a kernel argument. It stays a constant if `exact`, or if it is 0 or 1, which change the code.
+// The kernel may rely on the size's power-of-two factor up to `granule`.
+Expr make_size(std::string name, int64_t value, bool exact, int64_t granule = 1);
+
+struct Tensor {
+  // A Mode of the layout, in variables.
+  struct Digit {
+    int dim = 0;
+    int64_t step = 1;
+    Expr size;
+    Expr stride;
+  };
+
+  Storage storage;
+  std::vector<Expr> sizes;
+  std::vector<Digit> digits;  // innermost first
+
+  // The extent of `dim` with its block padding.
+  Expr padded_size(int dim) const;
+};
+
+// `sizes` evaluate to the format's logical sizes. A stride that is a product of inner sizes is written as
+// one.
+Tensor make_tensor(std::string name, int argument, const TensorFormat& format, std::vector<Expr> sizes,
+                   int alignment);
+
+// Hands out slices of the caller's workspace.
+class Workspace {
+ public:
+  Storage allocate(std::string name, Scalar type, const Expr& elements);
+  // A dense tensor with its dimensions in `order`, innermost first.
+  Tensor allocate(std::string name, Scalar type, std::vector<Expr> sizes, std::span<const int> order);
+  const Expr& bytes() const { return bytes_; }
+
+ private:
+  Expr bytes_ = 0;
+};
+
+// tensor[indices], where the indices are expressions over `dims`. A dimension of size 1 whose index is
+// undefined is broadcast.
+View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims);
+
+// The values that an index takes while every dimension is within its extent.
+Range range_over(const Expr& index, std::span<const Dim> dims);
+
+}  // namespace convjit

@@ -1,0 +1,196 @@
+#include <algorithm>
+#include <optional>
+
+#include "lower/copy.h"
+#include "lower/messages.h"
+#include "lower/output.h"
+#include "lower/ring.h"
+#include "lower/roles.h"
+#include "lower/walk.h"
+
+namespace convjit {
+namespace {
+
+constexpr int kConsumersBarrier = 1;
+constexpr int kFirstMemberBarrier = 2;
+
+class Consumer : public Visitor {
+ public:
+  Consumer(Context& context, const Expr& warp, const Expr& lane)
+      : context_(context),
+        b_(context.b),
+        plan_(context.plan),
+        multiply_(plan_.multiply),
+        leads_(equal(lane, 0)),
+        team_(warp / (plan_.threads.per_team / plan_.target.lanes)),
+        everyone_{warp * plan_.target.lanes + lane, plan_.threads.consumers(), kConsumersBarrier},
+        readers_(multiply_.reads.size()) {
+    const int warps = std::max(1, multiply_.threads / plan_.target.lanes);
+    const Expr number = multiply_.threads > 1 ? warp / warps : everyone_.thread;
+    const Crew together{multiply_.threads > 1 ? warp % warps * plan_.target.lanes + lane : 0,
+                        multiply_.threads, number + kFirstMemberBarrier};
+    context.bind(plan_.member, number % (plan_.threads.per_team / multiply_.threads));
+    context.bind(plan_.lane, together.thread);
+    stores_.emplace(context, together, number);
+    for (const Ring& ring : plan_.rings) cursors_.emplace_back(context, ring);
+    if (plan_.threads.teams > 1) {
+      turn_ = b_.mutable_variable("turn", 0);
+      turn_phase_ = b_.mutable_variable("turn_phase", select(equal(team_, 0), 1, 0));
+    }
+  }
+
+  void finish() { stores_->finish(); }
+
+  void item(const Inner& inner) override {
+    if (plan_.threads.teams == 1) return inner();
+    b_.when(equal(turn_, team_), inner, [&] {
+      for (RingCursor& cursor : cursors_) cursor.skip(entries_per_item(context_, cursor.ring().level));
+    });
+    b_.assign(turn_, select(equal(turn_, plan_.threads.teams - 1), 0, turn_ + 1));
+  }
+
+  void sum(const Inner& inner) override {
+    const Expr zero = constant(multiply_.sum_type, 0);
+    sums_.clear();
+    for (size_t i = 0; i < multiply_.sums.size(); i++)
+      sums_.push_back(multiply_.accumulates ? b_.mutable_variable("sum", zero) : zero);
+    const auto turn_signal = [&](const Expr& team) {
+      return team * kSignalBytes + plan_.threads.turn_signals;
+    };
+    if (plan_.threads.teams > 1) {
+      b_.call(instruction::SignalWait{}, {turn_signal(team_), turn_phase_});
+      b_.assign(turn_phase_, turn_phase_ ^ 1);
+    }
+    summing_ = true;
+    inner();
+    summing_ = false;
+    if (plan_.threads.teams > 1)
+      b_.when(leads_, [&] {
+        b_.call(instruction::SignalArrive{}, {turn_signal((team_ + 1) % plan_.threads.teams)});
+      });
+    wait_for_multiplies(0);
+    combine_slices(context_, sums_, everyone_);
+    stores_->store(sums_);
+  }
+
+  void level(int level, const Inner& inner) override {
+    const bool filled = fill_own_buffers(level);
+    for (RingCursor& cursor : cursors_) {
+      if (cursor.ring().level == level) cursor.wait_full();
+    }
+    for (size_t r = 0; r < multiply_.reads.size(); r++) {
+      if (multiply_.hold[r] != level) continue;
+      start_reading(r);
+      for (const Multiply::Product& product : multiply_.products) readers_[r]->group(product.groups[r]);
+    }
+    inner();
+    if (filled && summing_) wait_for_multiplies(0);
+    for (RingCursor& cursor : cursors_) {
+      if (cursor.ring().level != level || cursor.ring().once) continue;
+      if (releases_late(cursor.ring())) {
+        cursor.release_later(leads_);
+        continue;
+      }
+      if (summing_) wait_for_multiplies(0);
+      cursor.release(leads_);
+    }
+  }
+
+  void body() override {
+    if (multiply_.asynchronous) return issue_multiplies();
+    for (size_t r = 0; r < multiply_.reads.size(); r++) {
+      if (!multiply_.hold[r]) start_reading(r);
+    }
+    for (const Multiply::Product& product : multiply_.products) {
+      std::vector<Expr> factors;
+      for (size_t r = 0; r < readers_.size(); r++) factors.push_back(readers_[r]->group(product.groups[r]));
+      Expr& sum = sums_[product.sum];
+      if (multiply_.instruction) {
+        b_.call(*multiply_.instruction, std::move(factors), sum);
+      } else if (multiply_.accumulates) {
+        b_.assign(sum, factors.size() == 2 ? fma(factors[0], factors[1], sum) : sum + factors[0]);
+      } else {
+        sum = factors[0];
+      }
+    }
+  }
+
+ private:
+  void start_reading(size_t r) {
+    const Access& read = multiply_.reads[r];
+    readers_[r].emplace(context_, read,
+                        multiply_.instruction ? read.storage.type : multiply_.sum_type.scalar);
+  }
+
+  void issue_multiplies() {
+    b_.call(instruction::GroupMultiplyFence{});
+    for (const Multiply::Product& product : multiply_.products) {
+      const auto start = [&](int r) {
+        const Access& read = multiply_.reads[r];
+        return context_.address(read.storage, read.messages[product.groups[r]].offset, false).offset / 16;
+      };
+      b_.call(multiply_.instruction.value(), {start(0), start(1), boolean(true)}, sums_[product.sum]);
+    }
+    b_.call(instruction::GroupMultiplyCommit{});
+    wait_for_multiplies(1);
+  }
+
+  void wait_for_multiplies(int pending) {
+    if (!multiply_.asynchronous) return;
+    b_.call(instruction::GroupMultiplyWait{pending});
+    for (RingCursor& cursor : cursors_) {
+      if (releases_late(cursor.ring())) cursor.release_overdue();
+    }
+  }
+
+  // That needs a next slot to work on meanwhile, and a multiply that is sure to come.
+  bool releases_late(const Ring& ring) const {
+    const auto runs = [](const Counter& loop) { return is_true(loop.begin < loop.end); };
+    return multiply_.asynchronous && ring.depth > 1 && ring.level >= plan_.nest.sum_level &&
+           std::all_of(plan_.loops.begin() + ring.level, plan_.loops.end(), runs);
+  }
+
+  bool fill_own_buffers(int level) {
+    bool filled = false;
+    bool asynchronous = false;
+    for (const Buffer& buffer : plan_.buffers) {
+      const auto* copy = std::get_if<ThreadCopy>(&buffer.copy);
+      if (buffer.level != level || buffer.depth > 1 || copy == nullptr) continue;
+      if (!filled && level != plan_.nest.blocks_level) everyone_.synchronize(context_);
+      b_.comment("Fill the buffer of " + buffer.name);
+      context_.bind(buffer.slot, buffer.offset);
+      copy_by_threads(context_, *copy, everyone_);
+      filled = true;
+      asynchronous = asynchronous || copy->asynchronous;
+    }
+    if (asynchronous) b_.call(instruction::AsyncCopyWait{});
+    if (filled && multiply_.asynchronous) b_.call(instruction::ProxyFence{});
+    if (filled) everyone_.synchronize(context_);
+    return filled;
+  }
+
+  Context& context_;
+  Builder& b_;
+  const Plan& plan_;
+  const Multiply& multiply_;
+  Expr leads_;
+  Expr team_;
+  Crew everyone_;
+  std::vector<std::optional<Reader>> readers_;
+  std::optional<Stores> stores_;
+  std::vector<RingCursor> cursors_;
+  std::vector<Expr> sums_;
+  Expr turn_;
+  Expr turn_phase_;
+  bool summing_ = false;
+};
+
+}  // namespace
+
+void consume(Context& context, const Expr& warp, const Expr& lane) {
+  Consumer consumer(context, warp, lane);
+  walk(context, consumer);
+  consumer.finish();
+}
+
+}  // namespace convjit

@@ -1,0 +1,47 @@
+// What every part of lowering shares: the kernel under construction, and the present values of the plan's
+// variables.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/program.h"
+#include "plan/plan.h"
+
+namespace convjit {
+
+class Context {
+ public:
+  Context(const Plan& plan, Kernel& kernel) : plan(plan), kernel_(kernel) {}
+
+  // Gives a plan's variable its value from here on. A constant stands for a variable that needs none.
+  void bind(const Expr& variable, const Expr& value);
+  // Binds the counters to the digits of `number`, the last fastest. `number` is below their product.
+  void bind_digits(std::span<const Counter> counters, Expr number);
+  // The present value of an expression of the plan.
+  Expr operator()(const Expr& e) const { return e.defined() ? substitute(e, values_) : e; }
+
+  int pointer(const Storage& storage, bool written);
+  int tensor_map(const TileCopy& copy, bool written);
+  Address address(const Storage& storage, const Expr& offset, bool written);
+
+  const Plan& plan;
+  Builder b;
+
+ private:
+  Kernel& kernel_;
+  ExprMap<Expr> values_;
+  std::vector<const TileCopy*> copies_;
+};
+
+// The threads that do something together.
+struct Crew {
+  Expr thread;  // from 0
+  int threads = 1;
+  Expr barrier = 0;
+
+  void synchronize(Context& context) const;
+};
+
+}  // namespace convjit

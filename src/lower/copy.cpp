@@ -1,0 +1,83 @@
+#include "lower/copy.h"
+
+#include "lower/messages.h"
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Expr& active) {
+  if (copy.asynchronous) {
+    const Message& from = copy.from.messages[0];
+    const Address source = context.address(copy.from.storage, from.offset, false);
+    context.b.when(active, [&] {
+      context.b.call(instruction::AsyncCopy{source.pointer, from.lanes * bytes(copy.from.storage.type)},
+                     {context.address(copy.to.storage, copy.to.messages[0].offset, true).offset,
+                      source.offset, context(from.predicate)});
+    });
+    return {};
+  }
+  Reader reader(context, copy.from, copy.to.storage.type, active);
+  std::vector<Expr> groups;
+  for (size_t g = 0; g < copy.from.groups.size(); g++) groups.push_back(reader.group(static_cast<int>(g)));
+  return groups;
+}
+
+void write_piece(Context& context, const ThreadCopy& copy, const std::vector<Expr>& groups,
+                 const Expr& active) {
+  Writer writer(context, copy.to, active);
+  for (size_t g = 0; g < groups.size(); g++) writer.group(static_cast<int>(g), groups[g]);
+}
+
+void copy_alone(Context& context, const ThreadCopy& copy, std::span<const Counter> pieces) {
+  if (pieces.empty()) {
+    write_piece(context, copy, read_piece(context, copy, boolean(true)), boolean(true));
+    return;
+  }
+  context.b.loop(pieces[0].variable->name, 0, pieces[0].end, [&](const Expr& value) {
+    context.bind(pieces[0].variable, value);
+    copy_alone(context, copy, pieces.subspan(1));
+  });
+}
+
+}  // namespace
+
+void copy_tiles(Context& context, const TileCopy& copy, const Expr& slot, const Expr& signal) {
+  const int map = context.tensor_map(copy, !signal.defined());
+  for (const TileCopy::Box& box : copy.boxes) {
+    std::vector<Expr> arguments{slot + box.offset};
+    if (signal.defined()) arguments.push_back(signal);
+    for (const Expr& coordinate : box.coordinates) arguments.push_back(context(coordinate));
+    context.b.call(signal.defined() ? Instruction(instruction::TileLoad{map}) : instruction::TileStore{map},
+                   std::move(arguments));
+  }
+}
+
+void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew) {
+  if (crew.threads == 1) {
+    copy_alone(context, copy, copy.pieces);
+    return;
+  }
+  int64_t total = 1;
+  for (const Counter& piece : copy.pieces) total *= evaluate(piece.end);
+  const int64_t turns = ceil_div(total, crew.threads);
+  const int64_t rounds = ceil_div(turns, copy.batch);
+  const int64_t batch = ceil_div(turns, rounds);
+  context.b.loop("round", 0, rounds, [&](const Expr& round) {
+    // Binds a turn's piece, and returns whether there is one.
+    const auto enter = [&](int64_t turn) {
+      const Expr number = (round * batch + turn) * crew.threads + crew.thread;
+      Expr rest = number;
+      for (auto piece = copy.pieces.rbegin(); piece != copy.pieces.rend(); ++piece) {
+        context.bind(piece->variable, piece + 1 == copy.pieces.rend() ? rest : rest % piece->end);
+        rest = rest / piece->end;
+      }
+      return number < total;
+    };
+    std::vector<std::vector<Expr>> values;
+    for (int64_t turn = 0; turn < batch; turn++) values.push_back(read_piece(context, copy, enter(turn)));
+    for (int64_t turn = 0; turn < batch; turn++) write_piece(context, copy, values[turn], enter(turn));
+  });
+}
+
+}  // namespace convjit

@@ -1,0 +1,112 @@
+#include "lower/lower.h"
+
+#include "ir/passes.h"
+#include "lower/ring.h"
+#include "lower/roles.h"
+#include "plan/sequence.h"
+
+namespace convjit {
+namespace {
+
+// A variable for `value`, which is known to lie in `range` here.
+Expr narrowed(Builder& b, std::string name, const Expr& value, Range range) {
+  if (range.min == range.max) return range.min;
+  Expr variable = index_variable(std::move(name), range);
+  b.add({Let{variable, value}});
+  return variable;
+}
+
+void set_up_signals(Context& context, const Kernel& kernel) {
+  const Plan& plan = context.plan;
+  const Threads& threads = plan.threads;
+  if (plan.rings.empty() && threads.teams == 1) return;
+  Builder& b = context.b;
+  b.comment("Set up the signals");
+  b.when(equal(kernel.thread, 0), [&] {
+    for (const Buffer& buffer : plan.buffers) {
+      if (const auto* copy = std::get_if<TileCopy>(&buffer.copy))
+        b.call(instruction::TensorMapPrefetch{context.tensor_map(*copy, false)});
+    }
+    for (const Ring& ring : plan.rings) RingCursor::initialise(context, ring);
+    for (int team = 0; threads.teams > 1 && team < threads.teams; team++) {
+      b.call(instruction::SignalInit{},
+             {threads.turn_signals + int64_t{team} * kSignalBytes, threads.per_team / plan.target.lanes});
+    }
+    if (plan.target.tile_copies) b.call(instruction::ProxyFence{});
+  });
+  b.call(instruction::Barrier{kernel.threads}, {0});
+}
+
+void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
+  const Plan& plan = context.plan;
+  const Threads& threads = plan.threads;
+  Builder& b = context.b;
+  b.comment("Producers fill the rings");
+  if (threads.producer_registers != 0) b.call(instruction::SetRegisters{threads.producer_registers, false});
+  const int lanes = plan.target.lanes;
+  const Expr number =
+      narrowed(b, "producer_warp", warp - threads.consumers() / lanes, {0, threads.producers / lanes - 1});
+  if (threads.per_producer > lanes) {
+    produce(context, 0, {number * lanes + lane, threads.per_producer});
+    return;
+  }
+  for (const Ring& ring : plan.rings)
+    b.when(equal(number, ring.producer) & equal(lane, 0), [&] { produce(context, ring.producer, {0, 1}); });
+}
+
+Kernel lower_kernel(const Plan& plan) {
+  const Schedule& schedule = plan.schedule;
+  const Threads& threads = plan.threads;
+  const int lanes = plan.target.lanes;
+  Kernel kernel{.name = "convjit_" + plan.gemm.name,
+                .blocks = schedule.fixed * schedule.walkers,
+                .threads = threads.total(),
+                .block = index_variable("block", {0, (int64_t{1} << 31) - 1}),
+                .thread = threads.total() > 1 ? index_variable("thread", {0, threads.total() - 1}) : 0,
+                .shared_bytes = plan.shared_bytes,
+                .index_bits = plan.index_bits,
+                .blocks_per_unit = plan.tiling.occupancy,
+                .starts_early = plan.target.dependent_launch};
+  Context context(plan, kernel);
+  Builder& b = context.b;
+  set_up_signals(context, kernel);
+  context.bind(schedule.walker, kernel.block / schedule.fixed);
+  context.bind_digits(std::span(plan.loops).first(plan.nest.blocks_level),
+                      schedule.walkers == 1 ? kernel.block : kernel.block % schedule.fixed);
+
+  // Read from one lane, the warp's number is provably the same in all, and stays in uniform registers.
+  Expr warp = kernel.thread / lanes;
+  if (plan.multiply.threads > 1 || threads.producers > 0) {
+    const Expr uniform = index_variable("warp", warp->range);
+    b.call(instruction::ReadLane{}, {warp, 0}, uniform);
+    warp = uniform;
+  }
+  if (kernel.starts_early) {
+    b.call(instruction::AllowNext{});
+    b.call(instruction::WaitForPrevious{});
+  }
+  const Expr lane = kernel.thread % lanes;
+  const int consumer_warps = threads.consumers() / lanes;
+  b.when(
+      warp < consumer_warps,
+      [&] {
+        if (threads.producers == 0) return consume(context, warp, lane);
+        b.comment("Consumers multiply and store");
+        if (threads.consumer_registers != 0)
+          b.call(instruction::SetRegisters{threads.consumer_registers, true});
+        consume(context, narrowed(b, "consumer_warp", warp, {0, consumer_warps - 1}), lane);
+      },
+      [&] { lower_producers(context, warp, lane); });
+  kernel.body = b.take();
+  return kernel;
+}
+
+}  // namespace
+
+Program lower(const Sequence& sequence) {
+  Program program{.workspace_bytes = sequence.workspace_bytes};
+  for (const Plan& plan : sequence.plans) program.kernels.push_back(optimise(lower_kernel(plan)));
+  return program;
+}
+
+}  // namespace convjit

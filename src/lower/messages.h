@@ -1,0 +1,50 @@
+// Spells out an Access. Lanes get from messages to groups, and back, by one kind of shuffle; that is all
+// that a broadcast, a sliding window or a transposition in registers is.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "lower/context.h"
+
+namespace convjit {
+
+// Loads each message when a group first needs it.
+class Reader {
+ public:
+  // Groups are converted to `type`. Nothing is read unless `active`.
+  Reader(Context& context, const Access& access, Scalar type, Expr active = boolean(true));
+  Expr group(int number);
+
+ private:
+  const Expr& message(int number);
+
+  Context* context_;
+  const Access* access_;
+  Scalar type_;
+  Expr active_;
+  std::vector<Expr> messages_;
+};
+
+// Stores each message as soon as all its lanes have come.
+class Writer {
+ public:
+  Writer(Context& context, const Access& access, Expr active = boolean(true), bool atomic = false);
+  void group(int number, const Expr& value);
+
+ private:
+  struct Pending {
+    std::vector<Expr> lanes;
+    int missing = 0;
+  };
+
+  Context& context_;
+  const Access& access_;
+  Expr active_;
+  bool atomic_;
+  std::vector<Pending> pending_;
+};
+
+Expr concatenate(std::vector<Expr> vectors);
+
+}  // namespace convjit

@@ -1,0 +1,42 @@
+#include <algorithm>
+
+#include "lower/ring.h"
+#include "lower/roles.h"
+#include "lower/walk.h"
+
+namespace convjit {
+namespace {
+
+class Producer : public Visitor {
+ public:
+  Producer(Context& context, int number, const Crew& crew) : crew_(crew) {
+    for (const Ring& ring : context.plan.rings) {
+      if (ring.producer == number) cursors_.emplace_back(context, ring);
+    }
+  }
+
+  void level(int level, const Inner& inner) override {
+    for (RingCursor& cursor : cursors_) {
+      if (cursor.ring().level == level) cursor.fill(crew_);
+    }
+    if (std::any_of(cursors_.begin(), cursors_.end(),
+                    [&](const RingCursor& cursor) { return cursor.ring().level > level; }))
+      inner();
+  }
+
+ private:
+  const Crew& crew_;
+  std::vector<RingCursor> cursors_;
+};
+
+}  // namespace
+
+void produce(Context& context, int number, const Crew& crew) {
+  Producer producer(context, number, crew);
+  walk(context, producer);
+  for (const Ring& ring : context.plan.rings) {
+    if (ring.producer == number && ring.asynchronous_copies) context.b.call(instruction::AsyncCopyWait{});
+  }
+}
+
+}  // namespace convjit

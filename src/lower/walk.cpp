@@ -1,0 +1,76 @@
+#include "lower/walk.h"
+
+namespace convjit {
+namespace {
+
+class Walk {
+ public:
+  Walk(Context& context, Visitor& visitor)
+      : context_(context), plan_(context.plan), nest_(plan_.nest), visitor_(visitor) {}
+
+  void items() {
+    const Schedule& schedule = plan_.schedule;
+    visitor_.level(nest_.blocks_level, [&] {
+      context_.b.loop(
+          "item", context_(schedule.item.begin), context_(schedule.item.end),
+          [&](const Expr& item) {
+            context_.bind(schedule.item.variable, item);
+            context_.bind_digits(counters(nest_.blocks_level, nest_.walk_level), context_(schedule.tile));
+            visitor_.item([&] { enter(nest_.walk_level); });
+          },
+          schedule.stride);
+    });
+  }
+
+ private:
+  std::span<const Counter> counters(int outer, int inner) const {
+    return std::span(plan_.loops).subspan(outer, inner - outer);
+  }
+
+  void enter(int level) {
+    const Visitor::Inner visit = [&] {
+      if (level == nest_.blocks_level) return descend(level);  // visited outside the items
+      visitor_.level(level, [&] { descend(level); });
+    };
+    level == nest_.sum_level ? visitor_.sum(visit) : visit();
+  }
+
+  void descend(int level) {
+    if (level == nest_.body_level) return visitor_.body();
+    const Schedule& schedule = plan_.schedule;
+    if (level == nest_.sum_level && schedule.cuts_steps) {
+      context_.b.loop("step", context_(schedule.first_step), context_(schedule.end_step),
+                      [&](const Expr& step) {
+                        context_.bind_digits(counters(level, nest_.steps_level), step);
+                        enter(nest_.steps_level);
+                      });
+      return;
+    }
+    const Counter& loop = plan_.loops[level];
+    context_.b.loop(plan_.gemm.dims[nest_.loops[level].dim].name, context_(loop.begin), context_(loop.end),
+                    [&](const Expr& value) {
+                      context_.bind(loop.variable, value);
+                      enter(level + 1);
+                    });
+  }
+
+  Context& context_;
+  const Plan& plan_;
+  const Nest& nest_;
+  Visitor& visitor_;
+};
+
+}  // namespace
+
+void walk(Context& context, Visitor& visitor) { Walk(context, visitor).items(); }
+
+Expr entries_per_item(const Context& context, int level) {
+  const Plan& plan = context.plan;
+  const bool cut = plan.schedule.cuts_steps && level > plan.nest.sum_level;
+  Expr entries = cut ? max(plan.schedule.end_step - plan.schedule.first_step, 0) : 1;
+  for (int i = cut ? plan.nest.steps_level : plan.nest.walk_level; i < level; i++)
+    entries = entries * max(plan.loops[i].end - plan.loops[i].begin, 0);
+  return context(entries);
+}
+
+}  // namespace convjit

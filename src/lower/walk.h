@@ -1,0 +1,31 @@
+// The one walk over a plan's loops. Producers and consumers both take it, and differ in what they do at
+// each level.
+#pragma once
+
+#include <functional>
+
+#include "lower/context.h"
+
+namespace convjit {
+
+class Visitor {
+ public:
+  using Inner = std::function<void()>;
+  virtual ~Visitor() = default;
+
+  // Around each work item, whose tile and steps are bound.
+  virtual void item(const Inner& inner) { inner(); }
+  // Around the loops that are summed over.
+  virtual void sum(const Inner& inner) { inner(); }
+  // Around the loops inside `level`.
+  virtual void level(int level, const Inner& inner) = 0;
+  virtual void body() {}
+};
+
+// The Blocks loops and the schedule's walker must be bound.
+void walk(Context& context, Visitor& visitor);
+
+// How often one work item enters `level`.
+Expr entries_per_item(const Context& context, int level);
+
+}  // namespace convjit

@@ -1,0 +1,117 @@
+#include "plan/guard.h"
+
+#include <algorithm>
+
+#include "gemm/tensor.h"
+
+namespace convjit {
+namespace {
+
+bool bounds_tail(const Axis& axis, const Dim& dim) {
+  const std::optional<int64_t> factor = coefficient(axis.index, dim.index);
+  if (axis.bound == Bound::Ignored || factor.value_or(0) <= 0) return false;
+  const int64_t least = (axis.index - dim.index * *factor)->range.min;
+  return least > -kUnbounded && *factor * evaluate(dim.extent) + least >= evaluate(axis.extent);
+}
+
+// An axis over the tile inside a loop: `slope * variable + lowest` and up to `reach` more.
+struct Sweep {
+  int64_t slope = 0;
+  Expr lowest;
+  int64_t reach = 0;
+};
+
+std::optional<Sweep> sweep(const Plan& plan, const Axis& axis, int level) {
+  const std::vector<Expr> origin = plan.coordinates(0, level);
+  const Point tile = plan.nest.tile(level);
+  const int swept = plan.nest.loops[level].dim;
+  Sweep result;
+  ExprMap<Expr> corner;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    const Dim& dim = plan.gemm.dims[d];
+    const std::optional<int64_t> factor = coefficient(axis.index, dim.index);
+    if (!factor || (*factor != 0 && d != swept && dim.role == Role::K)) return std::nullopt;
+    if (d == swept) result.slope = *factor;
+    corner[dim.index] = d == swept ? 0 : origin[d] + (*factor < 0 ? tile[d] - 1 : 0);
+    if (d != swept) result.reach += std::abs(*factor) * (tile[d] - 1);
+  }
+  if (result.slope == 0) return std::nullopt;
+  result.lowest = substitute(axis.index, corner);
+  return result;
+}
+
+void narrow(Plan& plan, int level, int operand, Axis& axis) {
+  const std::optional<Sweep> found = axis.is_checked() ? sweep(plan, axis, level) : std::nullopt;
+  if (!found) return;
+  const Range range = range_over(axis.index, plan.gemm.dims);
+  if (found->reach >= std::max(-range.min, range.max - evaluate(axis.extent) + 1)) return;
+
+  const Expr highest = found->lowest + found->reach;
+  const auto turns = [&](const Expr& distance) { return ceil_div(max(distance, 0), std::abs(found->slope)); };
+  Counter& loop = plan.loops[level];
+  loop.begin = max(loop.begin, turns(found->slope > 0 ? 0 - highest : found->lowest - axis.extent + 1));
+  loop.end = min(loop.end, turns(found->slope > 0 ? axis.extent - found->lowest : highest + 1));
+  if (found->reach > 0) return;
+  const std::optional<Stage>& stage = plan.tiling.stage[operand];
+  const bool read_earlier =
+      (stage && stage->level <= level) || plan.tiling.hold[operand].value_or(level + 1) <= level;
+  axis.bound = read_earlier ? Bound::Checked : Bound::Ignored;
+}
+
+}  // namespace
+
+bool overhangs(const Plan& plan, int dim) {
+  const Expr& extent = plan.gemm.dims[dim].extent;
+  for (const NestLoop& loop : plan.nest.loops) {
+    if (loop.dim == dim)
+      return loop.rest ? !is_multiple(extent, loop.step) : extent != loop.step * loop.count;
+  }
+  return false;
+}
+
+std::vector<int> k_dims(const Gemm& gemm) {
+  std::vector<int> dims;
+  for (size_t d = 0; d < gemm.dims.size(); d++) {
+    if (gemm.dims[d].role == Role::K) dims.push_back(static_cast<int>(d));
+  }
+  return dims;
+}
+
+bool bounds_tail(const View& view, const Dim& dim) {
+  return std::any_of(view.axes.begin(), view.axes.end(),
+                     [&](const Axis& axis) { return bounds_tail(axis, dim); });
+}
+
+View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked) {
+  std::vector<Axis> tails;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    const Dim& dim = plan.gemm.dims[d];
+    if (!overhangs(plan, d) || (result && dim.role == Role::K)) continue;
+    const bool exact =
+        result || (dim.role == Role::K && std::find(unmasked.begin(), unmasked.end(), d) == unmasked.end());
+    if (exact && !bounds_tail(view, dim)) {
+      tails.push_back({dim.index, dim.extent, 0});
+      continue;
+    }
+    for (Axis& axis : view.axes) {
+      if (axis.bound == Bound::Inside && uses(axis.index, dim.index)) axis.bound = Bound::Checked;
+    }
+  }
+  view.axes.insert(view.axes.end(), tails.begin(), tails.end());
+  return view;
+}
+
+void skip_empty_taps(Plan& plan) {
+  const int first = plan.tiling.reduction == Reduction::Whole ? plan.nest.sum_level : plan.nest.steps_level;
+  for (int level = first; level < plan.nest.body_level; level++) {
+    const NestLoop& loop = plan.nest.loops[level];
+    if (loop.step != 1 || plan.gemm.dims[loop.dim].kind != Kind::Tap) continue;
+    if (plan.nest.tile(level)[loop.dim] != plan.nest.tile(0)[loop.dim]) continue;
+    for (int operand = 0; operand < 2; operand++) {
+      std::optional<View>& view = operand == 0 ? plan.gemm.a : plan.gemm.b;
+      for (size_t a = 0; view && a < view->axes.size(); a++) narrow(plan, level, operand, view->axes[a]);
+    }
+  }
+}
+
+}  // namespace convjit

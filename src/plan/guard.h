@@ -1,0 +1,26 @@
+// Which bounds a kernel has to test, and which taps it can skip instead.
+#pragma once
+
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace convjit {
+
+// Whether tiles may reach past the dimension's extent.
+bool overhangs(const Plan& plan, int dim);
+
+// `view` with the tests that overhanging tiles need. A result is masked in every dimension, an operand in
+// the k dimensions that are not `unmasked`; elsewhere it is only kept inside its tensor.
+View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked = {});
+
+std::vector<int> k_dims(const Gemm& gemm);
+
+// Whether keeping the view inside its tensor already masks the tail of `dim`.
+bool bounds_tail(const View& view, const Dim& dim);
+
+// Shortens k loops to the taps at which both operands have an element in bounds, and drops the tests that
+// this makes redundant.
+void skip_empty_taps(Plan& plan);
+
+}  // namespace convjit

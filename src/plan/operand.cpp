@@ -1,0 +1,120 @@
+#include "plan/operand.h"
+
+#include <algorithm>
+
+#include "plan/copy.h"
+#include "plan/guard.h"
+
+namespace convjit {
+namespace {
+
+// Whether something may be read at `level`, with all that the loops inside it will need.
+std::optional<Rejection> check_level(const Plan& plan, Operand operand, int level) {
+  const Nest& nest = plan.nest;
+  const bool cut =
+      plan.tiling.reduction != Reduction::Whole && level > nest.sum_level && level < nest.steps_level;
+  if (level > nest.body_level || (level != nest.blocks_level && level < nest.walk_level) || cut) {
+    return reject(
+        "an operand can be read inside the blocks, inside the walk, or inside a loop that 'sum' does not "
+        "cut");
+  }
+  for (int i = level; i < nest.body_level; i++) {
+    if (spans(operand, nest.loops[i].role) && nest.loops[i].rest &&
+        !as_constant(plan.gemm.dims[nest.loops[i].dim].extent)) {
+      return reject("a buffer cannot hold all of {}, whose size varies",
+                    plan.gemm.dims[nest.loops[i].dim].name);
+    }
+  }
+  return std::nullopt;
+}
+
+struct Staged {
+  Patch patch;
+  View view;
+  bool unmasked_tail = false;
+};
+
+// The k dimensions whose tails only the other operand needs to mask, if NaN may spread.
+std::vector<int> optional_tails(const Plan& plan, Operand operand) {
+  std::vector<int> dims;
+  if (!plan.gemm.b) return dims;
+  const View& partner = plan.gemm.view(operand == Operand::A ? Operand::B : Operand::A);
+  for (int d = 0; d < plan.nest.rank; d++) {
+    const Dim& dim = plan.gemm.dims[d];
+    if (dim.role != Role::K || !overhangs(plan, d) || bounds_tail(plan.gemm.view(operand), dim)) continue;
+    // Where neither operand's bounds do it, B keeps its mask.
+    if (operand == Operand::A || bounds_tail(partner, dim)) dims.push_back(d);
+  }
+  return dims;
+}
+
+// A tail whose dimension shares a coordinate cannot be masked. With `relaxed`, none is that need not be.
+Staged stage(const Plan& plan, const MultiplyShape& shape, Operand operand, int level, const Expr& slot,
+             bool relaxed) {
+  const std::vector<Dim>& dims = plan.gemm.dims;
+  const Point tile = plan.nest.tile(level);
+  std::vector<int> unmasked = optional_tails(plan, operand);
+  const std::vector<PatchCoordinate> coordinates = patch_coordinates(
+      guarded(plan, plan.gemm.view(operand), false, unmasked), dims, operand, tile, plan.tiling.halo);
+  std::erase_if(unmasked, [&](int dim) {
+    const std::optional<int> at = coordinate_of(coordinates, dim);
+    return !relaxed &&
+           (!at || std::count(coordinates[*at].factors.begin(), coordinates[*at].factors.end(), 0) + 1 ==
+                       plan.nest.rank);
+  });
+  View view = guarded(plan, plan.gemm.view(operand), false, unmasked);
+  const PatchFormat format = format_for(plan, shape, operand, view, coordinates);
+  return {make_patch(view, dims, coordinates, plan.coordinates(0, level), format, slot, true),
+          std::move(view), !unmasked.empty()};
+}
+
+Result<TileCopy> tile_copy(const Plan& plan, const Staged& staged, int level) {
+  Result<TileCopy> boxes = plan_box_copy(staged.patch, Way::Load);
+  if (boxes || staged.view.unfused.empty()) return boxes;
+  return plan_im2col_copy(staged.patch, staged.view, plan.gemm.dims, plan.coordinates(0, level));
+}
+
+}  // namespace
+
+Result<Source> plan_operand(Plan& plan, const MultiplyShape& shape, Operand operand) {
+  const std::optional<Stage>& wanted = plan.tiling.stage[static_cast<int>(operand)];
+  if (const std::optional<int> hold = plan.tiling.hold[static_cast<int>(operand)]) {
+    if (std::optional<Rejection> rejection = check_level(plan, operand, *hold)) return *rejection;
+    for (int i = *hold; i < plan.nest.body_level; i++) {
+      if (spans(operand, plan.nest.loops[i].role) && plan.loops[i].variable != 0)
+        return reject("a held operand changes in a loop inside it");
+    }
+    if (wanted && wanted->level > *hold) return reject("an operand is held before it is staged");
+  }
+  const View& view = plan.gemm.view(operand);
+  plan.structural_zeros =
+      plan.structural_zeros || std::any_of(view.axes.begin(), view.axes.end(),
+                                           [](const Axis& axis) { return axis.bound == Bound::Ragged; });
+  if (!wanted) return Source{guarded(plan, view, false), plan.position(0)};
+
+  const int level = wanted->level;
+  if (std::optional<Rejection> rejection = check_level(plan, operand, level)) return *rejection;
+  Buffer buffer{.name = view.storage.name,
+                .level = level,
+                .depth = wanted->depth,
+                .slot = index_variable(view.storage.name + "_slot", {0, plan.target.shared_bytes}, 128)};
+  Staged staged = stage(plan, shape, operand, level, buffer.slot, false);
+  if (staged.patch.bytes > plan.target.shared_bytes)
+    return reject("a buffer of {} takes {} bytes", buffer.name, staged.patch.bytes);
+  Result<TileCopy> copy =
+      plan.target.tile_copies ? tile_copy(plan, staged, level) : reject("there is no tile copy");
+  if (!copy && plan.target.tile_copies && plan.may_spread && !optional_tails(plan, operand).empty()) {
+    Staged relaxed = stage(plan, shape, operand, level, buffer.slot, true);
+    copy = tile_copy(plan, relaxed, level);
+    if (copy) staged = std::move(relaxed);
+  }
+  plan.structural_zeros = plan.structural_zeros || staged.unmasked_tail;
+  buffer.copy = copy ? Copy(std::move(*copy)) : Copy(plan_thread_copy(staged.patch, Way::Load, plan.target));
+  buffer.slot_bytes = slot_bytes(staged.patch);
+  buffer.shape = to_string(staged.patch);
+  if (!copy && plan.target.tile_copies) buffer.shape += " (no tile copy: " + copy.rejection().reason + ")";
+  plan.buffers.push_back(std::move(buffer));
+  return Source{staged.patch.tile, plan.position(level), std::move(staged.patch)};
+}
+
+}  // namespace convjit

@@ -1,0 +1,109 @@
+// Chooses the layout of an operand's buffer: what the multiply can read, and the copy can write fastest.
+#include <algorithm>
+#include <bit>
+
+#include "plan/multiply.h"
+#include "support/arithmetic.h"
+#include "tiling/traits.h"
+
+namespace convjit {
+namespace {
+
+constexpr int kChunk = 16;         // bytes
+constexpr int kBankRow = 128;      // bytes that the banks serve at once
+constexpr int kNarrowestCopy = 4;  // bytes of an asynchronous copy
+
+std::vector<int> dims_of(const Layout& layout) {
+  std::vector<int> dims;
+  for (const Mode& mode : layout.modes) dims.push_back(mode.dim);
+  return dims;
+}
+
+// One row for all of `bytes` if that fits, else the longest that wastes nothing.
+int row_for(int64_t bytes) {
+  if (bytes <= kBankRow) return static_cast<int>(std::bit_ceil<uint64_t>(std::max<int64_t>(bytes, kChunk)));
+  return bytes % 32 == 0 ? static_cast<int>(power_of_two_in(bytes, kBankRow)) : kBankRow;
+}
+
+PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& depth, const View& view,
+                          std::span<const PatchCoordinate> coordinates) {
+  const int element = bytes(view.storage.type);
+  const Dim& outer_dim = plan.gemm.dims[outer.modes[0].dim];
+  const Dim& depth_dim = plan.gemm.dims[depth.modes[0].dim];
+  const auto width = [&](const Dim& dim) {
+    return stride_along(view, dim.index) == 1
+               ? vector_width(view, dim.index, kChunk / element, false) * element
+               : 0;
+  };
+  // Follow the tensor where it can be copied in wide pieces. Otherwise threads transpose it into rows of
+  // channels, whose masks and addresses are the same all along a row.
+  const int outer_width = width(outer_dim);
+  const int depth_width = width(depth_dim);
+  const bool taps_shift = std::any_of(plan.gemm.dims.begin(), plan.gemm.dims.end(),
+                                      [](const Dim& dim) { return dim.kind == Kind::Tap; }) &&
+                          outer_dim.kind == Kind::Pixel;
+  const bool k_major =
+      element != 2 || (std::max(outer_width, depth_width) >= kNarrowestCopy
+                           ? depth_width >= outer_width || taps_shift
+                           : depth_dim.kind == Kind::Channel || outer_dim.kind != Kind::Channel);
+  const Layout& along = k_major ? depth : outer;
+  PatchFormat format{.type = view.storage.type, .order = dims_of(k_major ? outer : depth)};
+  format.order.insert(format.order.begin(), along.modes[0].dim);
+  for (const int dim : dims_of(along)) format.order.push_back(dim);
+
+  const int64_t extent = coordinates[coordinate_of(coordinates, along.modes[0].dim).value()].extent * element;
+  const int64_t used = along.modes[0].size * element;
+  format.row_bytes = row_for(extent);
+  // An instruction steps over whole rows, unless it stays inside one.
+  const bool inside_row =
+      along.modes.size() == 1 && (extent == used || extent <= kBankRow || kBankRow % used == 0);
+  if (!inside_row)
+    format.row_bytes = static_cast<int>(std::max<int64_t>(power_of_two_in(used, kBankRow), kChunk));
+  if (inside_row && extent > used && extent > kBankRow)
+    format.row_bytes = std::max<int>(format.row_bytes, static_cast<int>(used));
+  format.swizzled = format.row_bytes > kChunk;
+  return format;
+}
+
+PatchFormat vector_format(const Plan& plan, const Layout& columns, Operand operand, const View& view,
+                          std::span<const PatchCoordinate> coordinates) {
+  // Where a copy is a loop anyway, it converts too.
+  PatchFormat format{.type = plan.target.lane_masks ? plan.gemm.accumulator() : view.storage.type};
+  for (const int dim : dims_of(columns)) {
+    if (spans(operand, plan.gemm.dims[dim].role)) format.order.push_back(dim);
+  }
+  if (plan.target.lanes == 1) return format;
+
+  // If the fastest threads read different rows, rows an odd number of chunks long keep them in different
+  // banks.
+  const auto innermost = std::min_element(
+      coordinates.begin(), coordinates.end(), [&](const PatchCoordinate& a, const PatchCoordinate& b) {
+        const auto rank = [&](const PatchCoordinate& c) {
+          return !format.order.empty() && c.factors[format.order[0]] != 0
+                     ? -1
+                     : std::abs(stride_along(view, plan.gemm.dims[c.carrier].index));
+        };
+        return rank(a) < rank(b);
+      });
+  for (const Mode& mode : plan.nest.layout(Binding::Threads).modes) {
+    if (!spans(operand, plan.gemm.dims[mode.dim].role)) continue;
+    const int64_t chunks = ceil_div(innermost->extent * bytes(format.type), kChunk);
+    if (innermost->factors[mode.dim] == 0 && chunks % 2 == 0) format.pad_bytes = kChunk;
+    break;
+  }
+  return format;
+}
+
+}  // namespace
+
+PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand operand, const View& view,
+                       std::span<const PatchCoordinate> coordinates) {
+  PatchFormat format = shape.matrix
+                           ? matrix_format(plan, shape.digits[operand == shape.left ? kRow : kColumn],
+                                           shape.digits[kDepth], view, coordinates)
+                           : vector_format(plan, shape.digits[kColumn], operand, view, coordinates);
+  if (plan.target.tile_copies) format.box_alignment = kBankRow;
+  return format;
+}
+
+}  // namespace convjit

@@ -1,0 +1,122 @@
+// Calls the planner's parts in order.
+#include "plan/plan.h"
+
+#include "plan/guard.h"
+#include "plan/multiply.h"
+#include "plan/operand.h"
+#include "plan/output.h"
+#include "plan/reduction.h"
+#include "plan/resources.h"
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+// These bound the size of generated code, and the planner's own time.
+constexpr int64_t kMaxUnrolled = 4096;
+constexpr int64_t kMaxLanes = 256;
+constexpr int kMaxTeams = 4;
+constexpr int kMaxDepth = 32;
+
+std::optional<Rejection> check_limits(const Plan& plan, int together) {
+  const Nest& nest = plan.nest;
+  const Tiling& tiling = plan.tiling;
+  if (nest.count(Binding::Unroll) > kMaxUnrolled || nest.count(Binding::Columns) > kMaxLanes) {
+    return reject("at most {} products of {} lanes can be unrolled", kMaxUnrolled, kMaxLanes);
+  }
+  if (tiling.teams > kMaxTeams ||
+      nest.count(Binding::Threads) * together * tiling.teams > plan.target.max_threads) {
+    return reject("a block has at most {} threads, in at most {} teams", plan.target.max_threads, kMaxTeams);
+  }
+  for (const std::optional<Stage>& stage : tiling.stage) {
+    if (stage && stage->depth > kMaxDepth) return reject("a ring has at most {} slots", kMaxDepth);
+  }
+  if (tiling.teams > 1 && (!plan.target.signals || nest.sum_level != nest.walk_level)) {
+    return reject("teams take turns at the tiles of a walk, with no loop between it and the sum");
+  }
+  return std::nullopt;
+}
+
+void make_loops(Plan& plan, int together) {
+  const Nest& nest = plan.nest;
+  int64_t members = nest.count(Binding::Threads);
+  plan.threads.per_team = static_cast<int>(round_up(members * together, plan.target.lanes));
+  plan.threads.teams = plan.tiling.teams;
+  const auto counter = [](const std::string& name, const Expr& end) {
+    return end == 1
+               ? Expr(0)
+               : index_variable(name, {0, end->range.max == kUnbounded ? kUnbounded : end->range.max - 1});
+  };
+  plan.member = counter("member", plan.threads.per_team / together);
+  plan.lane = counter("lane", together);
+  for (const NestLoop& loop : nest.loops) {
+    const Dim& dim = plan.gemm.dims[loop.dim];
+    const Expr end = loop.rest ? ceil_div(dim.extent, loop.step) : loop.count;
+    if (loop.binding == Binding::Threads) members /= loop.count;
+    plan.loops.push_back({loop.binding == Binding::Threads ? plan.member / members % loop.count
+                          : is_sequential(loop.binding)    ? counter(dim.name, end)
+                                                           : 0,
+                          0, end});
+  }
+}
+
+}  // namespace
+
+std::vector<Expr> Plan::coordinates(int outer, int inner) const {
+  std::vector<Expr> values(nest.rank, 0);
+  for (int i = outer; i < inner; i++)
+    values[nest.loops[i].dim] = values[nest.loops[i].dim] + loops[i].variable * nest.loops[i].step;
+  return values;
+}
+
+Position Plan::position(int level) const {
+  Position position{.base = coordinates(level, static_cast<int>(loops.size()))};
+  for (const Dim& dim : gemm.dims) position.variables.push_back(dim.index);
+  return position;
+}
+
+Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& target, bool may_spread,
+                          Workspace& workspace) {
+  Result<Nest> nest = resolve(gemm, tiling);
+  if (!nest) return nest.rejection();
+  const Result<MultiplyShape> shape = choose_multiply(gemm, *nest, target);
+  if (!shape) return shape.rejection();
+  Plan plan{.gemm = gemm,
+            .tiling = tiling,
+            .nest = std::move(*nest),
+            .target = target,
+            .may_spread = may_spread,
+            .structural_zeros = gemm.structural_zeros};
+  const int together = shape->matrix ? shape->matrix->threads : 1;
+  if (std::optional<Rejection> rejection = check_limits(plan, together)) return *rejection;
+  make_loops(plan, together);
+  skip_empty_taps(plan);
+
+  std::vector<Source> sources;
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    if (!(operand == Operand::A ? gemm.a : gemm.b)) break;
+    Result<Source> source = plan_operand(plan, *shape, operand);
+    if (!source) return source.rejection();
+    sources.push_back(std::move(*source));
+  }
+  if (plan.structural_zeros && !may_spread) return reject("it multiplies by structural zeros");
+  Result<Multiply> multiply = plan_multiply(plan, *shape, sources);
+  if (!multiply) return multiply.rejection();
+  plan.multiply = std::move(*multiply);
+  plan.slices = plan_slices(plan);
+  if (plan.slices.count > 1 && tiling.teams > 1) return reject("teams cannot slice k");
+
+  Result<Scheduled> scheduled = plan_schedule(plan, workspace);
+  if (!scheduled) return scheduled.rejection();
+  plan.schedule = scheduled->schedule;
+  if (scheduled->slot) plan.partial_output = plan_partial_output(plan, *shape, *scheduled->slot);
+  if (!is_true(plan.schedule.partial)) {
+    Result<Output> output = plan_output(plan, *shape);
+    if (!output) return output.rejection();
+    plan.output = std::move(*output);
+  }
+  if (std::optional<Rejection> rejection = plan_resources(plan)) return *rejection;
+  return Planned{std::move(plan), std::move(scheduled->start), std::move(scheduled->finish)};
+}
+
+}  // namespace convjit

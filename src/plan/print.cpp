@@ -1,0 +1,71 @@
+#include <map>
+
+#include "plan/plan.h"
+#include "support/overloaded.h"
+
+namespace convjit {
+namespace {
+
+// "4 x 16 bytes, 1 x 8 bytes"
+std::string messages_text(const Access& access) {
+  std::map<std::string, int> counts;
+  for (const Message& message : access.messages) {
+    counts[message.matrices != 0
+               ? format("{} {}matrices", message.matrices, message.transposed ? "transposed " : "")
+               : format("{} bytes", message.lanes * bytes(access.storage.type))]++;
+  }
+  return join(counts, ", ", [](const auto& entry) { return format("{} x {}", entry.second, entry.first); });
+}
+
+std::string copy_text(const Copy& copy) {
+  return std::visit(Overloaded{[](const TileCopy& tiles) {
+                                 return format("{} {} tile copies", tiles.boxes.size(),
+                                               tiles.map.im2col ? "im2col" : "box");
+                               },
+                               [](const ThreadCopy& threads) {
+                                 return format("threads{}, {} to {}",
+                                               threads.asynchronous ? " asynchronously" : "",
+                                               messages_text(threads.from), messages_text(threads.to));
+                               }},
+                    copy);
+}
+
+std::string buffer_text(const Buffer& buffer) {
+  return format("{} x {} bytes, {}; copied by {}", buffer.depth, buffer.slot_bytes, buffer.shape,
+                copy_text(buffer.copy));
+}
+
+std::string output_text(const Output& output) {
+  std::string text = format("  store {}: {}{}\n", output.write.storage.name, messages_text(output.write),
+                            output.atomic ? ", atomically" : "");
+  if (output.staging)
+    text += format("    in {} chunks through {}\n", output.chunks.size(), buffer_text(*output.staging));
+  return text;
+}
+
+}  // namespace
+
+std::string to_string(const Plan& plan) {
+  const Multiply& multiply = plan.multiply;
+  std::string text = to_string(plan.gemm) + format("  tiling: {}\n", to_string(plan.tiling));
+  for (const Buffer& buffer : plan.buffers)
+    text += format("  buffer of {}: {}\n", buffer.name, buffer_text(buffer));
+  text += format("  multiply: {} x {} into {} x {}\n", multiply.products.size(),
+                 multiply.instruction ? record(*multiply.instruction).name : "vector operation",
+                 multiply.sums.size(), to_string(multiply.sum_type));
+  for (const Access& read : multiply.reads) {
+    if (!multiply.asynchronous) text += format("  read {}: {}\n", read.storage.name, messages_text(read));
+  }
+  if (plan.output) text += output_text(*plan.output);
+  if (plan.partial_output) text += output_text(*plan.partial_output);
+  text += format(
+      "  {} blocks of {} + {} producer threads, about {} registers, {} bytes of shared memory, {}-bit "
+      "offsets\n",
+      evaluate(plan.schedule.fixed * plan.schedule.walkers), plan.threads.consumers(), plan.threads.producers,
+      plan.registers, plan.shared_bytes, plan.index_bits);
+  if (plan.structural_zeros)
+    text += "  multiplies by structural zeros: a NaN or Inf may reach neighbouring results\n";
+  return text;
+}
+
+}  // namespace convjit

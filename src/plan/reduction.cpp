@@ -1,0 +1,238 @@
+#include "plan/reduction.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "plan/guard.h"
+#include "support/arithmetic.h"
+#include "tiling/traits.h"
+
+namespace convjit {
+namespace {
+
+constexpr int64_t kMaxCount = (int64_t{1} << 31) - 1;
+
+// A count that follows from exact sizes, and that the code must not depend on.
+Expr count_argument(std::string name, int64_t value) {
+  return size_variable(std::move(name), value, {1, std::max(value, kMaxCount)});
+}
+
+Expr product_of_ends(const Plan& plan, int outer, int inner) {
+  Expr total = 1;
+  for (int i = outer; i < inner; i++) total = total * plan.loops[i].end;
+  return total;
+}
+
+// Where the tiles that are split lie among the slots. The functions take such a tile's number.
+struct Slots {
+  Expr tiles;
+  Expr count;
+  Expr most_pieces;
+  Expr first_tile = 0;
+  std::function<Expr(const Expr&)> first;
+  std::function<Expr(const Expr&)> pieces;
+};
+
+// Slots hold a tile with its dimensions in C's order, so that the second kernel moves whole vectors.
+View slot_view(const Plan& plan, const Storage& storage, const Expr& slot, const std::vector<Expr>& indices) {
+  const Point tile = plan.nest.tile(plan.nest.walk_level);
+  std::vector<std::pair<int64_t, int>> order;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    const int64_t stride = std::abs(stride_along(plan.gemm.c, plan.gemm.dims[d].index));
+    if (plan.gemm.dims[d].role != Role::K && tile[d] > 1)
+      order.emplace_back(stride == 0 ? kUnbounded : stride, d);
+  }
+  std::sort(order.begin(), order.end());
+  View view{.storage = storage};
+  int64_t stride = 1;
+  for (const auto& [unused, d] : order) {
+    view.axes.push_back({indices[d], tile[d], stride, Bound::Inside});
+    stride *= tile[d];
+  }
+  view.axes.push_back({slot, storage.span / (stride * bytes(storage.type)), stride, Bound::Inside});
+  return view;
+}
+
+Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
+  const Gemm& gemm = plan.gemm;
+  const Point tile = plan.nest.tile(plan.nest.walk_level);
+  const Dim number = make_dim("tile", Role::M, Kind::Piece, slots.tiles);
+  const Dim piece = make_dim("piece", Role::K, Kind::Piece, slots.most_pieces);
+  Gemm map{.name = "sum_" + gemm.c.storage.name,
+           .dims = {number, piece},
+           .c = guarded(plan, gemm.c, true),
+           .epilogue = gemm.epilogue};
+  for (Epilogue::Input& input : map.epilogue.inputs)
+    input.view = guarded(plan, input.view, false, k_dims(gemm));
+
+  ExprMap<Expr> loop_values;
+  Expr rest = slots.first_tile + number.index;
+  for (int i = plan.nest.walk_level - 1; i >= 0; i--) {
+    loop_values[plan.loops[i].variable] = rest % plan.loops[i].end;
+    rest = rest / plan.loops[i].end;
+  }
+  const std::vector<Expr> origin = plan.coordinates(0, plan.nest.walk_level);
+  std::vector<Expr> local(plan.nest.rank, 0);
+  ExprMap<Expr> values;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    if (gemm.dims[d].role != Role::K && tile[d] > 1) {
+      map.dims.push_back(make_dim(gemm.dims[d].name, Role::M, gemm.dims[d].kind, tile[d]));
+      local[d] = map.dims.back().index;
+    }
+    values[gemm.dims[d].index] = substitute(origin[d], loop_values) + local[d];
+  }
+  map.for_each_view([&](View& view) { view = substitute(std::move(view), values); });
+  map.a = slot_view(plan, storage, slots.first(number.index) + piece.index, local);
+  map.a->axes.push_back({piece.index, slots.pieces(number.index), 0});
+  // Where nothing is stored, nothing is read: most of a block-diagonal tile, and a tile's overhang.
+  for (const Axis& axis : map.c.axes) {
+    if (axis.is_checked()) map.a->axes.push_back({axis.index, axis.extent, 0});
+  }
+  return map;
+}
+
+Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, int64_t places, Schedule& schedule,
+                 Expr& slot) {
+  const int64_t wanted =
+      plan.tiling.pieces != 0 ? plan.tiling.pieces : std::max<int64_t>(1, places / evaluate(tiles));
+  const Expr length = count_argument("piece_steps", ceil_div(evaluate(steps), wanted));
+  const Expr pieces = ceil_div(steps, length);
+  const Expr piece = schedule.item.variable / tiles;
+  schedule.item.end = tiles * pieces;
+  schedule.tile = schedule.item.variable % tiles;
+  schedule.first_step = piece * length;
+  schedule.end_step = min(piece * length + length, steps);
+  schedule.partial = boolean(true);
+  Expr fixed = 0;
+  for (int i = 0; i < plan.nest.blocks_level; i++) fixed = fixed * plan.loops[i].end + plan.loops[i].variable;
+  slot = (fixed * tiles + schedule.tile) * pieces + piece;
+  return {.tiles = schedule.fixed * tiles,
+          .count = schedule.fixed * tiles * pieces,
+          .most_pieces = pieces,
+          .first = [=](const Expr& tile) { return tile * pieces; },
+          .pieces = [=](const Expr&) { return pieces; }};
+}
+
+// Block w takes steps [w * share, (w + 1) * share) of the last tiles laid end to end, which touches at most
+// two of them. Its part of tile t has slot w + t.
+Slots stream(const Expr& tiles, const Expr& steps, Schedule& schedule, Expr& slot) {
+  const Expr& walker = schedule.walker;
+  const Expr& item = schedule.item.variable;
+  const Expr waves = tiles / schedule.walkers;
+  const Expr left = tiles % schedule.walkers;
+  const Expr share = count_argument("share", evaluate(ceil_div(left * steps, schedule.walkers)));
+  const Expr begin = walker * share;
+  const Expr end = min(begin + share, left * steps);
+  const Expr tile = begin / steps + max(item - waves, 0);
+  schedule.partial = waves <= item;
+  schedule.item.begin = 0;
+  schedule.item.end = waves + select(begin < end, ceil_div(end, steps) - begin / steps, 0);
+  schedule.stride = 1;
+  schedule.tile = select(schedule.partial, waves * schedule.walkers + tile, item * schedule.walkers + walker);
+  schedule.first_step = select(schedule.partial, max(begin - tile * steps, 0), 0);
+  schedule.end_step = select(schedule.partial, min(end - tile * steps, steps), steps);
+  slot = walker + tile;
+  return {.tiles = count_argument("split_tiles", evaluate(left)),
+          .count = schedule.walkers + left,
+          .most_pieces = ceil_div(steps, share) + 1,
+          .first_tile = waves * schedule.walkers,
+          .first = [=](const Expr& t) { return t * steps / share + t; },
+          .pieces =
+              [=](const Expr& t) { return max(ceil_div(t * steps + steps, share) - t * steps / share, 0); }};
+}
+
+Gemm zero_result(const Gemm& gemm) {
+  Gemm map{.name = "zero_" + gemm.c.storage.name, .c = gemm.c, .epilogue = gemm.epilogue};
+  for (Dim dim : gemm.dims) {
+    if (std::exchange(dim.role, Role::M) != Role::K) map.dims.push_back(std::move(dim));
+  }
+  return map;
+}
+
+}  // namespace
+
+Slices plan_slices(const Plan& plan) {
+  const Multiply& multiply = plan.multiply;
+  const Layout digits = plan.nest.layout(Binding::Threads);
+  Slices slices{.peer = plan.lane, .peers = multiply.threads, .writes = plan.member < digits.size()};
+  for (const Mode& mode : digits.modes) {
+    Expr digit = plan.member / mode.stride % mode.size;
+    int size = static_cast<int>(mode.size);
+    if (plan.gemm.dims[mode.dim].role != Role::K) {
+      slices.peer = slices.peer + digit * slices.peers;
+      slices.peers *= size;
+      continue;
+    }
+    int64_t distance = mode.stride * multiply.threads;
+    for (; std::has_single_bit<uint64_t>(distance) && distance < plan.target.lanes && size % 2 == 0;
+         distance *= 2, size /= 2) {
+      slices.lane_distances.push_back(static_cast<int>(distance));
+    }
+    slices.writes = slices.writes & equal(digit % (mode.size / size), 0);
+    slices.number = slices.number + digit / (mode.size / size) * slices.count;
+    slices.count *= size;
+  }
+  slices.owns = slices.writes & equal(slices.number, 0);
+  constexpr int64_t kRoundBytes = int64_t{16} * 1024;
+  const int64_t sum_bytes =
+      int64_t{slices.count} * slices.peers * multiply.sum_type.lanes * bytes(multiply.sum_type.scalar);
+  slices.sums_per_round = static_cast<int>(
+      std::clamp<int64_t>(kRoundBytes / sum_bytes, 1, static_cast<int64_t>(multiply.sums.size())));
+  return slices;
+}
+
+Result<Scheduled> plan_schedule(const Plan& plan, Workspace& workspace) {
+  const Nest& nest = plan.nest;
+  const Reduction reduction = plan.tiling.reduction;
+  const Expr tiles = product_of_ends(plan, nest.blocks_level, nest.walk_level);
+  const bool walks = tiles != 1 || reduction != Reduction::Whole;
+  Scheduled scheduled;
+  Schedule& schedule = scheduled.schedule;
+  schedule.fixed = product_of_ends(plan, 0, nest.blocks_level);
+  schedule.walker = walks ? index_variable("walker", {.min = 0}) : 0;
+  schedule.item = {index_variable("item", {.min = 0}), schedule.walker, tiles};
+  schedule.tile = schedule.item.variable;
+  const int64_t places =
+      std::max<int64_t>(1, int64_t{plan.target.units} * plan.tiling.occupancy / evaluate(schedule.fixed));
+  const auto share_items = [&](int64_t items) {
+    if (walks) schedule.stride = schedule.walkers = count_argument("walkers", std::min(places, items));
+  };
+  if (evaluate(schedule.fixed) > kMaxCount) return reject("there are too many blocks");
+  if (reduction == Reduction::Whole) {
+    share_items(evaluate(tiles));
+    return scheduled;
+  }
+
+  if (nest.sum_level != nest.walk_level || nest.steps_level == nest.sum_level) {
+    return reject("a split sum needs k loops with no count, right inside the walk");
+  }
+  const Expr steps = product_of_ends(plan, nest.sum_level, nest.steps_level);
+  schedule.cuts_steps = true;
+  Expr slot;
+  Slots slots;
+  if (reduction == Reduction::Stream) {
+    if (nest.blocks_level != 0 || evaluate(tiles) % places == 0)
+      return reject("streaming needs a partly filled wave, and no blocks loop");
+    share_items(places);
+    slots = stream(tiles, steps, schedule, slot);
+  } else {
+    slots = cut_pieces(plan, tiles, steps, places, schedule, slot);
+    share_items(evaluate(schedule.item.end));
+  }
+  if (reduction == Reduction::Atomic) {
+    if (plan.gemm.epilogue.value != plan.gemm.epilogue.sum)
+      return reject("atomic sums need a result of the accumulator's type, and no epilogue");
+    schedule.partial = boolean(false);
+    scheduled.start = zero_result(plan.gemm);
+    return scheduled;
+  }
+  const Point tile = nest.tile(nest.walk_level);
+  int64_t elements = 1;
+  for (int d = 0; d < nest.rank; d++) elements *= plan.gemm.dims[d].role == Role::K ? 1 : tile[d];
+  const Storage storage = workspace.allocate("partial_sums", plan.gemm.accumulator(), slots.count * elements);
+  scheduled.slot = slot_view(plan, storage, slot, plan.position(0).variables);
+  scheduled.finish = finish_map(plan, storage, slots);
+  return scheduled;
+}
+
+}  // namespace convjit

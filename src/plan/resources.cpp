@@ -1,0 +1,188 @@
+#include "plan/resources.h"
+
+#include <algorithm>
+#include <set>
+
+#include "gemm/tensor.h"
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+constexpr int kGroupThreads = 128;
+constexpr int kMaxDepth = 8;
+constexpr int kMaxBarrierGroups = 8;
+constexpr int64_t kReservedBytes = 1024;  // that the driver keeps for each block
+
+std::optional<Rejection> form_rings(Plan& plan) {
+  for (size_t i = 0; i < plan.buffers.size(); i++) {
+    Buffer& buffer = plan.buffers[i];
+    const bool once = buffer.level == plan.nest.blocks_level;
+    const auto* tiles = std::get_if<TileCopy>(&buffer.copy);
+    if (once || (buffer.depth == Stage::kDeepest && !plan.target.signals)) buffer.depth = 1;
+    if (buffer.depth == 1 && tiles == nullptr) {
+      if (plan.tiling.teams > 1 && !once) return reject("teams need producers to fill their buffers");
+      continue;
+    }
+    if (!plan.target.signals) return reject("{} has no producer threads", plan.target.name);
+    auto ring = std::find_if(plan.rings.begin(), plan.rings.end(), [&](const Ring& r) {
+      return r.level == buffer.level && r.depth == buffer.depth;
+    });
+    if (ring == plan.rings.end())
+      ring = plan.rings.insert(ring, {.level = buffer.level, .depth = buffer.depth, .once = once});
+    ring->buffers.push_back(static_cast<int>(i));
+    if (tiles != nullptr) {
+      ring->tile_bytes += tiles->bytes;
+    } else {
+      (std::get<ThreadCopy>(buffer.copy).asynchronous ? ring->asynchronous_copies : ring->thread_stores) =
+          true;
+    }
+  }
+  return std::nullopt;
+}
+
+int count_registers(const Plan& plan) {
+  const Multiply& multiply = plan.multiply;
+  const auto registers = [&](Scalar type, size_t lanes) {
+    return static_cast<int>(ceil_div(static_cast<int64_t>(lanes) * bytes(type), plan.target.register_bytes));
+  };
+  const int per_sum = registers(multiply.sum_type.scalar, multiply.sum_type.lanes);
+  int total = multiply.accumulates ? per_sum * static_cast<int>(multiply.sums.size()) : 0;
+  for (size_t r = 0; r < multiply.reads.size(); r++) {
+    if (!multiply.hold[r]) continue;
+    std::set<Place> places;
+    for (const std::vector<Place>& group : multiply.reads[r].groups)
+      places.insert(group.begin(), group.end());
+    total += registers(multiply.instruction ? multiply.reads[r].storage.type : multiply.sum_type.scalar,
+                       places.size());
+  }
+  // Addresses and counters, where they share a file with values; and operands in flight.
+  constexpr int kScalars = 24;
+  return total + (plan.target.lanes > 1 ? kScalars : 0) + (multiply.asynchronous ? 0 : 2 * per_sum);
+}
+
+std::optional<Rejection> assign_threads(Plan& plan) {
+  const Target& target = plan.target;
+  Threads& threads = plan.threads;
+  const bool copy_by_threads = std::any_of(plan.rings.begin(), plan.rings.end(), [](const Ring& ring) {
+    return ring.thread_stores || ring.asynchronous_copies;
+  });
+  // A tile copy takes one thread, so each ring gets a warp of its own and runs ahead freely.
+  threads.per_producer = copy_by_threads ? kGroupThreads : target.lanes;
+  for (size_t i = 0; i < plan.rings.size(); i++)
+    plan.rings[i].producer = copy_by_threads ? 0 : static_cast<int>(i);
+  threads.producers = copy_by_threads ? kGroupThreads : target.lanes * static_cast<int>(plan.rings.size());
+
+  // Registers are dealt to warps, a quarter of the file for each of four schedulers.
+  const auto limit = [&] {
+    if (target.lanes == 1) return target.registers;
+    const int64_t warps = ceil_div(int64_t{threads.total()} / target.lanes * plan.tiling.occupancy, 4);
+    return static_cast<int>(
+        std::min<int64_t>(target.registers, target.registers_per_unit / (kGroupThreads * warps) / 8 * 8));
+  };
+  plan.registers = count_registers(plan);
+  constexpr int kComfort = 48;
+  int available = limit();
+  if (target.group_multiply && threads.producers > 0 && threads.consumers() % kGroupThreads == 0 &&
+      available < std::min(plan.registers + kComfort, 232)) {
+    const int fewer = std::exchange(threads.producers, kGroupThreads);
+    const int groups = threads.consumers() / kGroupThreads;
+    const int producer = copy_by_threads ? 88 : groups > 2 || plan.registers > 224 ? 32 : 40;
+    const int consumer = std::min(232, (limit() * (groups + 1) - producer) / groups / 8 * 8);
+    if (consumer > available && producer <= limit()) {
+      threads.producer_registers = producer;
+      available = threads.consumer_registers = consumer;
+    } else {
+      threads.producers = fewer;
+    }
+  }
+  if (threads.total() > target.max_threads ||
+      int64_t{threads.total()} * plan.tiling.occupancy >
+          std::max(target.threads_per_unit, target.lanes == 1 ? plan.tiling.occupancy : 0)) {
+    return reject("{} blocks of {} threads do not fit", plan.tiling.occupancy, threads.total());
+  }
+  if (plan.registers > available)
+    return reject("it needs about {} registers a thread, and has {}", plan.registers, available);
+  return std::nullopt;
+}
+
+std::optional<Rejection> allocate_shared(Plan& plan) {
+  const Target& target = plan.target;
+  const int64_t budget =
+      target.lanes == 1 ? target.shared_bytes
+                        : std::min(target.shared_bytes,
+                                   target.shared_bytes_per_unit / plan.tiling.occupancy - kReservedBytes);
+  const int members = plan.threads.consumers() / plan.multiply.threads;
+  const auto lay_out = [&](int deepest) {
+    int64_t top = 0;
+    const auto take = [&](int64_t bytes, int64_t alignment) {
+      const int64_t at = round_up(top, alignment);
+      if (bytes > 0) top = at + bytes;
+      return at;
+    };
+    const auto place = [&](Buffer& buffer, int slots) {
+      buffer.offset = take(buffer.slot_bytes * slots, power_of_two_in(buffer.slot_bytes, 1024));
+    };
+    for (Buffer& buffer : plan.buffers)
+      place(buffer, buffer.depth == Stage::kDeepest ? deepest : buffer.depth);
+    if (plan.output && plan.output->staging)
+      place(*plan.output->staging, plan.output->staging->depth * members);
+    const Slices& slices = plan.slices;
+    const ValueType sum = plan.multiply.sum_type;
+    plan.slices.offset = take(
+        int64_t{slices.count - 1} * slices.peers * slices.sums_per_round * sum.lanes * bytes(sum.scalar), 16);
+    for (Ring& ring : plan.rings)
+      ring.signals = take(int64_t{2} * kSignalBytes * (ring.depth == Stage::kDeepest ? deepest : ring.depth),
+                          kSignalBytes);
+    if (plan.threads.teams > 1)
+      plan.threads.turn_signals = take(int64_t{kSignalBytes} * plan.threads.teams, kSignalBytes);
+    return top;
+  };
+  int deepest = kMaxDepth;
+  while (deepest > 2 && lay_out(deepest) > budget) deepest--;
+  plan.shared_bytes = lay_out(deepest);
+  if (plan.shared_bytes > budget)
+    return reject("it needs {} bytes of shared memory, and has {}", plan.shared_bytes, budget);
+  for (Buffer& buffer : plan.buffers) buffer.depth = buffer.depth == Stage::kDeepest ? deepest : buffer.depth;
+  for (Ring& ring : plan.rings) ring.depth = ring.depth == Stage::kDeepest ? deepest : ring.depth;
+  if (plan.output && plan.output->staging && plan.multiply.threads > target.lanes &&
+      members > kMaxBarrierGroups)
+    return reject("there are too few barriers");
+  return std::nullopt;
+}
+
+// Narrow offsets do if every tensor, every index of an overhanging tile and every count of steps fits.
+int index_bits(Plan& plan) {
+  constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
+  if (plan.target.index_bits == 64) return 64;
+  const Point covered = plan.nest.tile(0);
+  std::vector<Dim> dims = plan.gemm.dims;
+  for (size_t d = 0; d < dims.size(); d++) dims[d].extent = covered[d];
+  bool fits = *std::max_element(covered.begin(), covered.end()) < kLimit / 2 &&
+              plan.nest.turns(0, plan.nest.steps_level) < kLimit / 2;
+  plan.gemm.for_each_view([&](View& view) {
+    fits = fits && evaluate(view.storage.span) < kLimit;
+    for (const Axis& axis : view.axes) {
+      ExprMap<Expr> values;
+      for_each_variable(axis.index, [&](const Expr& v) {
+        if (v->variability == Variability::Size) values[v] = v->integer;
+      });
+      const Range range = range_over(substitute(axis.index, values), dims);
+      fits = fits && range.min > -kLimit && range.max < kLimit;
+    }
+  });
+  return fits && (!plan.partial_output || evaluate(plan.partial_output->write.storage.span) < kLimit) ? 32
+                                                                                                      : 64;
+}
+
+}  // namespace
+
+std::optional<Rejection> plan_resources(Plan& plan) {
+  if (std::optional<Rejection> rejection = form_rings(plan)) return rejection;
+  if (std::optional<Rejection> rejection = assign_threads(plan)) return rejection;
+  if (std::optional<Rejection> rejection = allocate_shared(plan)) return rejection;
+  plan.index_bits = index_bits(plan);
+  return std::nullopt;
+}
+
+}  // namespace convjit

@@ -1,0 +1,84 @@
+#include <algorithm>
+
+#include "plan/copy.h"
+#include "support/arithmetic.h"
+#include "tiling/traits.h"
+
+namespace convjit {
+namespace {
+
+// Registers that a thread may fill with loads before it stores any.
+constexpr int kRegistersInFlight = 32;
+// Asynchronous copies need no registers, only addresses.
+constexpr int kAsynchronousBatch = 16;
+
+// The coordinates from the one that moves least in the tensor to the one that moves most.
+std::vector<int> tensor_order(const Patch& patch) {
+  std::vector<std::pair<int64_t, int>> strides;
+  for (int i = 0; i < static_cast<int>(patch.coordinates.size()); i++) {
+    const int64_t stride = std::abs(stride_along(patch.global, patch.coordinates[i].variable));
+    strides.emplace_back(stride == 0 ? kUnbounded : stride, i);
+  }
+  std::sort(strides.begin(), strides.end());
+  std::vector<int> order;
+  for (const auto& [stride, i] : strides) order.push_back(i);
+  return order;
+}
+
+}  // namespace
+
+ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
+  const int rank = static_cast<int>(patch.coordinates.size());
+  const int element = bytes(patch.global.storage.type);
+  const int widest = target.vector_bytes / std::max(element, bytes(patch.shared.storage.type));
+  const auto dividing = [&](int c, int64_t limit) {
+    return power_of_two_in(patch.coordinates[c].extent, limit);
+  };
+  const std::vector<int> order = tensor_order(patch);
+  const int along = order[0];
+  const Expr& along_variable = patch.coordinates[along].variable;
+  int64_t width = stride_along(patch.global, along_variable) == 1 ? dividing(along, widest) : 1;
+  if (!target.lane_masks) width = vector_width(patch.global, along_variable, static_cast<int>(width), true);
+
+  ThreadCopy copy{.asynchronous = way == Way::Load && target.async_copies && along == 0 &&
+                                  width * element >= 4 &&
+                                  patch.global.storage.type == patch.shared.storage.type};
+  Point piece(rank, 1);
+  piece[0] = copy.asynchronous || (way == Way::Store && along == 0)
+                 ? width
+                 : dividing(0, std::min<int64_t>(widest, patch.layout.modes[0].size));
+  // Threads that transpose longer runs would all write to the same banks.
+  if (along != 0) piece[along] = target.lanes > 1 ? std::min<int64_t>(width, 2) : width;
+
+  Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
+  for (auto c = order.rbegin(); c != order.rend(); ++c) {
+    const PatchCoordinate& coordinate = patch.coordinates[*c];
+    const int64_t count = coordinate.extent / piece[*c];
+    const Expr variable = index_variable(coordinate.variable->name, {0, count - 1});
+    position.variables[*c] = coordinate.variable;
+    position.base[*c] = count > 1 ? variable * piece[*c] : 0;
+    if (count > 1) copy.pieces.push_back({variable, 0, count});
+  }
+  std::vector<Group> groups(along != 0 ? piece[along] : 1);
+  for (size_t g = 0; g < groups.size(); g++) {
+    for (int64_t i = 0; i < piece[0]; i++) {
+      Point& point = groups[g].emplace_back(rank, 0);
+      point[along] = static_cast<int64_t>(g);
+      point[0] = i;
+    }
+  }
+  copy.from = plan_access(way == Way::Load ? patch.global : patch.shared, position, groups, target);
+  copy.to = plan_access(way == Way::Load ? patch.shared : patch.global, position, groups, target);
+  copy.asynchronous = copy.asynchronous && copy.from.messages.size() == 1 && copy.to.messages.size() == 1 &&
+                      copy.from.messages[0].lanes == width;
+  int64_t registers = 1;
+  for (const Message& message : copy.from.messages)
+    registers += ceil_div(int64_t{message.lanes} * element, target.register_bytes);
+  if (target.lanes > 1)
+    copy.batch = copy.asynchronous ? kAsynchronousBatch
+                                   : static_cast<int>(std::max<int64_t>(
+                                         1, kRegistersInFlight / std::max<int64_t>(registers - 1, 1)));
+  return copy;
+}
+
+}  // namespace convjit

@@ -1,0 +1,61 @@
+// What a tiling asks of a GPU, counted. gpu_time.h turns the counts into time.
+#pragma once
+
+#include <array>
+
+#include "support/error.h"
+#include "tiling/nest.h"
+#include "tiling/shape.h"
+
+namespace convjit {
+
+// The copies into a block's buffers.
+struct CopyWork {
+  double bytes = 0;      // from the L2 cache
+  double tile_rows = 0;  // that the tile-copy engine moves, each at most 128 bytes
+  double tile_boxes = 0;
+  double async_messages = 0;  // per warp
+  double plain_messages = 0;  // likewise
+  double round_trips = 0;     // that threads wait for, one after another
+};
+
+// Unless stated, for one work item of one block.
+struct GpuWork {
+  bool matrix = false;
+  double items = 0;     // that the busiest multiprocessor gets
+  double together = 1;  // items in flight on it
+  double warps = 0;     // that multiply, on it
+  double steps = 0;     // of the innermost loop
+  double refills = 0;   // of buffers, each with its signals
+
+  double matrix_cycles = 0;
+  double matrix_instructions = 0;
+  double shared_bytes = 0;         // that the multiply reads
+  double vector_instructions = 0;  // per warp: multiplies and conversions
+  double shared_loads = 0;         // per warp
+  double global_loads = 0;         // per warp
+  double global_sectors = 0;       // that those touch
+  CopyWork copies;
+  CopyWork resident;           // once per block
+  double bytes_in_flight = 0;  // that the rings can ask for at once
+
+  double results = 0;         // elements
+  double store_messages = 0;  // per warp
+  double store_sectors = 0;
+  double slice_values = 0;  // per warp, exchanged to add up slices
+
+  // For the whole problem.
+  double read_bytes = 0;
+  double written_bytes = 0;
+  double partial_bytes = 0;
+  double partial_pieces = 0;  // per tile
+  double map_bytes = 0;
+  double maps = 0;
+  double registers = 0;  // estimated, over those that a thread has
+  int64_t workspace_bytes = 0;
+};
+
+Result<GpuWork> count_gpu_work(const Shape& shape, const Tiling& tiling, const Nest& nest,
+                               const Target& target);
+
+}  // namespace convjit

@@ -1,0 +1,30 @@
+// Runs the schemes, the checks and the model.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "search/options.h"
+#include "tiling/schemes.h"
+
+namespace convjit {
+
+struct Ranked {
+  Tiling tiling;
+  double us = 0;
+};
+
+struct Ranking {
+  std::vector<Ranked> best;  // fastest first, and last a tiling that can always be planned
+  int proposed = 0;
+  std::map<std::string, int> rejections;  // how many tilings each check turned down
+};
+
+Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, size_t keep);
+
+// The model's time for one tiling, or 0 if it has no opinion.
+double predict_us(const Problem& problem, const Target& target, const SearchOptions& options,
+                  const Tiling& tiling);
+
+}  // namespace convjit

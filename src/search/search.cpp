@@ -1,0 +1,149 @@
+#include "search/search.h"
+
+#include "plan/sequence.h"
+#include "search/ranking.h"
+
+namespace convjit {
+namespace {
+
+constexpr size_t kKeptToChoose = 64;
+constexpr size_t kKeptToTune = 600;
+
+// Plans the kernels of one tiling, and gives each map a tiling of its own.
+class Sequencer {
+ public:
+  Sequencer(const Target& target, const SearchOptions& options, Workspace workspace)
+      : target_(target), options_(options), workspace_(std::move(workspace)) {}
+
+  std::optional<Rejection> add(const Gemm& gemm, const Tiling& tiling) {
+    Workspace workspace = workspace_;
+    Result<Planned> planned = make_plan(gemm, tiling, target_, options_.structural_zeros, workspace);
+    if (!planned) return planned.rejection();
+    if (evaluate(workspace.bytes()) > options_.workspace_limit) {
+      return reject("it needs {} bytes of workspace, and the limit is {}", evaluate(workspace.bytes()),
+                    options_.workspace_limit);
+    }
+    workspace_ = std::move(workspace);
+    if (planned->start) add_map(*planned->start);
+    sequence_.plans.push_back(std::move(planned->plan));
+    if (planned->finish) add_map(*planned->finish, false);
+    return std::nullopt;
+  }
+
+  void add_map(const Gemm& map, bool may_split = true) {
+    const Shape shape = make_shape(fuse_dense(map), target_);
+    Rejection last;
+    for (const Tiling& tiling : direct_tilings(shape, target_)) {
+      if (tiling.reduction != Reduction::Whole && !may_split) continue;
+      const std::optional<Rejection> rejection = add(shape.gemm, tiling);
+      if (!rejection) return;
+      last = *rejection;
+    }
+    fail_internal("{} has no plan: {}", map.name, last.reason);
+  }
+
+  std::shared_ptr<const Sequence> finish() && {
+    sequence_.workspace_bytes = workspace_.bytes();
+    return std::make_shared<const Sequence>(std::move(sequence_));
+  }
+
+ private:
+  const Target& target_;
+  const SearchOptions& options_;
+  Workspace workspace_;
+  Sequence sequence_;
+};
+
+Result<Choice> plan_tiling(const Problem& problem, const Target& target, const SearchOptions& options,
+                           const Tiling& tiling, double us) {
+  if (tiling.reduction == Reduction::Atomic && problem.attributes.deterministic)
+    return reject("atomic sums are not deterministic");
+  const Result<Steps> steps = formulate(problem, tiling.formulation, options.exact_sizes);
+  if (!steps) return steps.rejection();
+  if (evaluate(steps->workspace.bytes()) > options.workspace_limit) {
+    return reject("it needs {} bytes of workspace, and the limit is {}", evaluate(steps->workspace.bytes()),
+                  options.workspace_limit);
+  }
+  Sequencer sequencer(target, options, steps->workspace);
+  for (const Gemm& map : steps->before) sequencer.add_map(map);
+  if (const std::optional<Gemm>& main = steps->main) {
+    if (std::optional<Rejection> rejection = sequencer.add(*main, tiling)) return *rejection;
+  }
+  for (const Gemm& map : steps->after) sequencer.add_map(map);
+  Choice choice{
+      .problem = problem, .candidate = {to_string(tiling), us}, .sequence = std::move(sequencer).finish()};
+  choice.workspace_bytes = evaluate(choice.sequence->workspace_bytes);
+  for (const Plan& plan : choice.sequence->plans)
+    choice.structural_zeros = choice.structural_zeros || plan.structural_zeros;
+  return choice;
+}
+
+// `passed_over` hears of each better candidate that could not be planned.
+Choice first_plan(const Problem& problem, const Target& target, const SearchOptions& options,
+                  const Ranking& ranking,
+                  const std::function<void(const Ranked&, const Rejection&)>& passed_over) {
+  if (!options.tiling.empty()) {
+    Result<Choice> forced = plan_candidate(problem, target, options, options.tiling);
+    if (!forced)
+      fail_input("the tiling '{}' does not fit this problem: {}", options.tiling, forced.rejection().reason);
+    return std::move(*forced);
+  }
+  for (const Ranked& ranked : ranking.best) {
+    Result<Choice> choice = plan_tiling(problem, target, options, ranked.tiling, ranked.us);
+    if (choice) return std::move(*choice);
+    passed_over(ranked, choice.rejection());
+  }
+  fail_internal("no tiling could be planned");
+}
+
+}  // namespace
+
+std::vector<Candidate> rank_candidates(const Problem& problem, const Target& target,
+                                       const SearchOptions& options) {
+  std::vector<Candidate> candidates;
+  for (const Ranked& ranked : rank(problem, target, options, kKeptToTune).best)
+    candidates.push_back({to_string(ranked.tiling), ranked.us});
+  return candidates;
+}
+
+Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
+                              const std::string& tiling) {
+  const Tiling parsed = parse_tiling(tiling);
+  Result<Choice> choice = plan_tiling(problem, target, options, parsed, 0);
+  if (choice) choice->candidate.predicted_us = predict_us(problem, target, options, parsed);
+  return choice;
+}
+
+Choice choose(const Problem& problem, const Target& target, const SearchOptions& options) {
+  const Ranking ranking = options.tiling.empty() ? rank(problem, target, options, kKeptToChoose) : Ranking{};
+  return first_plan(problem, target, options, ranking, [](const Ranked&, const Rejection&) {});
+}
+
+std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
+                                               const TensorFormat& to, int alignment, const Target& target) {
+  const SearchOptions options;
+  Sequencer sequencer(target, options, {});
+  for (const Gemm& map : formulate_reorder(sizes, from, to, alignment)) sequencer.add_map(map);
+  return std::move(sequencer).finish();
+}
+
+std::string explain(const Problem& problem, const Target& target, const SearchOptions& options) {
+  constexpr size_t kShown = 8;
+  const Ranking ranking = rank(problem, target, options, kKeptToChoose);
+  std::string text = format("{} tilings were proposed for {}.\n", ranking.proposed, target.name);
+  for (const auto& [reason, count] : ranking.rejections)
+    text += format("  {:6} rejected by {}\n", count, reason);
+  text += "The fastest by the model:\n";
+  for (size_t i = 0; i < std::min(kShown, ranking.best.size()); i++)
+    text += format("  {:9.1f} us  {}\n", ranking.best[i].us, to_string(ranking.best[i].tiling));
+  const Choice choice =
+      first_plan(problem, target, options, ranking, [&](const Ranked& ranked, const Rejection& rejection) {
+        text += format("Not planned: {}\n  because {}\n", to_string(ranked.tiling), rejection.reason);
+      });
+  text += format("Chosen, for {:.1f} us and {} bytes of workspace: {}\n", choice.candidate.predicted_us,
+                 choice.workspace_bytes, choice.candidate.tiling);
+  for (const Plan& plan : choice.sequence->plans) text += "\n" + to_string(plan);
+  return text;
+}
+
+}  // namespace convjit

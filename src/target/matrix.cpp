@@ -1,0 +1,59 @@
+#include "target/matrix.h"
+
+namespace convjit {
+namespace {
+
+bool is_fp8(Scalar type) { return type == Scalar::E4M3 || type == Scalar::E5M2; }
+bool is_int8(Scalar type) { return type == Scalar::S8 || type == Scalar::U8; }
+
+// Each warp has 16 rows. A lane holds pairs of columns, in two rows 8 apart.
+Fragment sum_fragment(int rows, int columns) {
+  Fragment sum;
+  sum.threads.append(kColumn, 4, 2).append(kRow, 8, 1).append(kRow, rows / kWarpRows, kWarpRows);
+  sum.values.append(kColumn, 2, 1).append(kRow, 2, 8).append(kColumn, columns / 8, 8);
+  return sum;
+}
+
+// Matrices of 8 by 16 bytes, of which a lane holds 4 bytes.
+Fragment operand_fragment(MatrixDim outer, int outer_size, Scalar type) {
+  const int per_word = 4 / bytes(type);
+  Fragment operand;
+  operand.threads.append(kDepth, 4, per_word).append(outer, 8, 1);
+  operand.values.append(kDepth, per_word, 1)
+      .append(outer, outer_size / 8, 8)
+      .append(kDepth, 2, int64_t{4} * per_word);
+  return operand;
+}
+
+}  // namespace
+
+bool multiplies(const Target& target, int rows, Scalar left, Scalar right) {
+  if (rows == kGroupRows ? !target.group_multiply : rows != kWarpRows || !target.warp_multiply) return false;
+  if (is_fp8(left) && is_fp8(right)) return rows == kGroupRows;
+  if (is_int8(left) && is_int8(right)) return true;
+  return left == right && (left == Scalar::F16 || left == Scalar::BF16 || left == Scalar::F32);
+}
+
+Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int columns, Scalar left,
+                                             Scalar right) {
+  if (!multiplies(target, rows, left, right)) {
+    return reject("{} has no instruction of {} rows for {} by {}", target.name, rows, name(left),
+                  name(right));
+  }
+  const int step = is_int8(left) && columns > 32 ? 16 : 8;
+  if (columns % step != 0 || columns > (rows == kGroupRows ? 256 : 8)) {
+    return reject("no instruction of {} rows has {} columns", rows, columns);
+  }
+  MatrixRecord record{.threads = rows / kWarpRows * target.lanes,
+                      .rows = rows,
+                      .columns = columns,
+                      .depth = kMatrixDepthBytes / bytes(left),
+                      .sum = sum_fragment(rows, columns)};
+  if (rows == kWarpRows) {
+    record.left = operand_fragment(kRow, rows, left);
+    record.right = operand_fragment(kColumn, columns, right);
+  }
+  return record;
+}
+
+}  // namespace convjit

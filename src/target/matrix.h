@@ -1,0 +1,36 @@
+// The matrix instructions as data: their shapes, their types, and who holds which element.
+#pragma once
+
+#include <optional>
+
+#include "layout/layout.h"
+#include "support/error.h"
+#include "target/target.h"
+
+namespace convjit {
+
+// The coordinates of a fragment's points.
+enum MatrixDim : uint8_t { kRow, kColumn, kDepth, kMatrixRank };
+
+struct MatrixRecord {
+  int threads = 0;  // that issue it together
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;
+  Fragment sum;
+  // Operands that it takes in registers. Without them it reads shared memory itself, asynchronously.
+  std::optional<Fragment> left;
+  std::optional<Fragment> right;
+};
+
+constexpr int kGroupRows = 64;
+constexpr int kWarpRows = 16;
+constexpr int kMatrixDepthBytes = 32;
+
+// Whether the instructions of `rows` rows multiply these types. F32 stands for tf32.
+bool multiplies(const Target& target, int rows, Scalar left, Scalar right);
+
+Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int columns, Scalar left,
+                                             Scalar right);
+
+}  // namespace convjit

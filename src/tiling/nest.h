@@ -1,0 +1,43 @@
+// A tiling's loops, resolved against a Gemm into numbers. The checks, the model and the planner all read it.
+#pragma once
+
+#include <vector>
+
+#include "gemm/gemm.h"
+#include "layout/layout.h"
+#include "support/error.h"
+#include "tiling/tiling.h"
+
+namespace convjit {
+
+struct NestLoop {
+  int dim = 0;
+  Role role = Role::M;
+  Binding binding = Binding::Loop;
+  bool rest = false;  // its count follows from the dimension's extent
+  int64_t count = 1;  // for the present sizes
+  int64_t step = 1;   // what one turn adds to the dimension
+};
+
+// A "level" is a place in the nest: the number of loops outside it.
+struct Nest {
+  std::vector<NestLoop> loops;
+  int rank = 0;
+  int blocks_level = 0;  // inside the Blocks loops
+  int walk_level = 0;    // inside the Walk loops
+  int sum_level = 0;     // inside every sequential loop that is not over k: where accumulators live
+  int steps_level = 0;   // inside the k loops with no count, which a split reduction cuts
+  int body_level = 0;    // inside every sequential loop
+
+  // The extent of each dimension that the loops inside `level` cover.
+  Point tile(int level) const;
+  // The product of the counts of the loops from `outer` to `inner`.
+  int64_t turns(int outer, int inner) const;
+  int64_t count(Binding binding) const;
+  // The loops of one binding, as a map from their linear number to a point.
+  Layout layout(Binding binding) const;
+};
+
+Result<Nest> resolve(const Gemm& gemm, const Tiling& tiling);
+
+}  // namespace convjit

@@ -1,0 +1,277 @@
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "target/matrix.h"
+#include "tiling/matrix_formulations.h"
+#include "tiling/matrix_sides.h"
+#include "tiling/schemes.h"
+
+namespace convjit {
+namespace {
+
+const MatrixStyle kGroupStyle{.rows = kGroupRows,
+                              .most_columns = 256,
+                              .row_unrolls = {1, 2, 4},
+                              .column_unrolls = {1},
+                              .threads = {1, 2, 3},
+                              .most_members = 4,
+                              .most_sums = 200};
+const MatrixStyle kWarpStyle{.rows = kWarpRows,
+                             .most_columns = 8,
+                             .row_unrolls = {1, 2, 4},
+                             .column_unrolls = {1, 2, 4, 8},
+                             .threads = {1, 2, 4},
+                             .most_members = 8,
+                             .most_sums = 128};
+
+constexpr int64_t kRowBytes = 128;
+constexpr int64_t kMostUnrolled = 40;  // instructions between two waits; more only slows the compiler
+
+// One step along k.
+struct Step {
+  std::vector<Factor> depth;
+  std::vector<Factor> unroll;
+};
+
+class MatrixScheme {
+ public:
+  MatrixScheme(const Proposals& proposals, std::shared_ptr<const Shape> shape, const MatrixStyle& style)
+      : proposals_(proposals),
+        handle_(std::move(shape)),
+        shape_(*handle_),
+        style_(style),
+        pixels_(shape_.dims(Kind::Pixel)),
+        taps_(shape_.dims(Kind::Tap)),
+        phases_(shape_.dims(Kind::Phase)),
+        group_(shape_.find(Role::Batch, Kind::Group)),
+        element_(shape_.of(Operand::A).element_bytes),
+        depth_(kMatrixDepthBytes / element_),
+        sums_pixels_(shape_.gemm.dims[pixels_.back()].role == Role::K),
+        a_channel_(fused_or_channel(sums_pixels_ ? Role::M : Role::K)),
+        n_channel_(fused_or_channel(Role::N)) {
+    std::erase(taps_, a_channel_);
+    std::erase(phases_, n_channel_);
+    // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
+    for (const int pixel : pixels_) {
+      if (const std::optional<int> tap = shape_.tap_of(pixel)) sliding_.push_back(*tap);
+    }
+    if (pixels_.size() > 2 && shape_.tap_of(pixels_[0])) sliding_.erase(sliding_.begin());
+    for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
+      if (window.factors[pixels_.back()] > 1)
+        std::erase(sliding_, shape_.tap_of(pixels_.back()).value_or(-1));
+    }
+  }
+
+  void propose() {
+    if (style_.rows == kWarpRows && pixels_.size() > 1) return;
+    const std::vector<Step> steps = sums_pixels_ ? pixel_steps() : channel_steps();
+    for (const bool swapped : {false, true}) {
+      const std::vector<Side> n_sides = linear_sides(shape_, n_channel_, swapped, style_);
+      for (const Side& m : m_sides(!swapped)) {
+        for (const Side& n : n_sides) {
+          for (const Step& step : steps) tile(swapped ? n : m, swapped ? m : n, step);
+        }
+      }
+    }
+  }
+
+ private:
+  int fused_or_channel(Role role) const {
+    for (const int dim : shape_.dims(role)) {
+      const std::vector<Dim>& parts = shape_.gemm.dims[dim].parts;
+      if (std::any_of(parts.begin(), parts.end(), [](const Dim& part) { return part.kind == Kind::Channel; }))
+        return dim;
+    }
+    return shape_.find(role, Kind::Channel).value();
+  }
+
+  std::vector<Side> m_sides(bool as_rows) const {
+    if (sums_pixels_) {
+      std::vector<Side> sides =
+          style_.rows == kGroupRows ? tap_sides(shape_, a_channel_, as_rows, style_) : std::vector<Side>{};
+      return pixels_.size() > 1 && !sides.empty()
+                 ? sides
+                 : concat(sides, linear_sides(shape_, a_channel_, as_rows, style_));
+    }
+    if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as_rows, style_);
+    return patch_sides(shape_, pixels_[pixels_.size() - 2], pixels_.back(), as_rows, style_);
+  }
+
+  std::vector<Step> channel_steps() const {
+    const int64_t needed = ceil_div(shape_.extents[a_channel_], depth_);
+    const int64_t per_row = kRowBytes / kMatrixDepthBytes;
+    std::vector<int64_t> counts{std::min(needed, per_row)};
+    if (needed % per_row != 0 && needed > per_row)
+      counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, 6, 1)[0]);
+    if (needed % per_row == 2 && needed > per_row) counts.push_back(2);
+    std::vector<Step> steps;
+    for (const int64_t count : counts) steps.push_back({{{a_channel_, depth_}}, {{a_channel_, count}}});
+    return steps;
+  }
+
+  std::vector<Step> pixel_steps() const {
+    const int w = pixels_.back();
+    if (pixels_.size() == 1) return {{{{w, depth_}}, {{w, 4}}}, {{{w, depth_}}, {{w, 8}}}};
+    const int h = pixels_[pixels_.size() - 2];
+    const int64_t width = shape_.extents[w];
+    std::vector<Step> steps;
+    const int64_t across = even_tiles(ceil_div(width, depth_), 1, 2, 1)[0];
+    for (const int64_t most : {16, 8})
+      steps.push_back(
+          {{{w, depth_}}, {{w, across}, {h, even_tiles(shape_.extents[h], 1, most / across, 1)[0]}}});
+    if (depth_ == 16 && round_up(width, 8) < round_up(width, depth_ * across)) {
+      const int64_t eights = even_tiles(ceil_div(width, 8), 1, 7, 1)[0];
+      steps.push_back({{{w, 8}, {h, 2}},
+                       {{w, eights}, {h, even_tiles(ceil_div(shape_.extents[h], 2), 1, 14 / eights, 1)[0]}}});
+    }
+    return steps;
+  }
+
+  void tile(const Side& rows, const Side& columns, const Step& step) {
+    const int64_t members = product(rows.threads) * product(columns.threads);
+    const int64_t instructions = product(rows.unroll) * product(columns.unroll);
+    const int64_t sums = instructions * product(columns.instruction) / 2;
+    if (members > style_.most_members || sums > style_.most_sums) return;
+    if (style_.rows == kWarpRows && instructions * members < 8 && shape_.extents[n_channel_] > 16) return;
+    Draft draft(shape_);
+    draft.add(Binding::Depth, step.depth)
+        .add(Binding::Columns, columns.instruction)
+        .add(Binding::Rows, rows.instruction);
+    // Narrow groups sit side by side, so that rows of both tensors stay long.
+    int64_t side_by_side = 1;
+    const int64_t a_tile =
+        sums_pixels_ ? draft.covered(a_channel_) : product(step.depth) * product(step.unroll);
+    if (group_ && a_tile == shape_.extents[a_channel_] &&
+        draft.covered(n_channel_) == shape_.extents[n_channel_]) {
+      side_by_side = std::clamp<int64_t>(kRowBytes / (a_tile * element_), 1, shape_.extents[*group_]);
+    }
+    if (sums * side_by_side > style_.most_sums) return;
+    draft.add(Binding::Unroll, group_, side_by_side)
+        .add(Binding::Unroll, columns.unroll)
+        .add(Binding::Unroll, rows.unroll)
+        .add(Binding::Unroll, step.unroll);
+    unrolled_ = instructions * side_by_side * product(step.unroll);
+    threads_ = concat(columns.threads, rows.threads);
+    members_ = members;
+    sums_ = sums * side_by_side;
+    if (sums_pixels_) {
+      sum_over_pixels(draft);
+    } else {
+      for (const bool resident : {false, true}) sum_over_channels(draft, resident);
+    }
+  }
+
+  void sum_over_pixels(Draft draft) {
+    draft.add(Binding::Threads, threads_)
+        .stage(Operand::A)
+        .stage(Operand::B)
+        .rest(Binding::Loop, shape_.dims(Role::K));
+    draft.rest(Binding::Walk,
+               concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::N)), shape_.dims(Role::M)));
+    schedules(draft.finish(), false);
+  }
+
+  void sum_over_channels(Draft draft, bool resident) {
+    int64_t taps = 1;
+    for (const int tap : concat(taps_, phases_)) taps *= shape_.extents[tap];
+    // Taps are unrolled inside the halo where that makes a step long enough to hide its waits.
+    bool taps_inside = false;
+    int64_t unrolled = unrolled_;
+    for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty(); ++tap) {
+      const int64_t count = shape_.extents[*tap];
+      if (unrolled * count > kMostUnrolled || (!resident && unrolled_ > 3) ||
+          (unrolled >= 8 && sums_ * unrolled > 1024))
+        break;
+      draft.add(Binding::Unroll, *tap, count);
+      unrolled *= count;
+    }
+    draft.add(Binding::Threads, threads_);
+    const int64_t weights = draft.covered(n_channel_) *
+                            round_up(shape_.extents[a_channel_], draft.covered(a_channel_)) * taps *
+                            (group_ ? draft.covered(*group_) : 1) * element_;
+    if (resident && (weights > proposals_.target.shared_bytes * 3 / 4 ||
+                     draft.left(n_channel_) * (group_ ? draft.left(*group_) : 1) > proposals_.target.units))
+      return;
+    if (!resident) draft.stage(Operand::B);
+    for (auto tap = sliding_.rbegin(); tap != sliding_.rend(); ++tap) {
+      const int64_t count = even_tiles(draft.left(*tap), 1, 32, 1)[0];
+      taps_inside = taps_inside || count > 1;
+      draft.add(Binding::Loop, *tap, count);
+    }
+    draft.stage(Operand::A, taps_inside && !resident ? 2 : Stage::kDeepest);
+    draft.rest(Binding::Loop, phases_.empty() ? concat({a_channel_}, taps_) : concat(taps_, {a_channel_}));
+    const std::vector<int> places = concat(shape_.dims(Kind::Sample), pixels_);
+    const std::vector<int> filters = concat(shape_.dims(Role::Batch), {n_channel_});
+    // Phases differ in length. Inside an item they balance exactly; outermost, every block gets some of each.
+    for (const bool phases_inside : {false, true}) {
+      if (phases_inside && phases_.empty()) break;
+      Draft outer = draft;
+      if (phases_inside) outer.rest(Binding::Loop, phases_);
+      if (resident) {
+        outer.rest(Binding::Walk, concat(phases_, places))
+            .stage(Operand::B, 1)
+            .rest(Binding::Blocks, filters);
+      } else {
+        outer.rest(Binding::Walk, concat(concat(phases_, places), filters));
+      }
+      schedules(outer.finish(), resident || !phases_.empty());
+    }
+  }
+
+  void schedules(Tiling tiling, bool whole_only) {
+    tiling.stage_result =
+        !sums_pixels_ && (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= 32);
+    const auto add = [&](Reduction reduction, int teams, int occupancy) {
+      Tiling variant = tiling;
+      variant.reduction = reduction;
+      variant.teams = teams;
+      variant.occupancy = occupancy;
+      variant.stage_result = tiling.stage_result && reduction != Reduction::Pieces;
+      proposals_.add(handle_, std::move(variant));
+    };
+    const int64_t warps = members_ * style_.rows / kWarpRows;
+    add(Reduction::Whole, 1, 1);
+    if (warps * (sums_ + 40) <= 8 * 104) add(sums_pixels_ ? Reduction::Pieces : Reduction::Whole, 1, 2);
+    if (style_.rows == kGroupRows && members_ <= 2 && members_ * sums_ <= 200 && !sums_pixels_)
+      add(Reduction::Whole, 2, 1);
+    if (whole_only) return;
+    add(Reduction::Pieces, 1, 1);
+    if (warps * sums_ >= 512) add(Reduction::Stream, 1, 1);
+    if (!proposals_.problem.attributes.deterministic) add(Reduction::Atomic, 1, 1);
+  }
+
+  const Proposals& proposals_;
+  std::shared_ptr<const Shape> handle_;
+  const Shape& shape_;
+  const MatrixStyle& style_;
+  std::vector<int> pixels_;
+  std::vector<int> taps_;
+  std::vector<int> phases_;
+  std::optional<int> group_;
+  int64_t element_;
+  int64_t depth_;
+  bool sums_pixels_;
+  int a_channel_;
+  int n_channel_;
+  std::vector<int> sliding_;  // taps that a halo holds
+  // Of the tile at hand.
+  std::vector<Factor> threads_;
+  int64_t unrolled_ = 1;
+  int64_t members_ = 1;
+  int64_t sums_ = 1;
+};
+
+}  // namespace
+
+void propose_matrix(const Proposals& proposals) {
+  const Gemm& gemm = proposals.plain->gemm;
+  const Scalar a = gemm.a.value().storage.type;
+  const MatrixStyle& style = proposals.target.group_multiply ? kGroupStyle : kWarpStyle;
+  if (!multiplies(proposals.target, static_cast<int>(style.rows), a, gemm.b.value().storage.type) ||
+      (a == Scalar::F32 && !gemm.may_round))
+    return;
+  for (std::shared_ptr<const Shape>& shape : matrix_shapes(proposals))
+    MatrixScheme(proposals, std::move(shape), style).propose();
+}
+
+}  // namespace convjit

@@ -1,0 +1,43 @@
+// Schemes: the families of tilings worth considering. Each searches a few parameters and derives the rest.
+// They see dimensions by role and kind, and so serve every direction alike.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "problem/problem.h"
+#include "tiling/shape.h"
+
+namespace convjit {
+
+struct Proposals {
+  const Problem& problem;
+  const Target& target;
+  bool exact_sizes = false;
+  std::shared_ptr<const Shape> plain;
+  std::function<void(const std::shared_ptr<const Shape>&, Tiling)> add;
+
+  std::shared_ptr<const Shape> shape(const Formulation& formulation) const {
+    return formulation == plain->formulation ? plain : make_shape(problem, formulation, target, exact_sizes);
+  }
+};
+
+// Runs every scheme that suits the target.
+void propose(const Proposals& proposals);
+
+// Matrix instructions fed through shared memory.
+void propose_matrix(const Proposals& proposals);
+// Threads that each slide a window over a few outputs: depthwise and other layers with hardly any channels to
+// sum.
+void propose_windows(const Proposals& proposals);
+// Threads that each multiply a small tile of a staged product, for types without a matrix instruction.
+void propose_thread_tiles(const Proposals& proposals);
+// One thread per core, with a tile of wide vectors.
+void propose_vector_tiles(const Proposals& proposals);
+
+// Tilings that need no shared operands, best first. They suit maps, and the last always exists, for any
+// Gemm, without workspace.
+std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target);
+
+}  // namespace convjit

@@ -1,0 +1,166 @@
+#include "tiling/tiling.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "support/error.h"
+
+namespace convjit {
+namespace {
+
+constexpr std::array<std::string_view, 8> kBindings = {"blocks", "walk", "loop",    "threads",
+                                                       "unroll", "rows", "columns", "depth"};
+constexpr std::array<std::string_view, 4> kReductions = {"whole", "pieces", "stream", "atomic"};
+constexpr std::string_view kOperands = "abc";
+constexpr size_t kMaxLength = 1024;
+constexpr int64_t kMaxCount = int64_t{1} << 20;
+
+struct Word {
+  std::string name;
+  int64_t count = 0;
+};
+
+// "oc64" or "oc" or "64".
+Word parse_word(std::string_view text, std::string_view item) {
+  const size_t digits = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz"), text.size());
+  Word word{.name = std::string(text.substr(0, digits))};
+  if (digits == text.size() && !text.empty()) return word;
+  const auto [end, error] = std::from_chars(text.data() + digits, text.data() + text.size(), word.count);
+  if (error != std::errc() || end != text.data() + text.size() || word.count < 1 || word.count > kMaxCount) {
+    fail_input("tiling item '{}': '{}' must be lower-case letters and a count from 1 to {}", item, text,
+               kMaxCount);
+  }
+  return word;
+}
+
+size_t parse_operand(const Word& word, size_t operands, std::string_view item) {
+  const size_t operand = word.name.size() == 1 ? kOperands.find(word.name[0]) : operands;
+  if (operand >= operands)
+    fail_input("tiling item '{}': '{}' is not one of the operands '{}'", item, word.name,
+               kOperands.substr(0, operands));
+  return operand;
+}
+
+void parse_value(Tiling& tiling, std::string_view key, std::string_view value, std::string_view item) {
+  if (key == "fuse") {
+    const std::vector<std::string_view> sides = split(value, ':');
+    if (sides.size() != 2) fail_input("tiling item '{}': a fusion is written NAME:DIM+DIM", item);
+    Fusion& fusion = tiling.formulation.fusions.emplace_back(Fusion{.name = parse_word(sides[0], item).name});
+    for (const std::string_view part : split(sides[1], '+'))
+      fusion.parts.push_back(parse_word(part, item).name);
+    return;
+  }
+  const Word word = parse_word(value, item);
+  const int level = static_cast<int>(tiling.loops.size());
+  const auto number = [&] {
+    if (!word.name.empty()) fail_input("tiling item '{}': '{}' is not a number", item, value);
+    return static_cast<int>(word.count);
+  };
+  if (const auto* binding = std::find(kBindings.begin(), kBindings.end(), key); binding != kBindings.end()) {
+    tiling.loops.push_back({word.name, word.count, static_cast<Binding>(binding - kBindings.begin())});
+  } else if (key == "stage" && word.name == "c") {
+    tiling.stage_result = true;
+  } else if (key == "stage") {
+    tiling.stage.at(parse_operand(word, 2, item)) = Stage{level, static_cast<int>(word.count)};
+  } else if (key == "hold") {
+    tiling.hold.at(parse_operand(word, 2, item)) = level;
+  } else if (key == "repack") {
+    tiling.formulation.repack.at(parse_operand(word, 3, item)) = true;
+  } else if (key == "sum") {
+    const auto* reduction = std::find(kReductions.begin(), kReductions.end(), word.name);
+    if (reduction == kReductions.end())
+      fail_input("tiling item '{}': the sums are {}", item, join(kReductions, ", "));
+    tiling.reduction = static_cast<Reduction>(reduction - kReductions.begin());
+    tiling.pieces = static_cast<int>(word.count);
+  } else if (key == "pack") {
+    tiling.formulation.pack = number();
+  } else if (key == "teams") {
+    tiling.teams = number();
+  } else if (key == "occupancy") {
+    tiling.occupancy = number();
+  } else {
+    fail_input("tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, sum, teams, occupancy",
+               item, key, join(kBindings, ", "));
+  }
+}
+
+// Joins neighbouring values of one key with commas.
+class Items {
+ public:
+  void add(std::string_view key, std::string_view value = "", int64_t count = 0) {
+    if (key == key_) {
+      text_ += ',';
+    } else {
+      if (!text_.empty()) text_ += '/';
+      text_ += key;
+      if (!value.empty() || count != 0) text_ += '=';
+    }
+    text_ += value;
+    if (count != 0) text_ += std::to_string(count);
+    key_ = key;
+  }
+  std::string take() { return std::move(text_); }
+
+ private:
+  std::string text_;
+  std::string_view key_;
+};
+
+}  // namespace
+
+std::string to_string(const Tiling& tiling) {
+  const Formulation& form = tiling.formulation;
+  Items items;
+  if (form.pack != 1) items.add("pack", "", form.pack);
+  for (size_t i = 0; i < 3; i++) {
+    if (form.repack[i]) items.add("repack", kOperands.substr(i, 1));
+  }
+  if (form.windows) items.add("windows");
+  if (form.expand) items.add("expand");
+  for (const Fusion& fusion : form.fusions) items.add("fuse", fusion.name + ":" + join(fusion.parts, "+"));
+  for (size_t at = 0; at <= tiling.loops.size(); at++) {
+    for (size_t i = 0; i < 2; i++) {
+      const std::optional<Stage>& stage = tiling.stage[i];
+      if (stage && stage->level == static_cast<int>(at))
+        items.add("stage", kOperands.substr(i, 1), stage->depth);
+    }
+    for (size_t i = 0; i < 2; i++) {
+      if (tiling.hold[i] == static_cast<int>(at)) items.add("hold", kOperands.substr(i, 1));
+    }
+    if (at == tiling.loops.size()) break;
+    const Split& loop = tiling.loops[at];
+    items.add(kBindings[static_cast<int>(loop.binding)], loop.dim, loop.count);
+  }
+  if (tiling.stage_result) items.add("stage", "c");
+  if (!tiling.halo) items.add("nohalo");
+  if (tiling.reduction != Reduction::Whole)
+    items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);
+  if (tiling.teams != 1) items.add("teams", "", tiling.teams);
+  if (tiling.occupancy != 1) items.add("occupancy", "", tiling.occupancy);
+  const std::string text = items.take();
+  return text.empty() ? "plain" : text;
+}
+
+Tiling parse_tiling(std::string_view text) {
+  if (text.size() > kMaxLength)
+    fail_input("a tiling has at most {} characters, and this has {}", kMaxLength, text.size());
+  Tiling tiling;
+  for (const std::string_view item : split(text, '/')) {
+    const size_t equals = item.find('=');
+    if (equals != std::string_view::npos) {
+      for (const std::string_view value : split(item.substr(equals + 1), ','))
+        parse_value(tiling, item.substr(0, equals), value, item);
+    } else if (item == "windows") {
+      tiling.formulation.windows = true;
+    } else if (item == "expand") {
+      tiling.formulation.expand = true;
+    } else if (item == "nohalo") {
+      tiling.halo = false;
+    } else if (item != "plain") {
+      fail_input("tiling item '{}' is neither KEY=VALUES nor one of windows, expand, nohalo, plain", item);
+    }
+  }
+  return tiling;
+}
+
+}  // namespace convjit

@@ -1,0 +1,76 @@
+// A tiling: a formulation, and an ordered nest of loops over its dimensions. It is one line of text:
+//
+//   walk=n,h,w,oc/loop=ic/stage=a2/loop=kh,kw/stage=b5/threads=oc2/unroll=ic4/rows=oc64/columns=h32,w8/depth=ic16/stage=c
+//
+// A dimension's loops are the digits of its index, outermost first; a loop with no count takes what the
+// others leave. So the tile above is 128 oc by 32 x 8 pixels, 64 ic at a time. Its patch of A is refilled
+// once per ic step in a ring of 2, and B once per tap in a ring of 5. docs/tilings.md lists every item.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gemm/formulation.h"
+
+namespace convjit {
+
+// Blocks, Walk and Loop come in that order, before the rest.
+enum class Binding : uint8_t {
+  Blocks,   // one block per value
+  Walk,     // shared among blocks that stay resident
+  Loop,     // run in turn by each block
+  Threads,  // over threads; over warps or groups of warps, if those multiply together
+  Unroll,   // in registers
+  Rows,     // inside one matrix instruction
+  Columns,  // likewise, or the lanes of a vector
+  Depth,    // likewise
+};
+
+constexpr bool is_sequential(Binding binding) { return binding <= Binding::Loop; }
+
+struct Split {
+  static constexpr int64_t kRest = 0;
+  std::string dim;
+  int64_t count = kRest;
+  Binding binding = Binding::Loop;
+  bool operator==(const Split&) const = default;
+};
+
+// An operand's buffer in shared memory, refilled inside the first `level` loops.
+struct Stage {
+  static constexpr int kDeepest = 0;
+  int level = 0;
+  int depth = kDeepest;  // 1 is filled by the threads that use it, more by a producer
+  bool operator==(const Stage&) const = default;
+};
+
+enum class Reduction : uint8_t {
+  Whole,   // a block sums all k of its tiles
+  Pieces,  // every tile's k is cut into equal pieces
+  Stream,  // the steps of the tiles that do not fill a wave are shared evenly among all blocks
+  Atomic,  // like Pieces, but they are added to C in any order
+};
+
+struct Tiling {
+  Formulation formulation;
+  std::vector<Split> loops;
+  std::array<std::optional<Stage>, 2> stage;  // by Operand
+  std::array<std::optional<int>, 2> hold;     // by Operand: the level at which it is read into registers
+  bool stage_result = false;                  // C leaves through shared memory
+  bool halo = true;                           // a buffer holds overlapping windows once
+  Reduction reduction = Reduction::Whole;
+  int pieces = 0;     // 0 is as many as fill the device
+  int teams = 1;      // sets of threads that take tiles in turn, so that one stores while another multiplies
+  int occupancy = 1;  // blocks per multiprocessor
+  bool operator==(const Tiling&) const = default;
+};
+
+std::string to_string(const Tiling& tiling);
+// Text that is not a tiling is an input error.
+Tiling parse_tiling(std::string_view text);
+
+}  // namespace convjit

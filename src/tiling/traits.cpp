@@ -1,0 +1,122 @@
+#include "tiling/traits.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+// The value of an index with `variable` at `value` and every other loop variable at 0.
+int64_t value_at(const Expr& e, const Expr& variable, int64_t value) {
+  if (e->variability == Variability::Size) return evaluate(e);
+  if (e->op == Op::Variable) return e == variable ? value : 0;
+  std::vector<Expr> operands;
+  for (const Expr& operand : e->operands) {
+    operands.push_back(operand->type.scalar == Scalar::Bool ? boolean(false)
+                                                            : Expr(value_at(operand, variable, value)));
+  }
+  return rebuild(e, std::move(operands))->integer;
+}
+
+bool fits(const View& view, const Expr& variable, int width, bool masks) {
+  const Expr first = index_variable("piece", {.min = 0}) * width;
+  const Expr lane = index_variable("lane", {0, width - 1});
+  Expr start = 0;
+  Expr distance = 0;
+  for (const Axis& axis : view.axes) {
+    if (!uses(axis.index, variable)) {
+      start = start + axis.index * axis.stride;
+      continue;
+    }
+    const Expr at_first = substitute(axis.index, {{variable, first}});
+    const Expr moved = substitute(axis.index, {{variable, first + lane}}) - at_first;
+    start = start + at_first * axis.stride;
+    distance = distance + moved * axis.stride;
+    if (!masks || moved == 0 || axis.bound == Bound::Ignored) continue;
+    if (moved != lane || !is_multiple(at_first, width) || !is_multiple(axis.extent, width)) return false;
+  }
+  return distance == lane && is_multiple(start, width);
+}
+
+}  // namespace
+
+int vector_width(const View& view, const Expr& variable, int limit, bool masks) {
+  int width = std::min(limit, std::max(1, view.storage.alignment / bytes(view.storage.type)));
+  while (width > 1 && !fits(view, variable, width, masks)) width /= 2;
+  return width;
+}
+
+int64_t stride_along(const View& view, const Expr& variable) {
+  int64_t distance = 0;
+  for (const Axis& axis : view.axes) {
+    if (!uses(axis.index, variable)) continue;
+    distance +=
+        (value_at(axis.index, variable, 1) - value_at(axis.index, variable, 0)) * evaluate(axis.stride);
+  }
+  return distance;
+}
+
+ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_bytes) {
+  ViewTraits traits{.element_bytes = bytes(view.storage.type)};
+  for (size_t i = 0; i < dims.size(); i++) {
+    traits.strides.push_back(dims[i].extent == 1 ? 0 : stride_along(view, dims[i].index));
+    // Pixels and taps may both be neighbours; the longer run is the useful one.
+    if (traits.strides[i] == 1 &&
+        (!traits.unit || evaluate(dims[i].extent) > evaluate(dims[*traits.unit].extent))) {
+      traits.unit = static_cast<int>(i);
+    }
+  }
+  traits.aligned_bytes = traits.vector_bytes = traits.element_bytes;
+  if (traits.unit) {
+    const Expr& variable = dims[*traits.unit].index;
+    const int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, false);
+    traits.aligned_bytes *= aligned;
+    traits.vector_bytes *= vector_width(view, variable, aligned, true);
+  }
+  traits.row_bytes = std::min(max_bytes, view.storage.alignment);
+  for (const Axis& axis : view.axes) {
+    if (axis.stride == 0) continue;
+    if (axis.stride != 1)
+      traits.row_bytes =
+          static_cast<int>(power_of_two_in(axis.stride->multiple * traits.element_bytes, traits.row_bytes));
+    traits.rank++;
+    ViewTraits::Window window{.padded = axis.is_checked()};
+    for (const Dim& dim : dims) {
+      if (const std::optional<int64_t> factor = coefficient(axis.index, dim.index))
+        window.factors.push_back(std::abs(*factor));
+    }
+    if (window.factors.size() != dims.size()) {
+      traits.affine = false;
+    } else if (std::count_if(window.factors.begin(), window.factors.end(), [](int64_t f) { return f != 0; }) >
+               1) {
+      traits.windows.push_back(std::move(window));
+    }
+  }
+  return traits;
+}
+
+int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
+                  bool halo) {
+  int64_t elements = 1;
+  for (size_t i = 0; i < dims.size(); i++) elements *= spans(operand, dims[i].role) ? tile[i] : 1;
+  if (!halo) return elements;
+  for (const ViewTraits::Window& window : traits.windows) {
+    int64_t apart = 1;
+    int64_t reach = 0;
+    int64_t common = 0;
+    int64_t least = kUnbounded;
+    for (size_t i = 0; i < dims.size(); i++) {
+      if (window.factors[i] == 0 || tile[i] == 1) continue;
+      apart *= tile[i];
+      reach += window.factors[i] * (tile[i] - 1);
+      common = std::gcd(common, window.factors[i]);
+      least = std::min(least, window.factors[i]);
+    }
+    if (common == least) elements = elements / apart * std::min(apart, reach / common + 1);
+  }
+  return elements;
+}
+
+}  // namespace convjit

@@ -1,0 +1,44 @@
+// How a view lies in memory, in the few numbers that schemes and the model need.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "gemm/gemm.h"
+#include "layout/layout.h"
+
+namespace convjit {
+
+struct ViewTraits {
+  // An axis whose index is a sum of dimensions.
+  struct Window {
+    Point factors;  // by dimension
+    bool padded = false;
+  };
+
+  int element_bytes = 1;
+  Point strides;            // elements per unit of each dimension, at the origin
+  std::optional<int> unit;  // the dimension along which elements are neighbours
+  int aligned_bytes = 1;    // of the widest provably aligned piece along it
+  int vector_bytes = 1;     // the same, if one mask must also serve the whole piece
+  int row_bytes = 1;        // the alignment of the tensor's own rows, wherever a tile starts in them
+  std::vector<Window> windows;
+  int rank = 0;        // axes in memory
+  bool affine = true;  // no division in any index
+};
+
+ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_bytes);
+
+// The most elements, a power of two up to `limit`, that are neighbours and aligned from every multiple of
+// that number along `variable`. With `masks` they must also be in or out of bounds together.
+int vector_width(const View& view, const Expr& variable, int limit, bool masks);
+
+// How far `view` moves when `variable` goes from 0 to 1 and all else is 0.
+int64_t stride_along(const View& view, const Expr& variable);
+
+// The elements that a tile reads. With `halo`, overlapping windows count once.
+int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
+                  bool halo);
+
+}  // namespace convjit
