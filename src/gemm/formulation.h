@@ -29,7 +29,7 @@ struct Steps {
   std::vector<Gemm> before;
   std::optional<Gemm> main;  // none if a tensor is empty
   std::vector<Gemm> after;
-  Workspace workspace;
+  WorkspaceSlices workspace;
 };
 
 Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes);

@@ -80,7 +80,7 @@ std::vector<Gemm> zero_padding_maps(const Tensor& tensor) {
   return maps;
 }
 
-Gemm expand_b(Gemm& gemm, int innermost, Workspace& workspace) {
+Gemm expand_b(Gemm& gemm, int innermost, WorkspaceSlices& workspace) {
   const View& source = gemm.b.value();
   const Scalar type = source.storage.type;
   Gemm map{.name = "expand_" + source.storage.name, .a = source, .epilogue = plain_epilogue(type, type)};

@@ -22,6 +22,6 @@ std::vector<Gemm> zero_padding_maps(const Tensor& tensor);
 
 // Writes B out over its own dimensions, masks applied, with `innermost` padded to 16 bytes, and makes
 // `gemm` read that copy. Returns the map that writes it.
-Gemm expand_b(Gemm& gemm, int innermost, Workspace& workspace);
+Gemm expand_b(Gemm& gemm, int innermost, WorkspaceSlices& workspace);
 
 }  // namespace convjit

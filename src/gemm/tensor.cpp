@@ -67,7 +67,7 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
   return tensor;
 }
 
-Storage Workspace::allocate(std::string name, Scalar type, const Expr& elements) {
+Storage WorkspaceSlices::allocate(std::string name, Scalar type, const Expr& elements) {
   Storage storage{.name = std::move(name),
                   .argument = argument::kWorkspace,
                   .type = type,
@@ -78,8 +78,8 @@ Storage Workspace::allocate(std::string name, Scalar type, const Expr& elements)
   return storage;
 }
 
-Tensor Workspace::allocate(std::string name, Scalar type, std::vector<Expr> sizes,
-                           std::span<const int> order) {
+Tensor WorkspaceSlices::allocate(std::string name, Scalar type, std::vector<Expr> sizes,
+                                 std::span<const int> order) {
   Tensor tensor{.sizes = std::move(sizes)};
   Expr stride = 1;
   for (const int dim : order) {

@@ -37,7 +37,7 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
                    int alignment);
 
 // Hands out slices of the caller's workspace.
-class Workspace {
+class WorkspaceSlices {
  public:
   Storage allocate(std::string name, Scalar type, const Expr& elements);
   // A dense tensor with its dimensions in `order`, innermost first.

@@ -51,7 +51,7 @@ Layout over_dims(const MultiplyShape& shape, const Layout& layout) {
 }
 
 Access plan_fragment_read(const Plan& plan, const MultiplyShape& shape, const Fragment& fragment,
-                          const Source& source, std::span<const Point> corners) {
+                          const OperandSource& source, std::span<const Point> corners) {
   Position position = source.position;
   const Matrices matrices = matrices_of(plan, shape, fragment, corners, position);
   const int per_group = static_cast<int>(matrices.corners.size() / corners.size());
@@ -88,7 +88,7 @@ void order_products(Multiply& multiply) {
 }
 
 std::optional<Rejection> plan_matrix_reads(const Plan& plan, const MultiplyShape& shape,
-                                           std::span<const Source> sources,
+                                           std::span<const OperandSource> sources,
                                            const std::array<Corners, 2>& corners, Multiply& multiply) {
   const MatrixRecord& matrix = *shape.matrix;
   const std::array sides{&sources[static_cast<int>(shape.left)],
@@ -174,7 +174,7 @@ Matrices matrices_of(const Plan& plan, const MultiplyShape& shape, const Fragmen
 }
 
 Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
-                               std::span<const Source> sources) {
+                               std::span<const OperandSource> sources) {
   const Gemm& gemm = plan.gemm;
   const int rank = plan.nest.rank;
   const Layout values = shape.matrix ? over_dims(shape, shape.matrix->sum.values) : shape.digits[kColumn];

@@ -24,14 +24,15 @@ PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand ope
                        std::span<const PatchCoordinate> coordinates);
 
 // Where the multiply finds an operand.
-struct Source {
+struct OperandSource {
   View view;
   Position position;
   std::optional<Patch> patch;
 };
 
 // `sources` are A's and B's, as far as the Gemm has them.
-Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape, std::span<const Source> sources);
+Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
+                               std::span<const OperandSource> sources);
 
 // The 8-row matrices of a fragment, for each of its copies at `corners`. It adds the warp's place to
 // `position`.

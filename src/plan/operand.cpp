@@ -76,7 +76,7 @@ Result<TileCopy> tile_copy(const Plan& plan, const Staged& staged, int level) {
 
 }  // namespace
 
-Result<Source> plan_operand(Plan& plan, const MultiplyShape& shape, Operand operand) {
+Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Operand operand) {
   const std::optional<Stage>& wanted = plan.tiling.stage[static_cast<int>(operand)];
   if (const std::optional<int> hold = plan.tiling.hold[static_cast<int>(operand)]) {
     if (std::optional<Rejection> rejection = check_level(plan, operand, *hold)) return *rejection;
@@ -90,7 +90,7 @@ Result<Source> plan_operand(Plan& plan, const MultiplyShape& shape, Operand oper
   plan.structural_zeros =
       plan.structural_zeros || std::any_of(view.axes.begin(), view.axes.end(),
                                            [](const Axis& axis) { return axis.bound == Bound::Ragged; });
-  if (!wanted) return Source{guarded(plan, view, false), plan.position(0)};
+  if (!wanted) return OperandSource{guarded(plan, view, false), plan.position(0)};
 
   const int level = wanted->level;
   if (std::optional<Rejection> rejection = check_level(plan, operand, level)) return *rejection;
@@ -114,7 +114,7 @@ Result<Source> plan_operand(Plan& plan, const MultiplyShape& shape, Operand oper
   buffer.shape = to_string(staged.patch);
   if (!copy && plan.target.tile_copies) buffer.shape += " (no tile copy: " + copy.rejection().reason + ")";
   plan.buffers.push_back(std::move(buffer));
-  return Source{staged.patch.tile, plan.position(level), std::move(staged.patch)};
+  return OperandSource{staged.patch.tile, plan.position(level), std::move(staged.patch)};
 }
 
 }  // namespace convjit

@@ -7,6 +7,6 @@
 namespace convjit {
 
 // Adds the operand's buffer, if it has one, to `plan`.
-Result<Source> plan_operand(Plan& plan, const MultiplyShape& shape, Operand operand);
+Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Operand operand);
 
 }  // namespace convjit

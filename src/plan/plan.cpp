@@ -76,7 +76,7 @@ Position Plan::position(int level) const {
 }
 
 Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& target, bool may_spread,
-                          Workspace& workspace) {
+                          WorkspaceSlices& workspace) {
   Result<Nest> nest = resolve(gemm, tiling);
   if (!nest) return nest.rejection();
   const Result<MultiplyShape> shape = choose_multiply(gemm, *nest, target);
@@ -92,10 +92,10 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
   make_loops(plan, together);
   skip_empty_taps(plan);
 
-  std::vector<Source> sources;
+  std::vector<OperandSource> sources;
   for (const Operand operand : {Operand::A, Operand::B}) {
     if (!(operand == Operand::A ? gemm.a : gemm.b)) break;
-    Result<Source> source = plan_operand(plan, *shape, operand);
+    Result<OperandSource> source = plan_operand(plan, *shape, operand);
     if (!source) return source.rejection();
     sources.push_back(std::move(*source));
   }

@@ -198,7 +198,7 @@ struct Planned {
 
 // Partial sums take their room from `workspace`. Without `may_spread`, structural zeros are rejected.
 Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& target, bool may_spread,
-                          Workspace& workspace);
+                          WorkspaceSlices& workspace);
 
 std::string to_string(const Plan& plan);
 

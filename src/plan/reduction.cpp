@@ -181,7 +181,7 @@ Slices plan_slices(const Plan& plan) {
   return slices;
 }
 
-Result<Scheduled> plan_schedule(const Plan& plan, Workspace& workspace) {
+Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace) {
   const Nest& nest = plan.nest;
   const Reduction reduction = plan.tiling.reduction;
   const Expr tiles = product_of_ends(plan, nest.blocks_level, nest.walk_level);

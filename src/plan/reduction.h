@@ -20,6 +20,6 @@ struct Scheduled {
   std::optional<Gemm> finish;
 };
 
-Result<Scheduled> plan_schedule(const Plan& plan, Workspace& workspace);
+Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace);
 
 }  // namespace convjit

@@ -16,9 +16,9 @@ constexpr double kProducers = 128;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-class Counter {
+class WorkCounter {
  public:
-  Counter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
+  WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
       : shape_(shape),
         dims_(shape.gemm.dims),
         tiling_(tiling),
@@ -329,7 +329,7 @@ class Counter {
 
 Result<GpuWork> count_gpu_work(const Shape& shape, const Tiling& tiling, const Nest& nest,
                                const Target& target) {
-  return Counter(shape, tiling, nest, target).count();
+  return WorkCounter(shape, tiling, nest, target).count();
 }
 
 }  // namespace convjit

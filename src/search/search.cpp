@@ -12,11 +12,11 @@ constexpr size_t kKeptToTune = 600;
 // Plans the kernels of one tiling, and gives each map a tiling of its own.
 class Sequencer {
  public:
-  Sequencer(const Target& target, const SearchOptions& options, Workspace workspace)
+  Sequencer(const Target& target, const SearchOptions& options, WorkspaceSlices workspace)
       : target_(target), options_(options), workspace_(std::move(workspace)) {}
 
   std::optional<Rejection> add(const Gemm& gemm, const Tiling& tiling) {
-    Workspace workspace = workspace_;
+    WorkspaceSlices workspace = workspace_;
     Result<Planned> planned = make_plan(gemm, tiling, target_, options_.structural_zeros, workspace);
     if (!planned) return planned.rejection();
     if (evaluate(workspace.bytes()) > options_.workspace_limit) {
@@ -50,7 +50,7 @@ class Sequencer {
  private:
   const Target& target_;
   const SearchOptions& options_;
-  Workspace workspace_;
+  WorkspaceSlices workspace_;
   Sequence sequence_;
 };
 
