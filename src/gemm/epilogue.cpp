@@ -1,34 +1,127 @@
 #include "gemm/epilogue.h"
 
-#include "gemm/tensor.h"
+#include "expr/functions.h"
+#include "gemm/post_ops.h"
 #include "problem/arguments.h"
-#include "support/error.h"
+#include "support/text.h"
 
 namespace convjit {
+namespace {
+
+class ForwardEpilogue {
+ public:
+  ForwardEpilogue(const Problem& problem, const Indexing& indexing)
+      : problem_(problem),
+        indexing_(indexing),
+        channel_(indexing.indices[kDst][1]),
+        real_(accumulator_type(problem) == Scalar::F64 ? Scalar::F64 : Scalar::F32),
+        epilogue_(plain_epilogue(accumulator_type(problem), problem.dst.type)) {}
+
+  Epilogue make() && {
+    const Attributes& attributes = problem_.attributes;
+    const Expr sum = cast(real_, epilogue_.sum);
+    // Factors are combined first, so that this is done once per channel and not once per element.
+    Expr scale = quantity("src_scale", argument::kSrcScale, attributes.src_scale);
+    if (const Expr other = quantity("weights_scale", argument::kWeightsScale, attributes.weights_scale);
+        other.defined()) {
+      scale = scale.defined() ? scale * other : other;
+    }
+    Expr value = scale_and_add(sum, scale, bias());
+    for (int position = 0; position < std::ssize(attributes.post_ops); position++)
+      value = post_op(position, value);
+    const Expr divisor = quantity("dst_scale", argument::kDstScale, attributes.dst_scale);
+    value = scale_and_add(value, divisor.defined() ? functions::number(divisor, 1) / divisor : divisor,
+                          quantity("dst_zero_point", argument::kDstZeroPoint, attributes.dst_zero_point));
+    // An integer sum that nothing changes keeps all its bits.
+    epilogue_.value =
+        cast(problem_.dst.type, value == sum && !is_float(problem_.dst.type) ? epilogue_.sum : value);
+    return std::move(epilogue_);
+  }
+
+ private:
+  // Either may be undefined.
+  static Expr scale_and_add(const Expr& x, const Expr& factor, const Expr& term) {
+    if (!factor.defined()) return term.defined() ? x + term : x;
+    return term.defined() ? fma(x, factor, term) : x * factor;
+  }
+
+  Expr quantity(std::string name, int index, const std::optional<Quantity>& quantity) {
+    if (!quantity) return {};
+    const Tensor tensor =
+        quantity_tensor(std::move(name), index, *quantity, problem_.out_channels, problem_.alignment);
+    return add_input(epilogue_, quantity_view(tensor, channel_, indexing_.dims), real_);
+  }
+
+  Expr bias() {
+    if (!problem_.bias) return {};
+    const Tensor tensor =
+        make_tensor("bias", argument::kBias, *problem_.bias, {problem_.out_channels}, problem_.alignment);
+    return add_input(epilogue_, make_view(tensor, {&channel_, 1}, indexing_.dims), real_);
+  }
+
+  // The element of a tensor over dst's dimensions, some of which it may broadcast.
+  Expr beside_dst(std::string name, int index, const TensorFormat& format, Scalar type) {
+    std::vector<Expr> sizes = indexing_.sizes[kDst];
+    std::vector<Expr> indices = indexing_.indices[kDst];
+    for (int dim = 0; dim < std::ssize(sizes); dim++) {
+      if (format.layout.size(dim) != 1) continue;
+      sizes[dim] = 1;
+      indices[dim] = {};
+    }
+    const Tensor tensor = make_tensor(std::move(name), index, format, std::move(sizes), problem_.alignment);
+    return add_input(epilogue_, make_view(tensor, indices, indexing_.dims), type);
+  }
+
+  Expr post_op(int position, const Expr& x) {
+    const PostOp& op = problem_.attributes.post_ops[position];
+    Expr operand;
+    Expr condition;
+    if (op.kind == PostOpKind::Sum) {
+      // The caller's dst, even if the result first goes to the workspace.
+      operand = beside_dst("dst", argument::kDst, {op.operand.value().type, problem_.dst.layout}, real_);
+    } else if (op.operand) {
+      operand =
+          beside_dst(format("operand{}", position), argument::post_op_operand(position), *op.operand, real_);
+    }
+    if (op.condition) {
+      condition = beside_dst(format("condition{}", position), argument::post_op_condition(position),
+                             *op.condition, Scalar::S32);
+    }
+    return post_op_value(op, x, operand, condition);
+  }
+
+  const Problem& problem_;
+  const Indexing& indexing_;
+  Expr channel_;
+  Scalar real_;
+  Epilogue epilogue_;
+};
+
+}  // namespace
 
 Epilogue make_epilogue(const Problem& problem, const Indexing& indexing) {
-  const Scalar accumulator = accumulator_type(problem);
-  if (problem.direction != Direction::Forward) {
-    return plain_epilogue(
-        accumulator, problem.direction == Direction::BackwardData ? problem.src.type : problem.weights.type);
-  }
-  Epilogue epilogue = plain_epilogue(accumulator, problem.dst.type);
-  const Scalar real = accumulator == Scalar::F64 ? Scalar::F64 : Scalar::F32;
-  Expr value = cast(real, epilogue.sum);
-  if (problem.bias) {
-    const Tensor bias =
-        make_tensor("bias", argument::kBias, *problem.bias, {problem.out_channels}, problem.alignment);
-    epilogue.inputs.push_back({variable("bias", {problem.bias->type}),
-                               make_view(bias, {&indexing.indices[kDst][1], 1}, indexing.dims)});
-    value = value + cast(real, epilogue.inputs.back().variable);
-  }
-  for (const PostOp& post_op : problem.attributes.post_ops) {
-    if (post_op.kind != PostOpKind::Relu) fail_input("post-ops other than relu are not supported");
-    const Expr zero = constant({real}, 0);
-    value = select(value < zero, post_op.alpha == 0 ? zero : value * constant({real}, post_op.alpha), value);
-  }
-  epilogue.value = cast(problem.dst.type, value);
-  return epilogue;
+  if (problem.direction == Direction::Forward) return ForwardEpilogue(problem, indexing).make();
+  return plain_epilogue(accumulator_type(problem), problem.direction == Direction::BackwardData
+                                                       ? problem.src.type
+                                                       : problem.weights.type);
+}
+
+Tensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,
+                       int alignment) {
+  const int64_t count = quantity.per_channel ? channels : 1;
+  return make_tensor(std::move(name), argument, {quantity.type, {{{.size = count, .stride = 1}}}}, {count},
+                     alignment);
+}
+
+View quantity_view(const Tensor& tensor, const Expr& channel, std::span<const Dim> dims) {
+  const Expr index = tensor.sizes[0] == 1 ? Expr() : channel;
+  return make_view(tensor, {&index, 1}, dims);
+}
+
+Expr add_input(Epilogue& epilogue, View view, Scalar type) {
+  const Expr element = variable(view.storage.name, {view.storage.type});
+  epilogue.inputs.push_back({element, std::move(view)});
+  return cast(type, element);
 }
 
 }  // namespace convjit

@@ -1,0 +1,28 @@
+// Elementary functions of F32 and F64 values, expanded into the operations of expr.h so that every back end
+// computes the same bits. They have no branches, work lane by lane, pass NaN on, and are accurate to a few
+// units in the last place. Where a result falls below the smallest normal number it may be zero.
+#pragma once
+
+#include "expr/expr.h"
+
+namespace convjit::functions {
+
+// `value` as a constant of the type of `like`.
+Expr number(const Expr& like, double value);
+
+Expr exp(const Expr& x);
+// e^x - 1, for x <= 0.
+Expr expm1_negative(const Expr& x);
+Expr log(const Expr& x);
+// As C's pow. Its relative error grows with |exponent * log x|.
+Expr pow(const Expr& x, double exponent);
+Expr tanh(const Expr& x);
+// 1 / (1 + e^-x)
+Expr logistic(const Expr& x);
+// log(1 + e^x)
+Expr softplus(const Expr& x);
+Expr tanh_of_softplus(const Expr& x);
+// The chance that a standard normal number is below x. Its relative error in the lower tail grows with x^2.
+Expr normal_distribution(const Expr& x);
+
+}  // namespace convjit::functions
