@@ -223,48 +223,49 @@ Operand ExpressionPrinter::to_word(const Operand& index) {
   return assembly_.compute(Register::B32, "cvt.u32.u64", {index});
 }
 
-// If the variable part is then widened to 64 bits, it must itself fit the index width.
-ExpressionPrinter::Offset ExpressionPrinter::split(const Expr& offset, bool is_widened) {
+ExpressionPrinter::Offset ExpressionPrinter::split(const Expr& offset) {
   const int64_t constant = constant_term(offset);
   const bool fits = constant > INT32_MIN && constant <= INT32_MAX;
   if (offset->op == Op::Constant && fits) return {.constant = constant};
-  const bool may_wrap = is_widened && constant < 0 && offset->range.max > INT32_MAX + constant;
-  if (offset->op != Op::Sum || !fits || may_wrap) return {scalar(offset)};
+  if (offset->op != Op::Sum || !fits) return {scalar(offset)};
   return {terms(offset), constant};
 }
 
-Operand ExpressionPrinter::add_to_base(const Operand& base, Register kind, const Operand& index) {
+Operand ExpressionPrinter::add_to_base(const Operand& base, Register kind, const Offset& offset) {
   ensure(!base.empty(), "the kernel uses shared memory but has none");
+  const Operand& index = offset.variable;
   if (index.empty()) return base;
-  const std::pair key(base, index);
+  // The whole offset lies in [0, 2^31). So the variable part may be negative beside a positive constant, and
+  // may pass 2^31 beside a negative one.
+  const bool widens = kind == Register::B64 && kernel_.index_bits == 32;
+  const bool is_unsigned = widens && offset.constant < 0;
+  const std::tuple key(base, index, is_unsigned);
   for (const auto& known : bases_) {
     if (const auto found = known.find(key); found != known.end()) return found->second;
   }
-  Operand sum;
-  if (kind == Register::B32) {
-    sum = assembly_.compute(kind, "add.s32", {base, to_word(index)});
-  } else {
-    const Operand wide = kernel_.index_bits == 64 ? index : assembly_.compute(kind, "cvt.s64.s32", {index});
-    sum = assembly_.compute(kind, "add.s64", {base, wide});
-  }
+  const Operand addend = widens
+                             ? assembly_.compute(kind, is_unsigned ? "cvt.u64.u32" : "cvt.s64.s32", {index})
+                         : kind == Register::B32 ? to_word(index)
+                                                 : index;
+  Operand sum = assembly_.compute(kind, kind == Register::B32 ? "add.s32" : "add.s64", {base, addend});
   if (!mutable_registers_.contains(index)) bases_.back().emplace(key, sum);
   return sum;
 }
 
 std::string ExpressionPrinter::address(int pointer, const Expr& offset, int64_t addend) {
   const bool is_shared = pointer == Address::kShared;
-  const Offset parts = split(offset, !is_shared && kernel_.index_bits == 32);
-  const Operand base = is_shared ? add_to_base(shared_, Register::B32, parts.variable)
-                                 : add_to_base(pointers_.at(pointer), Register::B64, parts.variable);
+  const Offset parts = split(offset);
+  const Operand base = is_shared ? add_to_base(shared_, Register::B32, parts)
+                                 : add_to_base(pointers_.at(pointer), Register::B64, parts);
   const int64_t constant = parts.constant + addend;
   return constant == 0 ? "[" + base + "]" : format("[{}+{}]", base, constant);
 }
 
 Operand ExpressionPrinter::matrix_start(const Expr& offset, int64_t addend) {
-  const Offset parts = split(offset, false);
+  const Offset parts = split(offset);
   return assembly_.compute(
       Register::B32, "add.s32",
-      {add_to_base(shared_in_16s_, Register::B32, parts.variable), std::to_string(parts.constant + addend)});
+      {add_to_base(shared_in_16s_, Register::B32, parts), std::to_string(parts.constant + addend)});
 }
 
 }  // namespace convjit::cuda

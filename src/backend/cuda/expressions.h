@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -58,8 +59,8 @@ class ExpressionPrinter {
   Operand choose(const Operand& condition, const Operand& if_true, const Operand& if_false, Scalar scalar);
   Operands shuffle(const Expr& e);
   Operand to_word(const Operand& index);
-  Offset split(const Expr& offset, bool is_widened);
-  Operand add_to_base(const Operand& base, Register kind, const Operand& index);
+  Offset split(const Expr& offset);
+  Operand add_to_base(const Operand& base, Register kind, const Offset& offset);
 
   Assembly& assembly_;
   const Kernel& kernel_;
@@ -71,7 +72,7 @@ class ExpressionPrinter {
   std::unordered_map<const Node*, Operands> variables_;
   std::unordered_map<const Node*, Operands> printed_;
   std::unordered_set<Operand> mutable_registers_;
-  std::vector<std::map<std::pair<Operand, Operand>, Operand>> bases_;  // per open block
+  std::vector<std::map<std::tuple<Operand, Operand, bool>, Operand>> bases_;  // per open block
 };
 
 }  // namespace convjit::cuda
