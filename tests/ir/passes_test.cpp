@@ -209,7 +209,15 @@ TEST_F(PassesOnOneKernel, ALongLoopCarriesFewCheapValues) {
   rig.loop("tile", 0, width, [&](const Expr& tile) {
     for (int i = 1; i <= 100; i++) store_at((rig.thread ^ i) + tile);
   });
-  EXPECT_LE(count(optimised(), Op::Xor), 24);
+  EXPECT_LE(count(optimised(), Op::Xor), 16);
+}
+
+TEST_F(PassesOnOneKernel, NothingLeavesALoopOverTiles) {
+  rig.loop("tile", 0, width, [&](const Expr& tile) {
+    const Expr sums = rig.mutable_variable("sums", constant({Scalar::F32, 4}, 0));
+    rig.loop("k", 0, height, [&](const Expr& k) { rig.store(sums, {out, rig.thread * width + tile + k}); });
+  });
+  EXPECT_EQ(count(all<For>(optimised())[0]->body, Op::Mul), 1);
 }
 
 TEST_F(PassesOnOneKernel, AnAccumulatorIsReadAgainAfterAWait) {

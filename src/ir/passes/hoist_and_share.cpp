@@ -25,7 +25,7 @@ namespace convjit::passes {
 namespace {
 
 // How many values may be carried through a loop before cheap ones are recomputed instead.
-constexpr size_t kCarriedValues = 24;
+constexpr size_t kCarriedValues = 16;
 
 // The value `base + offset`. An Index constant has no base.
 struct Value {
@@ -45,6 +45,7 @@ struct Term {
 struct Scope {
   int serial = 0;
   bool is_loop = false;
+  bool makes_sums = false;          // it defines a mutable vector
   int inner_loops = 0;              // of a loop: those directly inside it
   std::unordered_set<int> carried;  // of a loop: the hoisted values that it reads
   Block statements;
@@ -138,11 +139,17 @@ class Placement {
 
   Block place(Block& block, const Expr& counter = {}) {
     std::vector<Expr> assigned;
+    bool makes_sums = false;
     for_each_statement(block, [&](Stmt& statement) {
-      if (Expr result = result_of(statement); is_mutable(result)) assigned.push_back(std::move(result));
+      const Expr result = result_of(statement);
+      if (!is_mutable(result)) return;
+      assigned.push_back(result);
+      makes_sums = makes_sums || (result->type.lanes > 1 && std::holds_alternative<Let>(statement.node));
     });
-    scopes_.push_back(
-        {.serial = ++serials_, .is_loop = counter.defined(), .inner_loops = count_loops(block)});
+    scopes_.push_back({.serial = ++serials_,
+                       .is_loop = counter.defined(),
+                       .makes_sums = makes_sums,
+                       .inner_loops = count_loops(block)});
     if (counter.defined()) {
       define(counter);
       for (const Expr& variable : assigned) define(variable);
@@ -307,6 +314,8 @@ class Placement {
   static bool may_leave(const Scope& loop, bool from_inner_loop, Op op, const std::vector<Value>& operands) {
     // It would be live across a loop that does not read it, as an epilogue's offsets across the main loop.
     if (loop.inner_loops > (from_inner_loop ? 1 : 0)) return false;
+    // A loop over tiles, where registers are scarcest and one more instruction hardly counts.
+    if (loop.makes_sums) return false;
     const bool is_costly = op == Op::Mul || op == Op::MulHigh || op == Op::Div || op == Op::Mod;
     const auto is_carried = [&](const Value& operand) { return loop.carried.contains(operand.number); };
     return is_costly || loop.carried.size() < kCarriedValues || std::ranges::any_of(operands, is_carried);
