@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Checks that each stage includes only the stages that it links in cmake/Stages.cmake, and that lower/
-names no direction or target."""
+"""Checks that each stage includes only the stages that it links in cmake/Stages.cmake, that lower/
+names no direction or target, and that no two headers define the same type."""
 
 import re
 import sys
@@ -9,6 +9,8 @@ from pathlib import Path
 
 STAGE = re.compile(r"^convjit_stage\((\w+)\s+(\S+)([^)]*)\)", re.MULTILINE)
 INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
+NAMESPACE = re.compile(r"^namespace ([\w:]+) \{", re.MULTILINE)
+TYPE = re.compile(r"^(?:struct|class|enum class) (\w+)(?: [^;{]*)?\{", re.MULTILINE)
 DIRECTION_OR_TARGET = re.compile(
     r"\bDirection\b|\.direction\b|(?<!std::)forward|backward|(?<![a-z])(fwd|bwd)(?![a-z])"
     r"|\bFamily\b|\.family\b|target(\(\))?(\.|->)name\b|sm_\d|avx|neon|cuda|opencl|hopper|is_[cg]pu",
@@ -47,8 +49,20 @@ def find_breaches(root: Path) -> Iterator[str]:
                 yield f"src/{path}:{number}: lower/ names a direction or a target: '{named[0]}'"
 
 
+def find_twins(root: Path) -> Iterator[str]:
+    """Stages that never include each other compile such types, and the linker then mixes up their code."""
+    homes: dict[str, Path] = {}
+    for file in sorted((root / "src").rglob("*.h")):
+        text = file.read_text()
+        for found in TYPE.finditer(text):
+            name = "::".join([*NAMESPACE.findall(text, 0, found.start())[-1:], found[1]])
+            if homes.setdefault(name, file) != file:
+                yield f"{file.relative_to(root)}: {name} is also defined in {homes[name].relative_to(root)}"
+
+
 def main() -> int:
-    breaches = list(find_breaches(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent))
+    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent
+    breaches = [*find_breaches(root), *find_twins(root)]
     print("\n".join(breaches) or "the layering holds")
     return 1 if breaches else 0
 

@@ -20,11 +20,15 @@ ROOT = Path(__file__).parent.parent
         ("lower/a.cpp", "f(std::forward<T>(x));  // as in backward data", None),
         ("lower/a.cpp", "if (d == Direction::Forward) {}", "names a direction"),
         ("lower/a.cpp", 'if (name == "sm_90a") {}', "names a direction or a target"),
+        ("ir/a.h", "namespace convjit {\nstruct Twin : Base {};", "convjit::Twin is also defined"),
+        ("ir/a.h", "namespace convjit::ir {\nstruct Twin {};", None),
         ("stray/a.cpp", "", "no stage"),
     ],
 )
 def test_breaches(tmp_path, path, line, breach):
     shutil.copytree(ROOT / "cmake", tmp_path / "cmake")
+    (tmp_path / "src/gemm").mkdir(parents=True)
+    (tmp_path / "src/gemm/twin.h").write_text("namespace convjit {\nclass Twin {};")
     file = tmp_path / "src" / path
     file.parent.mkdir(parents=True)
     file.write_text(line)
