@@ -69,8 +69,9 @@ class Indexer {
     if (pack > 1) out_.indices[kWeights] = {g * pack + oc / out, oc % out, ic - oc / out * in};
   }
 
-  // Where a tensor's pixels are contiguous, the width of its vectors depends on the size's factors.
-  int64_t granule() const {
+  // Where a tensor's pixels are contiguous, or hold only a few channels, the width of its vectors depends on
+  // the size's factors.
+  int64_t granule(bool innermost) const {
     const auto along_pixels = [](const TensorFormat& format) {
       for (const Mode& mode : format.layout.modes) {
         if (mode.stride == 1 && mode.size > 1 && mode.dim >= 2) return true;
@@ -78,13 +79,16 @@ class Indexer {
       return false;
     };
     const int narrowest = std::min(bits(problem_.src.type), bits(problem_.dst.type));
-    return along_pixels(problem_.src) || along_pixels(problem_.dst) ? 128 / narrowest : 1;
+    const bool few_channels =
+        innermost && std::min(problem_.in_channels, problem_.out_channels) * narrowest < 128;
+    return few_channels || along_pixels(problem_.src) || along_pixels(problem_.dst) ? 128 / narrowest : 1;
   }
 
   void add_axis(const SpatialAxis& axis, const std::string& name) {
-    const Expr input = make_size("in_" + name, axis.input, exact_, granule());
-    const Expr output =
-        axis.output == axis.input ? input : make_size("out_" + name, axis.output, exact_, granule());
+    const Expr input = make_size("in_" + name, axis.input, exact_, granule(name == "w"));
+    const Expr output = axis.output == axis.input
+                            ? input
+                            : make_size("out_" + name, axis.output, exact_, granule(name == "w"));
     out_.sizes[kSrc].push_back(input);
     out_.sizes[kWeights].push_back(axis.taps);
     out_.sizes[kDst].push_back(output);

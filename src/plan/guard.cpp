@@ -9,7 +9,7 @@ namespace {
 
 bool bounds_tail(const Axis& axis, const Dim& dim) {
   const std::optional<int64_t> factor = coefficient(axis.index, dim.index);
-  if (axis.bound == Bound::Ignored || factor.value_or(0) <= 0 || axis.extent->variability != Variability::Size) return false;
+  if (axis.bound == Bound::Ignored || factor.value_or(0) <= 0) return false;
   const int64_t least = (axis.index - dim.index * *factor)->range.min;
   return least > -kUnbounded && *factor * evaluate(dim.extent) + least >= evaluate(axis.extent);
 }

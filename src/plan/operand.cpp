@@ -54,8 +54,12 @@ Staged stage(const Plan& plan, const MultiplyShape& shape, Operand operand, int 
   const std::vector<Dim>& dims = plan.gemm.dims;
   const Point tile = plan.nest.tile(level);
   std::vector<int> unmasked = optional_tails(plan, operand);
+  std::vector<int> runs;
+  if (shape.matrix)
+    runs = {shape.digits[operand == shape.left ? kRow : kColumn].modes[0].dim,
+            shape.digits[kDepth].modes[0].dim};
   const std::vector<PatchCoordinate> coordinates = patch_coordinates(
-      guarded(plan, plan.gemm.view(operand), false, unmasked), dims, operand, tile, plan.tiling.halo);
+      guarded(plan, plan.gemm.view(operand), false, unmasked), dims, operand, tile, plan.tiling.halo, runs);
   std::erase_if(unmasked, [&](int dim) {
     const std::optional<int> at = coordinate_of(coordinates, dim);
     return !relaxed &&

@@ -14,7 +14,8 @@ constexpr int kVectorBytes = 16;
 
 // The one coordinate that serves all tiled dimensions of `axis`, if there is one and it saves room.
 std::optional<PatchCoordinate> shared_coordinate(const View& view, const Axis& axis,
-                                                 std::span<const Dim> dims, const Point& tile, bool halo) {
+                                                 std::span<const Dim> dims, const Point& tile, bool halo,
+                                                 std::span<const int> runs) {
   PatchCoordinate shared{.factors = Point(dims.size(), 0), .carrier = -1};
   int64_t common = 0;
   int64_t apart = 1;
@@ -37,7 +38,10 @@ std::optional<PatchCoordinate> shared_coordinate(const View& view, const Axis& a
     shared.extent += std::abs(factor) * (tile[d] - 1);
     if (factor < 0) shared.shift -= factor * (tile[d] - 1);
   }
-  if (shared.carrier < 0 || shared.extent > apart || (shared.extent < apart && !halo)) return std::nullopt;
+  int64_t run_steps = 0;
+  for (const int dim : runs) run_steps += std::abs(shared.factors[dim]);
+  if (run_steps > 1 || shared.carrier < 0 || shared.extent > apart || (shared.extent < apart && !halo))
+    return std::nullopt;
   return shared;
 }
 
@@ -54,6 +58,24 @@ View view_over(const View& view, std::span<const Dim> dims, std::span<const Patc
   return result;
 }
 
+void resize(PatchCoordinate& c, View& global, int64_t before, int64_t extent) {
+  if (extent == c.extent) return;
+  for (Axis& axis : global.axes) {
+    if (axis.bound == Bound::Inside && uses(axis.index, c.variable)) axis.bound = Bound::Checked;
+  }
+  const Expr wider = index_variable(c.variable->name, {0, extent - 1});
+  global = substitute(std::move(global), {{c.variable, wider - before}});
+  c = {wider, extent, c.factors, c.shift + before, c.carrier};
+}
+
+// Lengthens a coordinate that is too long for one box of a tile copy, so that it cuts into equal, aligned
+// ones.
+void fit_boxes(PatchCoordinate& c, View& global) {
+  constexpr int64_t kMaxBox = 256;
+  const int64_t boxes = ceil_div(c.extent, kMaxBox);
+  if (boxes > 1 && c.extent % 8 != 0) resize(c, global, 0, boxes * round_up(ceil_div(c.extent, boxes), 8));
+}
+
 // Widens a coordinate along which the tensor is contiguous, so that it starts and ends on whole vectors.
 void widen(PatchCoordinate& c, View& global) {
   const int64_t vector = kVectorBytes / bytes(global.storage.type);
@@ -63,12 +85,7 @@ void widen(PatchCoordinate& c, View& global) {
     const Expr start = axis.index - c.variable;
     const int64_t granule = power_of_two_in((start - constant_term(start))->multiple, vector);
     const int64_t before = floor_mod(constant_term(start), granule);
-    const int64_t extent = round_up(c.extent + before, granule);
-    if (extent == c.extent) return;
-    if (axis.bound == Bound::Inside) axis.bound = Bound::Checked;
-    const Expr wider = index_variable(c.variable->name, {0, extent - 1});
-    global = substitute(std::move(global), {{c.variable, wider - before}});
-    c = {wider, extent, c.factors, c.shift + before, c.carrier};
+    resize(c, global, before, round_up(c.extent + before, granule));
     return;
   }
 }
@@ -115,10 +132,10 @@ Layout lay_out(const Patch& patch, const PatchFormat& format) {
 }  // namespace
 
 std::vector<PatchCoordinate> patch_coordinates(const View& view, std::span<const Dim> dims, Operand operand,
-                                               const Point& tile, bool halo) {
+                                               const Point& tile, bool halo, std::span<const int> runs) {
   std::vector<PatchCoordinate> coordinates;
   for (const Axis& axis : view.axes) {
-    if (std::optional<PatchCoordinate> shared = shared_coordinate(view, axis, dims, tile, halo))
+    if (std::optional<PatchCoordinate> shared = shared_coordinate(view, axis, dims, tile, halo, runs))
       coordinates.push_back(std::move(*shared));
   }
   for (int d = 0; d < static_cast<int>(dims.size()); d++) {
@@ -166,6 +183,9 @@ Patch make_patch(const View& view, std::span<const Dim> dims, std::vector<PatchC
   for (PatchCoordinate& c : patch.coordinates) {
     if (read_only && format.row_bytes == 0) widen(c, patch.global);
   }
+
+  if (read_only && format.box_alignment > 1 && patch.coordinates.size() > 1)
+    fit_boxes(patch.coordinates[1], patch.global);
 
   patch.layout = lay_out(patch, format);
   patch.bytes = patch.layout.span() * bytes(format.type);

@@ -23,9 +23,10 @@ struct PatchCoordinate {
 };
 
 // The coordinates of a tile of `view`. Tests on single dimensions do not stand in the way of a halo; the
-// caller sees from `factors` which dimensions can no longer be tested alone.
+// caller sees from `factors` which dimensions can no longer be tested alone. Each dimension in `runs` must
+// step by one along a coordinate that it shares with no other of them.
 std::vector<PatchCoordinate> patch_coordinates(const View& view, std::span<const Dim> dims, Operand operand,
-                                               const Point& tile, bool halo);
+                                               const Point& tile, bool halo, std::span<const int> runs = {});
 
 // The coordinate that `dim` moves, if any.
 std::optional<int> coordinate_of(std::span<const PatchCoordinate> coordinates, int dim);

@@ -83,7 +83,7 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
   }
   map.for_each_view([&](View& view) { view = substitute(std::move(view), values); });
   map.a = slot_view(plan, storage, slots.first(number.index) + piece.index, local);
-  map.a->axes.push_back({piece.index, slots.pieces(number.index), 0});
+  map.a->axes.push_back({piece.index + slots.most_pieces - slots.pieces(number.index), slots.most_pieces, 0});
   // Where nothing is stored, nothing is read: most of a block-diagonal tile, and a tile's overhang.
   for (const Axis& axis : map.c.axes) {
     if (axis.is_checked()) map.a->axes.push_back({axis.index, axis.extent, 0});

@@ -60,7 +60,9 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
                                                engine_cycles(w.resident, c) + thread_cycles(w.resident, c));
 
   const double cycles_per_byte = target.cycles_per_us / target.memory_bytes_per_us;
-  const double memory = (w.read_bytes * c[kReadByte] + w.written_bytes * c[kWrittenByte]) * cycles_per_byte;
+  const double memory =
+      (w.read_bytes * c[kReadByte] + w.reread_bytes * c[kRereadByte] + w.written_bytes * c[kWrittenByte]) *
+      cycles_per_byte;
   const double helpers = w.maps * c[kMapLaunch] +
                          (w.map_bytes * c[kMapByte] + w.partial_bytes * c[kPartialByte]) * cycles_per_byte +
                          w.partial_pieces * c[kPartialPiece];

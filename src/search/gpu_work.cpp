@@ -41,6 +41,10 @@ class WorkCounter {
     for (const Operand operand : {Operand::A, Operand::B}) read(operand);
     store();
     if (std::optional<Rejection> rejection = resources()) return *rejection;
+    // Blocks that stream are at different k, so what does not fit the cache is read again for each tile.
+    if (work_.read_bytes > real(target_.cache_bytes) / 2) {
+      work_.reread_bytes = std::max(0.0, streamed_tiles_ * work_.copies.bytes - work_.read_bytes);
+    }
     work_.written_bytes = real(evaluate(shape_.gemm.c.storage.span));
     for (const Gemm& map : shape_.maps) work_.map_bytes += tensor_bytes(map);
     work_.maps += real(std::ssize(shape_.maps));
@@ -62,6 +66,7 @@ class WorkCounter {
         return Rejection{"k use: streaming has nothing to even out"};
       per_walker = real(tiles / places) + real(ceil_div(left * steps, places)) / real(steps);
       slots = places + left;
+      streamed_tiles_ = real(left);
       work_.partial_pieces = real(slots) / real(left);
     } else if (tiling_.reduction != Reduction::Whole) {
       const int64_t length =
@@ -93,9 +98,35 @@ class WorkCounter {
     return std::nullopt;
   }
 
+  // Likewise for taps at which a whole tile lies in the padding.
+  void skip_padding() {
+    const Point tile = nest_.tile(nest_.sum_level);
+    const Point step = nest_.tile(nest_.body_level);
+    for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
+      int pixel = -1;
+      int tap = -1;
+      for (int d = 0; d < nest_.rank; d++) {
+        if (window.factors[d] != 0) (dims_[d].role == Role::K ? tap : pixel) = d;
+      }
+      if (pixel < 0 || tap < 0 || dims_[tap].kind != Kind::Tap || step[tap] > 1) continue;
+      const int64_t pitch = window.factors[pixel] * tile[pixel];
+      const int64_t reach = pitch - window.factors[pixel];
+      const int64_t tiles = ceil_div(shape_.extents[pixel], tile[pixel]);
+      if (reach >= -window.start || shape_.extents[tap] > 64) continue;
+      int64_t kept = 0;
+      for (int64_t t = 0; t < shape_.extents[tap]; t++) {
+        const int64_t first = window.start + t * window.factors[tap];
+        kept += std::max<int64_t>(0, std::min(tiles, ceil_div(window.extent - first, pitch)) -
+                                         std::max<int64_t>(0, ceil_div(-first - reach, pitch)));
+      }
+      taps_kept_ *= real(kept) / real(tiles * shape_.extents[tap]);
+    }
+  }
+
   // The share of tap steps that are left when each phase skips those that are not its own.
   void skip_taps() {
     if (tiling_.reduction != Reduction::Whole) return;
+    skip_padding();
     for (const Axis& axis : shape_.gemm.b.value().axes) {
       if (axis.bound != Bound::Ragged) continue;
       double pairs = 1;
@@ -194,10 +225,22 @@ class WorkCounter {
         work_.steps * real(footprint(traits, dims_, operand, block, true)) * traits.element_bytes;
   }
 
+  // The dimensions along which a matrix instruction reads neighbours.
+  std::vector<int> runs(Operand operand) const {
+    std::vector<int> dims;
+    for (size_t i = 0; rows_ > 1 && i < nest_.loops.size(); i++) {
+      const NestLoop& loop = nest_.loops[i];
+      const bool innermost = i + 1 == nest_.loops.size() || nest_.loops[i + 1].binding != loop.binding;
+      if (loop.binding >= Binding::Rows && innermost && spans(operand, loop.role)) dims.push_back(loop.dim);
+    }
+    return dims;
+  }
+
   void fill(Operand operand, const Stage& stage) {
     const ViewTraits& traits = shape_.of(operand);
     const Point tile = nest_.tile(stage.level);
-    const double bytes = real(footprint(traits, dims_, operand, tile, tiling_.halo)) * traits.element_bytes;
+    const double bytes =
+        real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) * traits.element_bytes;
     const bool once = stage.level == nest_.blocks_level;
     const double times = once ? blocks_per_unit_ : entries(stage.level);
     CopyWork& copies = once ? work_.resident : work_.copies;
@@ -294,6 +337,8 @@ class WorkCounter {
     const int64_t producers = by_threads_ ? 4 : work_.refills > 0 ? 1 : 0;
     double available =
         std::min(255.0, 512.0 / real(ceil_div((consumers + producers) * tiling_.occupancy, 4)));
+    if (rows_ == kGroupRows && real(nest_.count(Binding::Columns)) / 2 + 26 > available)
+      return Rejection{"registers: one instruction needs more than a thread starts with"};
     if (target_.group_multiply && producers > 0 && consumers % 4 == 0) {
       available = std::max(available, std::min(232.0, (512.0 / tiling_.occupancy - (by_threads_ ? 88 : 40)) /
                                                           real(consumers / 4)));
@@ -316,6 +361,7 @@ class WorkCounter {
   double sums_ = 1;   // registers that stay live
   double share_ = 1;  // of a tile's steps that an item takes
   double taps_kept_ = 1;
+  double streamed_tiles_ = 0;
   double blocks_per_unit_ = 1;
   double fixed_room_ = 0;  // shared bytes
   double ring_room_ = 0;   // per slot of the rings that take the rest

@@ -46,6 +46,7 @@ struct GpuWork {
 
   // For the whole problem.
   double read_bytes = 0;
+  double reread_bytes = 0;
   double written_bytes = 0;
   double partial_bytes = 0;
   double partial_pieces = 0;  // per tile

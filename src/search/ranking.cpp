@@ -1,11 +1,31 @@
 #include "search/ranking.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "search/model.h"
 
 namespace convjit {
 namespace {
+
+// Tilings that share a formulation and a way of working. The model errs alike on all of a family, so each
+// keeps its own best, and a tuner or a failed plan finds something different to try.
+using Kin = std::tuple<size_t, bool, Reduction>;
+
+bool faster(const Ranked& a, const Ranked& b) { return a.us < b.us; }
+
+struct Shortlist {
+  std::vector<Ranked> best;
+
+  void offer(Ranked ranked, size_t keep) {
+    const auto [first, last] = std::equal_range(best.begin(), best.end(), ranked, faster);
+    if (last - best.begin() >= static_cast<ptrdiff_t>(keep) ||
+        std::any_of(first, last, [&](const Ranked& r) { return r.tiling == ranked.tiling; }))
+      return;
+    best.insert(last, std::move(ranked));
+    best.resize(std::min(keep, best.size()));
+  }
+};
 
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Target& target) {
   const Result<Nest> nest = resolve(shape.gemm, tiling);
@@ -37,26 +57,23 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
   Ranking ranking;
   const std::shared_ptr<const Shape> plain = make_shape(problem, {}, target, options.exact_sizes);
   if (!plain) return {.best = {{}}};
-  const auto trim = [&] {
-    std::stable_sort(ranking.best.begin(), ranking.best.end(),
-                     [](const Ranked& a, const Ranked& b) { return a.us < b.us; });
-    const auto same = [](const Ranked& a, const Ranked& b) { return a.us == b.us && a.tiling == b.tiling; };
-    ranking.best.erase(std::unique(ranking.best.begin(), ranking.best.end(), same), ranking.best.end());
-    ranking.best.resize(std::min(keep, ranking.best.size()));
-  };
-  double threshold = 1e300;
+  std::map<Kin, Shortlist> families;
+  std::vector<std::shared_ptr<const Shape>> shapes;
   propose({problem, target, options.exact_sizes, plain,
            [&](const std::shared_ptr<const Shape>& shape, Tiling tiling) {
              ranking.proposed++;
              const Result<Estimate> result = check(*shape, tiling, target, options);
-             if (!result) ranking.rejections[result.rejection().reason]++;
-             if (!result || result->us >= threshold) return;
-             ranking.best.push_back({std::move(tiling), result->us});
-             if (ranking.best.size() < 2 * keep) return;
-             trim();
-             if (ranking.best.size() == keep) threshold = ranking.best.back().us;
+             if (!result) {
+               ranking.rejections[result.rejection().reason]++;
+               return;
+             }
+             if (shapes.empty() || shapes.back() != shape) shapes.push_back(shape);
+             const Kin family{shapes.size(), tiling.stage[0].has_value(), tiling.reduction};
+             families[family].offer({std::move(tiling), result->us}, keep);
            }});
-  trim();
+  for (auto& [family, shortlist] : families)
+    std::move(shortlist.best.begin(), shortlist.best.end(), std::back_inserter(ranking.best));
+  std::stable_sort(ranking.best.begin(), ranking.best.end(), faster);
   for (Tiling& tiling : direct_tilings(*plain, target)) {
     const Result<Estimate> result = estimate(*plain, tiling, target);
     ranking.best.push_back({std::move(tiling), result ? result->us : 0});

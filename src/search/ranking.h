@@ -21,6 +21,7 @@ struct Ranking {
   std::map<std::string, int> rejections;  // how many tilings each check turned down
 };
 
+// `keep` is the most tilings of one family.
 Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, size_t keep);
 
 // The model's time for one tiling, or 0 if it has no opinion.

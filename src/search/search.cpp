@@ -6,8 +6,8 @@
 namespace convjit {
 namespace {
 
-constexpr size_t kKeptToChoose = 64;
-constexpr size_t kKeptToTune = 600;
+constexpr size_t kKeptToChoose = 12;
+constexpr size_t kKeptToTune = 48;
 
 // Plans the kernels of one tiling, and gives each map a tiling of its own.
 class Sequencer {

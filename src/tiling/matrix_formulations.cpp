@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "target/matrix.h"
 
@@ -75,6 +76,7 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
   } else if (base.repack[0] || has_rows(shape, Operand::A)) {
     Formulation windows = base;
     windows.repack[0] = windows.windows = true;
+    if (shape.gemm.dims[channel].role == Role::K) windows.expand = std::exchange(windows.repack[1], false);
     found = {base, with_fusion(windows, shape, "x", {taps.back(), channel})};
   } else {
     // In the order of memory, so that windows that do not overlap become plain rows.

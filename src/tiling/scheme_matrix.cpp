@@ -57,8 +57,10 @@ class MatrixScheme {
     }
     if (pixels_.size() > 2 && shape_.tap_of(pixels_[0])) sliding_.erase(sliding_.begin());
     for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
-      if (window.factors[pixels_.back()] > 1)
-        std::erase(sliding_, shape_.tap_of(pixels_.back()).value_or(-1));
+      std::erase_if(sliding_, [&](int tap) {
+        const bool strided = window.factors[pixels_.back()] > 1;
+        return window.factors[tap] != 0 && (strided || window.factors[tap] > (pixels_.size() > 1 ? 4 : 64));
+      });
     }
   }
 

@@ -82,7 +82,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
       traits.row_bytes =
           static_cast<int>(power_of_two_in(axis.stride->multiple * traits.element_bytes, traits.row_bytes));
     traits.rank++;
-    ViewTraits::Window window{.padded = axis.is_checked()};
+    ViewTraits::Window window{.start = constant_term(axis.index), .extent = evaluate(axis.extent)};
     for (const Dim& dim : dims) {
       if (const std::optional<int64_t> factor = coefficient(axis.index, dim.index))
         window.factors.push_back(std::abs(*factor));
@@ -98,7 +98,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
 }
 
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
-                  bool halo) {
+                  bool halo, std::span<const int> runs) {
   int64_t elements = 1;
   for (size_t i = 0; i < dims.size(); i++) elements *= spans(operand, dims[i].role) ? tile[i] : 1;
   if (!halo) return elements;
@@ -114,7 +114,10 @@ int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand o
       common = std::gcd(common, window.factors[i]);
       least = std::min(least, window.factors[i]);
     }
-    if (common == least) elements = elements / apart * std::min(apart, reach / common + 1);
+    int64_t run_steps = 0;
+    for (const int dim : runs) run_steps += window.factors[dim];
+    if (common == least && run_steps <= common)
+      elements = elements / apart * std::min(apart, reach / common + 1);
   }
   return elements;
 }

@@ -13,8 +13,9 @@ namespace convjit {
 struct ViewTraits {
   // An axis whose index is a sum of dimensions.
   struct Window {
-    Point factors;  // by dimension
-    bool padded = false;
+    Point factors;      // by dimension
+    int64_t start = 0;  // the index at the origin
+    int64_t extent = 0;
   };
 
   int element_bytes = 1;
@@ -37,8 +38,9 @@ int vector_width(const View& view, const Expr& variable, int limit, bool masks);
 // How far `view` moves when `variable` goes from 0 to 1 and all else is 0.
 int64_t stride_along(const View& view, const Expr& variable);
 
-// The elements that a tile reads. With `halo`, overlapping windows count once.
+// The elements that a tile reads. With `halo`, overlapping windows count once, unless that would make a
+// dimension in `runs` skip elements, or join two of them.
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
-                  bool halo);
+                  bool halo, std::span<const int> runs = {});
 
 }  // namespace convjit
