@@ -6,6 +6,7 @@
 #include "gemm/directions.h"
 #include "gemm/epilogue.h"
 #include "gemm/maps.h"
+#include "layout/tag.h"
 #include "problem/arguments.h"
 #include "support/arithmetic.h"
 
@@ -141,12 +142,18 @@ class Formulator {
 
 }  // namespace
 
+Problem with_layouts(Problem problem, const Formulation& formulation) {
+  if (problem.weights.any && !formulation.weights.empty())
+    problem.weights.layout = tag_layout(formulation.weights, weights_sizes(problem));
+  return problem;
+}
+
 Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
   if (formulation.pack < 1 || formulation.pack > problem.groups) {
     return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
   }
   if (formulation.windows && !formulation.repack[0]) return reject("windows need repack=a");
-  return Formulator(problem, formulation, exact_sizes).run();
+  return Formulator(with_layouts(problem, formulation), formulation, exact_sizes).run();
 }
 
 std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,

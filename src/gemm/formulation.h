@@ -21,6 +21,7 @@ struct Formulation {
   // aligned row.
   bool windows = false;
   bool expand = false;  // B is first written out over its own dimensions, zeros and all
+  std::string weights;  // the tag, over [g, oc, ic, taps...], that weights of `any` layout take
   std::vector<Fusion> fusions;
   bool operator==(const Formulation&) const = default;
 };
@@ -31,6 +32,9 @@ struct Steps {
   std::vector<Gemm> after;
   WorkspaceSlices workspace;
 };
+
+// `problem` with the layouts that the formulation chooses.
+Problem with_layouts(Problem problem, const Formulation& formulation);
 
 Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes);
 

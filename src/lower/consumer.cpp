@@ -6,6 +6,7 @@
 #include "lower/output.h"
 #include "lower/ring.h"
 #include "lower/roles.h"
+#include "lower/sums.h"
 #include "lower/walk.h"
 
 namespace convjit {
@@ -61,6 +62,7 @@ class Consumer : public Visitor {
       b_.call(instruction::SignalWait{}, {turn_signal(team_), turn_phase_});
       b_.assign(turn_phase_, turn_phase_ ^ 1);
     }
+    resume_sums(context_, sums_);
     summing_ = true;
     inner();
     summing_ = false;
@@ -70,7 +72,7 @@ class Consumer : public Visitor {
       });
     wait_for_multiplies(0);
     combine_slices(context_, sums_, everyone_);
-    stores_->store(sums_);
+    finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
   }
 
   void level(int level, const Inner& inner) override {

@@ -38,9 +38,10 @@ class Walk {
   void descend(int level) {
     if (level == nest_.body_level) return visitor_.body();
     const Schedule& schedule = plan_.schedule;
-    if (level == nest_.sum_level && schedule.cuts_steps) {
+    if (level == nest_.k_level && schedule.cuts_steps) {
       context_.b.loop("step", context_(schedule.first_step), context_(schedule.end_step),
                       [&](const Expr& step) {
+                        context_.bind(schedule.step, step);
                         context_.bind_digits(counters(level, nest_.steps_level), step);
                         enter(nest_.steps_level);
                       });

@@ -32,13 +32,15 @@ std::optional<Sweep> sweep(const Plan& plan, const Axis& axis, int level) {
     const std::optional<int64_t> factor = coefficient(axis.index, dim.index);
     if (!factor || (*factor != 0 && d != swept && dim.role == Role::K)) return std::nullopt;
     if (d == swept) result.slope = *factor;
-    corner[dim.index] = d == swept ? 0 : origin[d] + (*factor < 0 ? tile[d] - 1 : 0);
+    corner[dim.index] = origin[d] + (d != swept && *factor < 0 ? tile[d] - 1 : 0);
     if (d != swept) result.reach += std::abs(*factor) * (tile[d] - 1);
   }
   if (result.slope == 0) return std::nullopt;
   result.lowest = substitute(axis.index, corner);
   return result;
 }
+
+bool trims(const Plan& plan) { return plan.target.max_threads == 1; }
 
 void narrow(Plan& plan, int level, int operand, Axis& axis) {
   const std::optional<Sweep> found = axis.is_checked() ? sweep(plan, axis, level) : std::nullopt;
@@ -69,6 +71,24 @@ bool overhangs(const Plan& plan, int dim) {
   return false;
 }
 
+bool computes_past(const Plan& plan, int dim) {
+  if (!overhangs(plan, dim)) return false;
+  for (int level = plan.nest.body_level - 1; level >= plan.nest.walk_level && trims(plan); level--) {
+    const NestLoop& loop = plan.nest.loops[level];
+    if (loop.dim == dim) return !is_multiple(plan.gemm.dims[dim].extent, loop.step);
+  }
+  return true;
+}
+
+void trim_loops(Plan& plan) {
+  for (int level = plan.nest.walk_level; level < plan.nest.body_level && trims(plan); level++) {
+    const NestLoop& loop = plan.nest.loops[level];
+    if (loop.rest || !overhangs(plan, loop.dim)) continue;
+    const Expr left = plan.gemm.dims[loop.dim].extent - plan.coordinates(0, level)[loop.dim];
+    plan.loops[level].end = min(plan.loops[level].end, ceil_div(max(left, 0), loop.step));
+  }
+}
+
 std::vector<int> k_dims(const Gemm& gemm) {
   std::vector<int> dims;
   for (size_t d = 0; d < gemm.dims.size(); d++) {
@@ -82,13 +102,14 @@ bool bounds_tail(const View& view, const Dim& dim) {
                      [&](const Axis& axis) { return bounds_tail(axis, dim); });
 }
 
-View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked) {
+View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked, Reach reach) {
   std::vector<Axis> tails;
   for (int d = 0; d < plan.nest.rank; d++) {
     const Dim& dim = plan.gemm.dims[d];
-    if (!overhangs(plan, d) || (result && dim.role == Role::K)) continue;
-    const bool exact =
-        result || (dim.role == Role::K && std::find(unmasked.begin(), unmasked.end(), d) == unmasked.end());
+    const bool computed = computes_past(plan, d);
+    if (!(reach == Reach::Tiles ? overhangs(plan, d) : computed) || (result && dim.role == Role::K)) continue;
+    const bool exact = result || (computed && dim.role == Role::K &&
+                                  std::find(unmasked.begin(), unmasked.end(), d) == unmasked.end());
     if (exact && !bounds_tail(view, dim)) {
       tails.push_back({dim.index, dim.extent, 0});
       continue;
@@ -102,11 +123,14 @@ View guarded(const Plan& plan, View view, bool result, const std::vector<int>& u
 }
 
 void skip_empty_taps(Plan& plan) {
-  const int first = plan.tiling.reduction == Reduction::Whole ? plan.nest.sum_level : plan.nest.steps_level;
+  const int first =
+      std::max(plan.nest.sum_level, plan.tiling.reduction == Reduction::Whole ? 0 : plan.nest.steps_level);
   for (int level = first; level < plan.nest.body_level; level++) {
     const NestLoop& loop = plan.nest.loops[level];
-    if (loop.step != 1 || plan.gemm.dims[loop.dim].kind != Kind::Tap) continue;
-    if (plan.nest.tile(level)[loop.dim] != plan.nest.tile(0)[loop.dim]) continue;
+    const bool all_taps = plan.gemm.dims[loop.dim].kind == Kind::Tap &&
+                          plan.nest.tile(level)[loop.dim] == plan.nest.tile(0)[loop.dim];
+    const bool pixels = plan.gemm.dims[loop.dim].kind == Kind::Pixel && trims(plan);
+    if (loop.step != 1 || !(all_taps || pixels)) continue;
     for (int operand = 0; operand < 2; operand++) {
       std::optional<View>& view = operand == 0 ? plan.gemm.a : plan.gemm.b;
       for (size_t a = 0; view && a < view->axes.size(); a++) narrow(plan, level, operand, view->axes[a]);

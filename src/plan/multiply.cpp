@@ -1,6 +1,7 @@
 #include "plan/multiply.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
 
@@ -124,8 +125,11 @@ Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const 
   const auto& [rows, columns, depth] = shape.digits;
   if (rows.size() == 1) {
     const auto over_k = [&](const Mode& mode) { return gemm.dims[mode.dim].role == Role::K; };
-    if (depth.size() > 1 || std::any_of(columns.modes.begin(), columns.modes.end(), over_k))
-      return reject("a vector's lanes cannot be summed over");
+    if (std::any_of(columns.modes.begin(), columns.modes.end(), over_k))
+      return reject("the lanes that are summed over are 'depth', not 'columns'");
+    if (depth.size() > 1 && (target.max_threads > 1 || !all_have_role(gemm, depth, Role::K) ||
+                             !std::has_single_bit<uint64_t>(depth.size())))
+      return reject("a vector's depth must be a power of two of k, in a block of one thread");
     return shape;
   }
   if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");
@@ -178,10 +182,13 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
   const Gemm& gemm = plan.gemm;
   const int rank = plan.nest.rank;
   const Layout values = shape.matrix ? over_dims(shape, shape.matrix->sum.values) : shape.digits[kColumn];
+  Layout lanes = shape.matrix ? Layout{} : shape.digits[kDepth];
+  for (const Mode& mode : values.modes) lanes.append(mode.dim, mode.size, mode.step);
   Multiply multiply{.threads = shape.matrix ? shape.matrix->threads : 1,
                     .hold = {plan.tiling.hold[static_cast<int>(shape.left)],
                              plan.tiling.hold[static_cast<int>(other(shape.left))]},
-                    .sum_type = {gemm.accumulator(), static_cast<int>(values.size())},
+                    .sum_type = {gemm.accumulator(), static_cast<int>(lanes.size())},
+                    .depth = static_cast<int>(lanes.size() / values.size()),
                     .sums_base = shape.matrix
                                      ? over_dims(shape, shape.matrix->sum.threads).point(plan.lane, rank)
                                      : std::vector<Expr>(rank, 0),
@@ -202,7 +209,7 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
   }
   for (size_t r = 0; r < sources.size(); r++) {
     multiply.reads.push_back(
-        plan_access(sources[r].view, sources[r].position, groups_at(corners[r].points, values), plan.target));
+        plan_access(sources[r].view, sources[r].position, groups_at(corners[r].points, lanes), plan.target));
   }
   if (sources.empty()) multiply.products.clear();
   order_products(multiply);

@@ -12,7 +12,7 @@ namespace {
 std::optional<Rejection> check_level(const Plan& plan, Operand operand, int level) {
   const Nest& nest = plan.nest;
   const bool cut =
-      plan.tiling.reduction != Reduction::Whole && level > nest.sum_level && level < nest.steps_level;
+      plan.tiling.reduction != Reduction::Whole && level > nest.k_level && level < nest.steps_level;
   if (level > nest.body_level || (level != nest.blocks_level && level < nest.walk_level) || cut) {
     return reject(
         "an operand can be read inside the blocks, inside the walk, or inside a loop that 'sum' does not "
@@ -41,7 +41,7 @@ std::vector<int> optional_tails(const Plan& plan, Operand operand) {
   const View& partner = plan.gemm.view(operand == Operand::A ? Operand::B : Operand::A);
   for (int d = 0; d < plan.nest.rank; d++) {
     const Dim& dim = plan.gemm.dims[d];
-    if (dim.role != Role::K || !overhangs(plan, d) || bounds_tail(plan.gemm.view(operand), dim)) continue;
+    if (dim.role != Role::K || !computes_past(plan, d) || bounds_tail(plan.gemm.view(operand), dim)) continue;
     // Where neither operand's bounds do it, B keeps its mask.
     if (operand == Operand::A || bounds_tail(partner, dim)) dims.push_back(d);
   }
@@ -94,7 +94,7 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
   plan.structural_zeros =
       plan.structural_zeros || std::any_of(view.axes.begin(), view.axes.end(),
                                            [](const Axis& axis) { return axis.bound == Bound::Ragged; });
-  if (!wanted) return OperandSource{guarded(plan, view, false), plan.position(0)};
+  if (!wanted) return OperandSource{guarded(plan, view, false, {}, Reach::Products), plan.position(0)};
 
   const int level = wanted->level;
   if (std::optional<Rejection> rejection = check_level(plan, operand, level)) return *rejection;

@@ -15,11 +15,11 @@ constexpr int kStagingSlots = 2;
 // Cuts accumulators into the vectors that the epilogue works on, and returns their points.
 std::vector<Group> cut_pieces(const Plan& plan, const MultiplyShape& shape, Output& output) {
   const int lanes =
-      shape.matrix ? static_cast<int>(shape.matrix->sum.values.modes[0].size) : plan.multiply.sum_type.lanes;
+      shape.matrix ? static_cast<int>(shape.matrix->sum.values.modes[0].size) : plan.multiply.result_lanes();
   std::vector<Group> groups;
   for (size_t sum = 0; sum < plan.multiply.sums.size(); sum++) {
     const Group& points = plan.multiply.sums[sum];
-    for (int first = 0; first < plan.multiply.sum_type.lanes; first += lanes) {
+    for (int first = 0; first < plan.multiply.result_lanes(); first += lanes) {
       output.pieces.push_back({static_cast<int>(sum), first, lanes});
       groups.emplace_back(points.begin() + first, points.begin() + first + lanes);
     }
@@ -140,10 +140,10 @@ Result<Output> plan_output(const Plan& plan, const MultiplyShape& shape) {
   Output output{.epilogue = plan.gemm.epilogue, .atomic = plan.tiling.reduction == Reduction::Atomic};
   const std::vector<Group> groups = cut_pieces(plan, shape, output);
   for (const Epilogue::Input& input : output.epilogue.inputs) {
-    output.inputs.push_back(plan_access(guarded(plan, input.view, false, k_dims(plan.gemm)),
+    output.inputs.push_back(plan_access(guarded(plan, input.view, false, k_dims(plan.gemm), Reach::Products),
                                         sums_position(plan, 0), groups, plan.target));
   }
-  const View view = guarded(plan, plan.gemm.c, true);
+  const View view = guarded(plan, plan.gemm.c, true, {}, Reach::Products);
   if (!plan.tiling.stage_result) {
     write_directly(plan, view, 0, groups, output);
   } else if (std::optional<Rejection> rejection = write_staged(plan, shape, view, groups, output)) {

@@ -4,11 +4,12 @@
 
 #include "plan/multiply.h"
 #include "support/arithmetic.h"
-#include "tiling/traits.h"
+#include "tiling/shape.h"
 
 namespace convjit {
 namespace {
 
+constexpr int kCacheLine = 64;     // bytes
 constexpr int kChunk = 16;         // bytes
 constexpr int kBankRow = 128;      // bytes that the banks serve at once
 constexpr int kNarrowestCopy = 4;  // bytes of an asynchronous copy
@@ -65,14 +66,37 @@ PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& d
   return format;
 }
 
-PatchFormat vector_format(const Plan& plan, const Layout& columns, Operand operand, const View& view,
+// For a buffer that lives in a core's caches: the lanes first, and then channels, which the innermost loops
+// run over.
+PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand operand,
                           std::span<const PatchCoordinate> coordinates) {
   // Where a copy is a loop anyway, it converts too.
-  PatchFormat format{.type = plan.target.lane_masks ? plan.gemm.accumulator() : view.storage.type};
-  for (const int dim : dims_of(columns)) {
+  PatchFormat format{.type = plan.gemm.accumulator()};
+  std::vector<int> order = concat(dims_of(shape.digits[kDepth]), dims_of(shape.digits[kColumn]));
+  for (int level = static_cast<int>(plan.nest.loops.size()) - 1; level >= 0; level--) {
+    const int dim = plan.nest.loops[level].dim;
+    if (plan.gemm.dims[dim].kind == Kind::Channel) order.push_back(dim);
+  }
+  std::erase_if(order, [&](int dim) {
+    return !coordinate_of(coordinates, dim) || !spans(operand, plan.gemm.dims[dim].role);
+  });
+  format.order = order;
+  if (order.empty()) return format;
+
+  // Where only a part of each row is in use at a time, rows an odd number of lines long reach all cache sets.
+  const int64_t extent = coordinates[coordinate_of(coordinates, order[0]).value()].extent;
+  const bool in_parts = extent > plan.nest.tile(plan.nest.sum_level)[order[0]];
+  if (in_parts && extent * bytes(format.type) % (2 * kCacheLine) == 0) format.pad_bytes = kCacheLine;
+  return format;
+}
+
+PatchFormat vector_format(const Plan& plan, const MultiplyShape& shape, Operand operand, const View& view,
+                          std::span<const PatchCoordinate> coordinates) {
+  if (plan.target.lanes == 1) return cached_format(plan, shape, operand, coordinates);
+  PatchFormat format{.type = view.storage.type};
+  for (const int dim : dims_of(shape.digits[kColumn])) {
     if (spans(operand, plan.gemm.dims[dim].role)) format.order.push_back(dim);
   }
-  if (plan.target.lanes == 1) return format;
 
   // If the fastest threads read different rows, rows an odd number of chunks long keep them in different
   // banks.
@@ -101,7 +125,7 @@ PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand ope
   PatchFormat format = shape.matrix
                            ? matrix_format(plan, shape.digits[operand == shape.left ? kRow : kColumn],
                                            shape.digits[kDepth], view, coordinates)
-                           : vector_format(plan, shape.digits[kColumn], operand, view, coordinates);
+                           : vector_format(plan, shape, operand, view, coordinates);
   if (plan.target.tile_copies) format.box_alignment = kBankRow;
   return format;
 }

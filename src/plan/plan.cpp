@@ -1,6 +1,7 @@
 // Calls the planner's parts in order.
 #include "plan/plan.h"
 
+#include "plan/carry.h"
 #include "plan/guard.h"
 #include "plan/multiply.h"
 #include "plan/operand.h"
@@ -21,7 +22,8 @@ constexpr int kMaxDepth = 32;
 std::optional<Rejection> check_limits(const Plan& plan, int together) {
   const Nest& nest = plan.nest;
   const Tiling& tiling = plan.tiling;
-  if (nest.count(Binding::Unroll) > kMaxUnrolled || nest.count(Binding::Columns) > kMaxLanes) {
+  if (nest.count(Binding::Unroll) > kMaxUnrolled ||
+      nest.count(Binding::Columns) * (together > 1 ? 1 : nest.count(Binding::Depth)) > kMaxLanes) {
     return reject("at most {} products of {} lanes can be unrolled", kMaxUnrolled, kMaxLanes);
   }
   if (tiling.teams > kMaxTeams ||
@@ -90,6 +92,7 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
   const int together = shape->matrix ? shape->matrix->threads : 1;
   if (std::optional<Rejection> rejection = check_limits(plan, together)) return *rejection;
   make_loops(plan, together);
+  trim_loops(plan);
   skip_empty_taps(plan);
 
   std::vector<OperandSource> sources;
@@ -109,6 +112,11 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
   Result<Scheduled> scheduled = plan_schedule(plan, workspace);
   if (!scheduled) return scheduled.rejection();
   plan.schedule = scheduled->schedule;
+  if (plan.nest.carries_sums()) {
+    Result<Carry> carry = plan_carry(plan);
+    if (!carry) return carry.rejection();
+    plan.carry = std::move(*carry);
+  }
   if (scheduled->slot) plan.partial_output = plan_partial_output(plan, *shape, *scheduled->slot);
   if (!is_true(plan.schedule.partial)) {
     Result<Output> output = plan_output(plan, *shape);

@@ -92,9 +92,12 @@ struct Multiply {
   std::vector<std::optional<int>> hold;    // the level at which each is read, if not the innermost
   std::vector<Product> products;
   ValueType sum_type;
-  std::vector<Group> sums;      // the points of each accumulator
+  int depth = 1;            // neighbouring lanes of an accumulator that hold parts of one sum, until the end
+  std::vector<Group> sums;  // the points of each accumulator
   std::vector<Expr> sums_base;  // the part of them that depends on the lane
   bool accumulates = true;      // false if there is nothing to sum over
+
+  int result_lanes() const { return sum_type.lanes / depth; }
 };
 
 // How threads that hold the same sums, over different k, combine them.
@@ -108,6 +111,15 @@ struct Slices {
   Expr writes = boolean(true);  // this thread has a slice's whole sum
   Expr owns = boolean(true);    // this thread stores the result
   int64_t offset = 0;           // in shared memory
+};
+
+// Where sums wait in shared memory between the turns of k loops that stand outside other loops.
+struct Carry {
+  Expr first;    // this is the first of those turns
+  Expr last;     // or the last
+  Expr address;  // of the present accumulators, one after another, counted from `offset`
+  int64_t bytes = 0;
+  int64_t offset = 0;
 };
 
 // The way of finished sums to memory.
@@ -142,6 +154,7 @@ struct Schedule {
   Expr stride = 1;  // of `item`
   Expr tile;        // of an item: the value of the Walk loops
   bool cuts_steps = false;
+  Expr step;  // the variable that counts them
   Expr first_step;
   Expr end_step;
   Expr partial = boolean(false);  // an item's sums go to the workspace
@@ -176,6 +189,7 @@ struct Plan {
   std::vector<Ring> rings;  // a buffer in none is filled by the threads that read it
   Multiply multiply;
   Slices slices;
+  std::optional<Carry> carry;
   std::optional<Output> output;
   std::optional<Output> partial_output;
 

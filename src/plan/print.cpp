@@ -56,6 +56,8 @@ std::string to_string(const Plan& plan) {
   for (const Access& read : multiply.reads) {
     if (!multiply.asynchronous) text += format("  read {}: {}\n", read.storage.name, messages_text(read));
   }
+  if (plan.carry)
+    text += format("  sums wait in {} bytes between the turns of the outer k loops\n", plan.carry->bytes);
   if (plan.output) text += output_text(*plan.output);
   if (plan.partial_output) text += output_text(*plan.partial_output);
   text += format(

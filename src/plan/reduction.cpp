@@ -203,11 +203,12 @@ Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace) {
     return scheduled;
   }
 
-  if (nest.sum_level != nest.walk_level || nest.steps_level == nest.sum_level) {
+  if (nest.k_level != nest.walk_level || nest.steps_level == nest.k_level) {
     return reject("a split sum needs k loops with no count, right inside the walk");
   }
-  const Expr steps = product_of_ends(plan, nest.sum_level, nest.steps_level);
+  const Expr steps = product_of_ends(plan, nest.k_level, nest.steps_level);
   schedule.cuts_steps = true;
+  schedule.step = index_variable("step");
   Expr slot;
   Slots slots;
   if (reduction == Reduction::Stream) {

@@ -131,6 +131,7 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
       place(buffer, buffer.depth == Stage::kDeepest ? deepest : buffer.depth);
     if (plan.output && plan.output->staging)
       place(*plan.output->staging, plan.output->staging->depth * members);
+    if (plan.carry) plan.carry->offset = take(plan.carry->bytes, target.vector_bytes);
     const Slices& slices = plan.slices;
     const ValueType sum = plan.multiply.sum_type;
     plan.slices.offset = take(

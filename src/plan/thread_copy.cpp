@@ -32,7 +32,9 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
   const int element = bytes(patch.global.storage.type);
   const int widest = target.vector_bytes / std::max(element, bytes(patch.shared.storage.type));
   const auto dividing = [&](int c, int64_t limit) {
-    return power_of_two_in(patch.coordinates[c].extent, limit);
+    const int64_t extent = patch.coordinates[c].extent;
+    // Where vectors need no alignment, the last piece may overlap the one before it.
+    return target.lane_masks ? std::min(extent, limit) : power_of_two_in(extent, limit);
   };
   const std::vector<int> order = tensor_order(patch);
   const int along = order[0];
@@ -53,10 +55,10 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
   Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
   for (auto c = order.rbegin(); c != order.rend(); ++c) {
     const PatchCoordinate& coordinate = patch.coordinates[*c];
-    const int64_t count = coordinate.extent / piece[*c];
+    const int64_t count = ceil_div(coordinate.extent, piece[*c]);
     const Expr variable = index_variable(coordinate.variable->name, {0, count - 1});
     position.variables[*c] = coordinate.variable;
-    position.base[*c] = count > 1 ? variable * piece[*c] : 0;
+    position.base[*c] = count > 1 ? min(variable * piece[*c], coordinate.extent - piece[*c]) : 0;
     if (count > 1) copy.pieces.push_back({variable, 0, count});
   }
   std::vector<Group> groups(along != 0 ? piece[along] : 1);

@@ -70,8 +70,9 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
     if (std::optional<Rejection> rejection = sequencer.add(*main, tiling)) return *rejection;
   }
   for (const Gemm& map : steps->after) sequencer.add_map(map);
-  Choice choice{
-      .problem = problem, .candidate = {to_string(tiling), us}, .sequence = std::move(sequencer).finish()};
+  Choice choice{.problem = with_layouts(problem, tiling.formulation),
+                .candidate = {to_string(tiling), us},
+                .sequence = std::move(sequencer).finish()};
   choice.workspace_bytes = evaluate(choice.sequence->workspace_bytes);
   for (const Plan& plan : choice.sequence->plans)
     choice.structural_zeros = choice.structural_zeros || plan.structural_zeros;

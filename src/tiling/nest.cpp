@@ -33,8 +33,8 @@ std::optional<Rejection> place_levels(Nest& nest, const Gemm& gemm) {
       in_k = true;
       continue;
     }
-    if (in_k) return reject("the loop over {} must be outside those that are summed over", name);
-    nest.sum_level = nest.steps_level = level;
+    nest.sum_level = level;
+    if (!in_k) nest.k_level = nest.steps_level = level;
     if (loop.binding <= Binding::Walk) nest.walk_level = level;
     if (loop.binding == Binding::Blocks) nest.blocks_level = level;
   }

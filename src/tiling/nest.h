@@ -25,10 +25,12 @@ struct Nest {
   int rank = 0;
   int blocks_level = 0;  // inside the Blocks loops
   int walk_level = 0;    // inside the Walk loops
+  int k_level = 0;       // outside every k loop. If that is above `sum_level`, sums wait in a buffer
   int sum_level = 0;     // inside every sequential loop that is not over k: where accumulators live
   int steps_level = 0;   // inside the k loops with no count, which a split reduction cuts
   int body_level = 0;    // inside every sequential loop
 
+  bool carries_sums() const { return k_level < sum_level; }
   // The extent of each dimension that the loops inside `level` cover.
   Point tile(int level) const;
   // The product of the counts of the loops from `outer` to `inner`.

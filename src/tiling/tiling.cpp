@@ -1,6 +1,7 @@
 #include "tiling/tiling.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 
 #include "support/error.h"
@@ -50,6 +51,13 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
       fusion.parts.push_back(parse_word(part, item).name);
     return;
   }
+  if (key == "weights") {
+    if (value.empty() ||
+        !std::all_of(value.begin(), value.end(), [](unsigned char c) { return std::isalnum(c) != 0; }))
+      fail_input("tiling item '{}': a tag is letters and digits", item);
+    tiling.formulation.weights = value;
+    return;
+  }
   const Word word = parse_word(value, item);
   const int level = static_cast<int>(tiling.loops.size());
   const auto number = [&] {
@@ -79,8 +87,10 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
   } else if (key == "occupancy") {
     tiling.occupancy = number();
   } else {
-    fail_input("tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, sum, teams, occupancy",
-               item, key, join(kBindings, ", "));
+    fail_input(
+        "tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, weights, sum, teams, "
+        "occupancy",
+        item, key, join(kBindings, ", "));
   }
 }
 
@@ -117,6 +127,7 @@ std::string to_string(const Tiling& tiling) {
   }
   if (form.windows) items.add("windows");
   if (form.expand) items.add("expand");
+  if (!form.weights.empty()) items.add("weights", form.weights);
   for (const Fusion& fusion : form.fusions) items.add("fuse", fusion.name + ":" + join(fusion.parts, "+"));
   for (size_t at = 0; at <= tiling.loops.size(); at++) {
     for (size_t i = 0; i < 2; i++) {

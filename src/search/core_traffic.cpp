@@ -1,0 +1,144 @@
+#include "search/core_traffic.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+constexpr int64_t kWayBytes = 4096;  // addresses this far apart compete for a set
+constexpr double kUsableShare = 0.8;
+constexpr double kLinesBeforePrefetch = 0.7;
+
+double real(int64_t count) { return static_cast<double>(count); }
+
+}  // namespace
+
+CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest)
+    : shape_(shape), tiling_(tiling), nest_(nest) {
+  for (int level = 0; level <= nest.body_level; level++) {
+    Point& tile = tiles_.emplace_back(nest.tile(level));
+    double& turns = turns_.emplace_back(1);
+    for (int d = 0; d < nest.rank; d++) {
+      tile[d] = std::min(tile[d], shape.extents[d]);
+      turns *= real(ceil_div(shape.extents[d], tile[d]));
+    }
+  }
+  for (int level = 0; level <= nest.body_level; level++) footprints_.push_back(at_level(level));
+}
+
+double CoreTraffic::elements(Operand operand, const Point& tile) const {
+  const std::vector<Dim>& dims = shape_.gemm.dims;
+  const double apart = real(footprint(shape_.of(operand), dims, operand, tile, true));
+  const auto fused =
+      std::find_if(dims.begin(), dims.end(), [](const Dim& dim) { return !dim.parts.empty(); });
+  if (operand != Operand::A || fused == dims.end() || shape_.of(operand).affine) return apart;
+
+  // Fusion hides the windows. Taps add a few to a run of pixels, or further runs, or further rows.
+  double taps = 1;
+  double last_taps = 1;
+  for (size_t d = 0; d < dims.size(); d++) {
+    if (dims[d].kind == Kind::Tap) taps *= last_taps = real(tile[d]);
+  }
+  const int along = static_cast<int>(fused - dims.begin());
+  const double pixels = real(tile[along]);
+  const double step =
+      std::max(1.0, real(shape_.of(operand).strides[along]) /
+                        real(std::max<int64_t>(1, std::abs(shape_.of(operand).strides.back()))));
+  const double density = std::min(taps, dims.back().kind == Kind::Tap ? step * step : 1);
+  const double run = pixels + last_taps - 1;
+  const double rows = taps / last_taps;
+  const double touched = std::min(run * std::sqrt(density) * rows,
+                                  run * density + (rows - 1) * real(evaluate(fused->parts.back().extent)));
+  return apart * std::min(1.0, touched / (pixels * taps));
+}
+
+int64_t CoreTraffic::result_bytes(int level) const {
+  const Point tile = nest_.tile(level);
+  return footprint(shape_.of(Operand::C), shape_.gemm.dims, Operand::C, tile, false) *
+         bytes(shape_.gemm.accumulator());
+}
+
+double CoreTraffic::shared_bytes() const {
+  double total = nest_.carries_sums() ? real(result_bytes(nest_.k_level)) : 0;
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    if (const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)])
+      total += elements(operand, nest_.tile(stage->level)) * bytes(shape_.gemm.accumulator());
+  }
+  return total;
+}
+
+CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile) const {
+  const ViewTraits& traits = shape_.of(operand);
+  const double total = elements(operand, tile) * traits.element_bytes;
+  // The longest contiguous run, and the distance to the next.
+  int64_t run = 1;
+  int64_t pitch = 0;
+  for (uint32_t joined = 0;;) {
+    int next = -1;
+    for (int d = 0; d < nest_.rank; d++) {
+      if ((joined >> d & 1) != 0 || tile[d] == 1 || traits.strides[d] == 0) continue;
+      if (next < 0 || std::abs(traits.strides[d]) < std::abs(traits.strides[next])) next = d;
+    }
+    pitch = next < 0 ? 0 : std::abs(traits.strides[next]);
+    if (next < 0 || pitch > run) break;
+    run += pitch * (tile[next] - 1);
+    joined |= 1U << next;
+  }
+  const double run_bytes = real(run * traits.element_bytes);
+  const double pitch_bytes = real(pitch * traits.element_bytes);
+  const double straddled =
+      std::fmod(run_bytes, kCacheLine) == 0 || std::fmod(kCacheLine, run_bytes) == 0 ? 0 : kCacheLine / 2;
+  const double fetched = std::min(std::max(run_bytes + straddled, kCacheLine),
+                                  pitch == 0 ? run_bytes + kCacheLine : pitch_bytes);
+  const double period = pitch == 0 ? 0 : real(power_of_two_in(pitch * traits.element_bytes, kWayBytes));
+  const double runs = total / run_bytes;
+  return {runs * std::max(fetched, period),
+          runs * (fetched / kCacheLine + (fetched < pitch_bytes ? kLinesBeforePrefetch : 0))};
+}
+
+CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
+  Footprint total;
+  const auto add_dense = [&](double size, double times = 1) {
+    total.room += size;
+    total.lines += times * size / kCacheLine;
+  };
+  const auto add = [&](const Footprint& part, double times) {
+    total.room += part.room;
+    total.lines += times * part.lines;
+  };
+  const int sum_bytes = bytes(shape_.gemm.accumulator());
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
+    if (!stage || level <= stage->level) add(in_tensor(operand, tiles_[level]), 1);
+    if (stage)
+      add_dense(elements(operand, tiles_[std::max(level, stage->level)]) * sum_bytes,
+                level <= stage->level ? 2 : 1);
+  }
+  if (level > nest_.sum_level) return total;
+  // Results are fetched and written back.
+  const bool waits =
+      nest_.carries_sums() && turns_[nest_.sum_level] * elements(Operand::C, tiles_[nest_.sum_level]) >
+                                  1.9 * elements(Operand::C, tiles_[0]);
+  if (waits) add_dense(elements(Operand::C, tiles_[std::max(level, nest_.k_level)]) * sum_bytes, 2);
+  if (!waits || level <= nest_.k_level) add(in_tensor(Operand::C, tiles_[level]), 2);
+  return total;
+}
+
+double CoreTraffic::lines(int64_t capacity) const {
+  const auto fetched = [&](int level) { return turns_[level] * footprints_[level].lines; };
+  // A footprint near the capacity is partly kept.
+  double total = 0;
+  double missing = 1;
+  for (int level = 0; level < nest_.body_level && missing > 0; level++) {
+    const double fill = footprints_[level + 1].room / (kUsableShare * real(capacity));
+    const double kept = missing * std::clamp(2 - 1.5 * fill, 0.0, 1.0);
+    total += kept * fetched(level);
+    missing -= kept;
+  }
+  return total + missing * fetched(std::max(nest_.body_level - 1, 0));
+}
+
+}  // namespace convjit

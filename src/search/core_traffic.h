@@ -1,0 +1,44 @@
+// The cache lines that a core moves while it runs a nest.
+//
+// A loop's turns reuse one another's data if all that one turn touches fits in the cache. So the outermost
+// such loop is found, and everything inside it is fetched once each time that it starts.
+#pragma once
+
+#include <vector>
+
+#include "tiling/nest.h"
+#include "tiling/shape.h"
+
+namespace convjit {
+
+constexpr double kCacheLine = 64;
+
+class CoreTraffic {
+ public:
+  CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest);
+
+  // How often the place `level` is reached, with loops that end at their dimension's extent.
+  double turns(int level) const { return turns_[level]; }
+  double elements(Operand operand, const Point& tile) const;
+  int64_t result_bytes(int level) const;  // as sums
+  double shared_bytes() const;
+  // Fetched into a cache of that size, with lines that prefetchers miss counting for more.
+  double lines(int64_t capacity) const;
+
+ private:
+  struct Footprint {
+    double room = 0;  // bytes of cache, with the sets that its strides leave unused
+    double lines = 0;
+  };
+  Footprint in_tensor(Operand operand, const Point& tile) const;
+  Footprint at_level(int level) const;
+
+  const Shape& shape_;
+  const Tiling& tiling_;
+  const Nest& nest_;
+  std::vector<Point> tiles_;  // by level, cut to the extents
+  std::vector<double> turns_;
+  std::vector<Footprint> footprints_;
+};
+
+}  // namespace convjit

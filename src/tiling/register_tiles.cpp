@@ -1,0 +1,201 @@
+#include "tiling/register_tiles.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+constexpr int64_t kMostUnrolledTaps = 32;
+constexpr int64_t kMostUnrolledChannels = 4;
+constexpr int64_t kMostVectors = 4;
+// Tiles that compute this much less of use than the best of their family are not worth modelling.
+constexpr double kWorthKeeping = 0.87;
+
+class Enumeration {
+ public:
+  Enumeration(const Shape& shape, const Target& target)
+      : shape_(shape),
+        lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())),
+        registers_(target.registers),
+        group_(shape.find(Role::Batch, Kind::Group)),
+        channel_(shape.find(Role::N, Kind::Channel).value()),
+        pixel_(shape.find(Role::M, Kind::Pixel)),
+        row_(pixel_ ? *pixel_ : shape.find(Role::M, Kind::Channel).value()),
+        summed_(pixel_ ? shape.find(Role::K, Kind::Channel).value()
+                       : shape.find(Role::K, Kind::Pixel).value()) {}
+
+  std::vector<RegisterTile> run() && {
+    const int64_t channels = shape_.extents[channel_];
+    const bool narrow = 2 * channels <= lanes_;
+    if (channels > 1 || !group_) add_family({.columns = {vector_of(channel_)}}, channel_, row_);
+    if (group_ && narrow) {
+      add_family({.columns = {{channel_, channels},
+                              {*group_, std::min(lanes_ / channels, shape_.extents[*group_])}}},
+                 *group_, row_);
+    }
+    const ViewTraits& a = shape_.of(Operand::A);
+    const bool along_rows = a.unit == row_ || shape_.of(Operand::C).unit == row_;
+    if (a.affine && shape_.extents[row_] > 1 && (along_rows || channels < lanes_)) {
+      // With one channel, the rows of the tile are rows of the image.
+      const std::vector<int> rows = shape_.dims(Role::M);
+      const bool image = channels == 1 && pixel_ && rows.size() > 1;
+      add_family({.columns = {vector_of(row_)}}, row_, image ? rows[rows.size() - 2] : channel_);
+    }
+    if (a.unit == summed_ && shape_.extents[summed_] >= lanes_ && (channels < lanes_ || !pixel_)) {
+      add_family({.depth = {vector_of(summed_)}}, channel_, row_);
+    }
+    return std::move(tiles_);
+  }
+
+ private:
+  Factor vector_of(int dim) const {
+    return {dim, std::min(lanes_, static_cast<int64_t>(std::bit_ceil<uint64_t>(shape_.extents[dim])))};
+  }
+
+  // Tiles of some vectors along `across` by some rows along `down`.
+  void add_family(const RegisterTile& lanes, int across, int down) {
+    std::vector<std::pair<double, RegisterTile>> family;
+    const int64_t all_vectors = lanes.draft(shape_).left(across);
+    for (int64_t vectors = 1; vectors <= std::min(all_vectors, kMostVectors); vectors++) {
+      for (const std::vector<Factor>& taps : tap_choices(down)) {
+        int64_t tap_count = 1;
+        for (const Factor& tap : taps) tap_count *= tap.count;
+        const int64_t most = most_rows(across == group_, vectors, tap_count);
+        for (const int64_t rows : even_tiles(shape_.extents[down], 1, most, 3)) {
+          RegisterTile tile = lanes;
+          // Groups share no operand, so each is finished before the next is begun.
+          tile.unroll = across == group_ ? concat<Factor>(concat({{down, rows}}, taps), {{across, vectors}})
+                                         : concat({{across, vectors}, {down, rows}}, taps);
+          const double merit = efficiency(tile, across == group_, vectors, rows, tap_count);
+          for (RegisterTile& unrolled : with_unrolled_sum(tile, across, rows * vectors, tap_count))
+            family.emplace_back(merit, std::move(unrolled));
+        }
+      }
+    }
+    double best = 0;
+    for (const auto& [merit, tile] : family) best = std::max(best, merit);
+    for (auto& [merit, tile] : family) {
+      if (merit >= kWorthKeeping * best) tiles_.push_back(std::move(tile));
+    }
+  }
+
+  // Where taps are summed, unrolling those that slide along the rows lets them share loads. Where they are
+  // results, they are more rows.
+  std::vector<std::vector<Factor>> tap_choices(int down) const {
+    std::vector<std::vector<Factor>> choices = {{}};
+    if (pixel_) {
+      const std::optional<int> tap = shape_.tap_of(down);
+      const bool few_channels = shape_.extents[channel_] <= 2 * lanes_ || shape_.extents[summed_] <= lanes_;
+      if (tap && shape_.extents[*tap] <= kMostUnrolledTaps && few_channels)
+        choices.push_back({{*tap, shape_.extents[*tap]}});
+      return choices;
+    }
+    const std::vector<int> taps = shape_.dims(Kind::Tap);
+    if (taps.empty()) return choices;
+    for (const int64_t count : even_tiles(shape_.extents[taps.back()], 1, registers_ - 3, 2)) {
+      if (count > 1) choices.push_back({{taps.back(), count}});
+    }
+    if (taps.size() > 1 && shape_.extents[row_] < kMostUnrolledChannels) {
+      const int outer = taps[taps.size() - 2];
+      choices.push_back({{taps.back(), shape_.extents[taps.back()]}, {outer, shape_.extents[outer]}});
+    }
+    return choices;
+  }
+
+  // Beside the sums, registers hold one operand's values and a single value of the other.
+  int64_t most_rows(bool groups, int64_t vectors, int64_t taps) const {
+    const int64_t shared = groups ? 1 : vectors;
+    if (!pixel_) return (registers_ - 1 - shared) / (vectors * taps);
+    // A window's taps are live together, but no more of them than there are rows.
+    return std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
+  }
+
+  // The share of the multipliers' time that is of use, if only they and the loads counted.
+  double efficiency(const RegisterTile& tile, bool groups, int64_t vectors, int64_t rows,
+                    int64_t taps) const {
+    constexpr double kSumsInFlight = 8;
+    const Draft draft = tile.draft(shape_);
+    double useful = 1;
+    for (int dim = 0; dim < std::ssize(shape_.extents); dim++)
+      useful *= static_cast<double>(shape_.extents[dim]) /
+                static_cast<double>(draft.left(dim) * draft.covered(dim));
+    const int64_t row_loads = pixel_ ? rows + taps - 1 : rows * taps;
+    const int64_t loads = (groups ? vectors : 1) * row_loads + vectors * (pixel_ ? taps : 1);
+    const auto products = static_cast<double>(vectors * rows * taps);
+    const double sums = pixel_ ? static_cast<double>(vectors * rows) : products;
+    return useful * std::min(1.0, sums / kSumsInFlight) * products /
+           (products + 0.5 * static_cast<double>(loads));
+  }
+
+  std::vector<RegisterTile> with_unrolled_sum(RegisterTile tile, int across, int64_t sums,
+                                              int64_t taps) const {
+    if (!pixel_) return {tile};
+    std::vector<RegisterTile> variants;
+    const int64_t channels = shape_.extents[summed_];
+    if (across == group_ && channels > 1 && taps == 1 && sums + channels + 2 <= registers_) {
+      // One vector holds every channel of a pixel's groups.
+      variants.push_back(tile);
+      variants[0].unroll.insert(variants[0].unroll.begin(), {summed_, channels});
+    }
+    if (const std::optional<int> tap = shape_.tap_of(row_); tap && across == row_ && channels == 1) {
+      if (shape_.extents[*tap] * taps <= kMostUnrolledTaps)
+        tile.unroll.push_back({*tap, shape_.extents[*tap]});
+    }
+    int64_t count = taps == 1 && across != group_ && tile.depth.empty() ? kMostUnrolledChannels : 1;
+    while (channels % count != 0) count--;
+    tile.unroll.push_back({summed_, count});
+    variants.push_back(std::move(tile));
+    return variants;
+  }
+
+  const Shape& shape_;
+  int64_t lanes_;
+  int64_t registers_;
+  std::optional<int> group_;
+  int channel_;
+  std::optional<int> pixel_;  // none where the result is the weights
+  int row_;
+  int summed_;
+  std::vector<RegisterTile> tiles_;
+};
+
+}  // namespace
+
+Draft RegisterTile::draft(const Shape& shape) const {
+  Draft draft(shape);
+  draft.add(Binding::Depth, depth).add(Binding::Columns, columns).add(Binding::Unroll, unroll);
+  return draft;
+}
+
+std::vector<RegisterTile> register_tiles(const Shape& shape, const Target& target) {
+  return Enumeration(shape, target).run();
+}
+
+std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatial_rank) {
+  const Draft draft = tile.draft(shape);
+  const int channel = shape.find(Role::N, Kind::Channel).value();
+  const bool output_channels = shape.gemm.dims[channel].name == "oc";
+  const char letter = output_channels ? 'b' : 'c';
+  const char other = output_channels ? 'c' : 'b';
+  const std::string taps = std::string("def").substr(0, spatial_rank);
+  const auto in_lanes = [&](int dim) {
+    return std::any_of(tile.columns.begin(), tile.columns.end(),
+                       [&](const Factor& f) { return f.dim == dim && f.count > 1; });
+  };
+  const auto capital = [](char c) { return static_cast<char>(c - 'a' + 'A'); };
+  const std::optional<int> group = shape.find(Role::Batch, Kind::Group);
+  const int64_t block = draft.covered(channel);
+  if (group && in_lanes(*group)) {
+    return format("A{}{}{}{}a{}", block > 1 ? capital(letter) : letter, taps, other, draft.covered(*group),
+                  block > 1 ? format("{}{}", block, letter) : "");
+  }
+  const bool other_in_lanes =
+      !tile.depth.empty() || (!in_lanes(channel) && !shape.find(Role::M, Kind::Pixel));
+  if (block == 1 || other_in_lanes) return format("a{}{}{}", letter, taps, other);
+  return format("a{}{}{}{}{}", capital(letter), taps, other, block, letter);
+}
+
+}  // namespace convjit
