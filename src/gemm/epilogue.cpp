@@ -33,8 +33,8 @@ class ForwardEpilogue {
     value = scale_and_add(value, divisor.defined() ? functions::number(divisor, 1) / divisor : divisor,
                           quantity("dst_zero_point", argument::kDstZeroPoint, attributes.dst_zero_point));
     // An integer sum that nothing changes keeps all its bits.
-    epilogue_.value =
-        cast(problem_.dst.type, value == sum && !is_float(problem_.dst.type) ? epilogue_.sum : value);
+    epilogue_.value = cast(held_type(problem_.dst.type),
+                           value == sum && !is_float(problem_.dst.type) ? epilogue_.sum : value);
     return std::move(epilogue_);
   }
 
@@ -119,7 +119,7 @@ View quantity_view(const Tensor& tensor, const Expr& channel, std::span<const Di
 }
 
 Expr add_input(Epilogue& epilogue, View view, Scalar type) {
-  const Expr element = variable(view.storage.name, {view.storage.type});
+  const Expr element = variable(view.storage.name, {held_type(view.storage.type)});
   epilogue.inputs.push_back({element, std::move(view)});
   return cast(type, element);
 }

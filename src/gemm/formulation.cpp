@@ -6,6 +6,7 @@
 #include "gemm/directions.h"
 #include "gemm/epilogue.h"
 #include "gemm/maps.h"
+#include "gemm/zero_points.h"
 #include "layout/tag.h"
 #include "problem/arguments.h"
 #include "support/arithmetic.h"
@@ -17,6 +18,13 @@ constexpr int kRowBits = 128;
 
 void append(std::vector<Gemm>& maps, std::vector<Gemm> more) {
   std::move(more.begin(), more.end(), std::back_inserter(maps));
+}
+
+// Whether converting keeps every value, or the math mode allows the rounding.
+bool may_convert(Scalar from, Scalar to, MathMode math) {
+  if (from == to || (is_float(from) && bits(from) <= 8)) return true;
+  return from == Scalar::F32 &&
+         (math == MathMode::Any || math == (to == Scalar::F16 ? MathMode::F16 : MathMode::Bf16));
 }
 
 class Formulator {
@@ -45,10 +53,16 @@ class Formulator {
       steps_.after.push_back(zero_map(result));
       return std::move(steps_);
     }
+    if (std::optional<Rejection> rejection = check_decoding()) return *rejection;
+    const Indexing given_indexing = indexing_;
+    const std::array<Tensor, 3> given_tensors = tensors_;
     for (const Operand operand : {Operand::A, Operand::B, Operand::C}) {
-      if (formulation_.repack[static_cast<int>(operand)]) repack(operand);
+      if (formulation_.repack[static_cast<int>(operand)] || packed_type(operand) != stored_type(operand))
+        repack(operand);
     }
     Result<Gemm> main = multiplication();
+    append(steps_.before, apply_zero_points(*main, problem_, given_indexing, given_tensors,
+                                            formulation_.decoding.correct, steps_.workspace));
     for (const Fusion& fusion : formulation_.fusions) {
       if (main) main = fuse(std::move(*main), fusion);
     }
@@ -67,15 +81,46 @@ class Formulator {
   }
 
  private:
+  Scalar stored_type(Operand operand) const {
+    return tensors_[indexing_.operands[static_cast<int>(operand)]].storage.type;
+  }
+
+  Scalar packed_type(Operand operand) const {
+    const std::optional<Scalar> convert = formulation_.decoding.convert;
+    if (!convert) return stored_type(operand);
+    return operand == Operand::C ? held_type(stored_type(operand)) : *convert;
+  }
+
+  std::optional<Rejection> check_decoding() const {
+    for (const Operand operand : {Operand::A, Operand::B}) {
+      const int i = static_cast<int>(operand);
+      if (!may_convert(stored_type(operand), packed_type(operand), problem_.attributes.math)) {
+        return reject("the math mode does not allow converting {} to {}", name(stored_type(operand)),
+                      name(packed_type(operand)));
+      }
+      const bool corrected = formulation_.decoding.correct[i];
+      const bool has_zero_point = has_zero_points(problem_)[i];
+      if (corrected && !has_zero_point) return reject("{} has no zero point to correct for", "ab"[i]);
+      // A copy's padding would pass for data.
+      const bool copied = formulation_.repack[i] || (operand == Operand::B && formulation_.expand);
+      if (copied && has_zero_point && !corrected) return reject("copying {0} needs correct={0}", "ab"[i]);
+    }
+    return std::nullopt;
+  }
+
   void repack(Operand operand) {
     const Which which = indexing_.operands[static_cast<int>(operand)];
     Tensor& tensor = tensors_[which];
     std::vector<Expr>& indices = indexing_.indices[which];
     const int rank = static_cast<int>(tensor.sizes.size());
-    const int channel = which == kWeights ? 2 : 1;
+    const Scalar type = packed_type(operand);
+    // Matrix instructions can transpose only 16-bit operands, and need the summed channel of others
+    // innermost.
+    const bool transposes = problem_.direction == Direction::BackwardData && bits(type) != 16;
+    const int channel = which == kWeights && !transposes ? 2 : 1;
     std::vector<Expr> sizes = tensor.sizes;
     std::vector<int64_t> shift(rank, 0);
-    const int64_t row = kRowBits / bits(tensor.storage.type);
+    const int64_t row = kRowBits / bits(type);
     int64_t granule = row;
     if (operand == Operand::A && formulation_.windows) {
       // Every window must start on a row boundary, which a stride helps with.
@@ -94,8 +139,7 @@ class Formulator {
     for (int dim = rank - 1; dim >= 0; dim--) {
       if (dim != channel) order.push_back(dim);
     }
-    const Tensor packed =
-        steps_.workspace.allocate("packed_" + tensor.storage.name, tensor.storage.type, sizes, order);
+    const Tensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, sizes, order);
     if (operand == Operand::C) {
       steps_.after.insert(steps_.after.begin(), copy_map(packed, tensor));
     } else {

@@ -13,6 +13,15 @@
 
 namespace convjit {
 
+// What is done about values that a multiply cannot take as they are stored.
+struct Decoding {
+  // By Operand: the epilogue corrects the sum for its zero point, which is otherwise subtracted on reading.
+  std::array<bool, 2> correct{};
+  // An operand of another type is repacked as this one, and an fp4 result as f32.
+  std::optional<Scalar> convert;
+  bool operator==(const Decoding&) const = default;
+};
+
 struct Formulation {
   int64_t pack = 1;  // groups that share one block-diagonal multiplication
   // By Operand: goes through a channels-last copy in the workspace, with rows of whole 16 bytes.
@@ -23,6 +32,7 @@ struct Formulation {
   bool expand = false;  // B is first written out over its own dimensions, zeros and all
   std::string weights;  // the tag, over [g, oc, ic, taps...], that weights of `any` layout take
   std::vector<Fusion> fusions;
+  Decoding decoding;
   bool operator==(const Formulation&) const = default;
 };
 

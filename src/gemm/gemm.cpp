@@ -23,6 +23,15 @@ bool View::uses(const Dim& dim) const {
                      [&](const Axis& axis) { return convjit::uses(axis.index, dim.index); });
 }
 
+View zero_point_view(const View& view) {
+  View result{.storage = view.zero_point.value()};
+  for (const Axis& axis : view.axes) {
+    if (axis.picks_zero_point || axis.is_checked())
+      result.axes.push_back({axis.index, axis.extent, axis.picks_zero_point ? 1 : 0, axis.bound});
+  }
+  return result;
+}
+
 View substitute(View view, const ExprMap<Expr>& values) {
   for (Axis& axis : view.axes) axis.index = substitute(axis.index, values);
   for (Axis& axis : view.unfused) axis.index = substitute(axis.index, values);
@@ -30,8 +39,10 @@ View substitute(View view, const ExprMap<Expr>& values) {
 }
 
 Epilogue plain_epilogue(Scalar accumulator, Scalar result) {
-  const Expr sum = variable("sum", {accumulator});
-  return {.sum = sum, .value = cast(result, sum)};
+  const Expr sum = variable("sum", {held_type(accumulator)});
+  // Rounding an F64 on its way to fp4 would round it twice.
+  const bool stays = result == Scalar::E2M1 && accumulator == Scalar::F64;
+  return {.sum = sum, .value = stays ? sum : cast(held_type(result), sum)};
 }
 
 const View& Gemm::view(Operand operand) const {
@@ -53,10 +64,13 @@ void Gemm::for_each_view(const std::function<void(View&)>& change) {
 }
 
 std::string to_string(const View& view) {
-  return format("{} {}[{}]", name(view.storage.type), view.storage.name,
-                join(view.axes, ", ", [](const Axis& axis) {
-                  return to_string(axis.index) + (axis.is_checked() ? " in " + to_string(axis.extent) : "");
-                }));
+  return format("{} {}[{}]{}", name(view.storage.type), view.storage.name,
+                join(view.axes, ", ",
+                     [](const Axis& axis) {
+                       return to_string(axis.index) +
+                              (axis.is_checked() ? " in " + to_string(axis.extent) : "");
+                     }),
+                view.zero_point ? " - " + view.zero_point->name : "");
 }
 
 std::string to_string(const Gemm& gemm) {

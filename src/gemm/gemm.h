@@ -45,6 +45,7 @@ struct Axis {
   Expr extent;
   Expr stride;  // elements; an axis of stride 0 only masks
   Bound bound = Bound::Checked;
+  bool picks_zero_point = false;  // its index is also that of the view's zero point
 
   bool is_checked() const { return bound == Bound::Checked || bound == Bound::Ragged; }
 };
@@ -65,10 +66,20 @@ struct View {
   std::vector<Axis> axes;
   // The axes as they were before pixels were fused, for hardware that walks them itself.
   std::vector<Axis> unfused;
+  // Subtracted from every element that is in bounds; the others still read as zero.
+  std::optional<Storage> zero_point;
 
   Expr offset() const;  // elements
   bool uses(const Dim& dim) const;
+  // Whether elements must pass through a thread's arithmetic before anything can multiply them.
+  bool needs_decoding() const { return zero_point || storage.type == Scalar::E2M1; }
 };
+
+// The type that an element has in registers. fp4 is decoded by loads and encoded by stores.
+constexpr Scalar held_type(Scalar stored) { return stored == Scalar::E2M1 ? Scalar::F32 : stored; }
+
+// The zero point of each element of `view`, and zero where that is out of bounds.
+View zero_point_view(const View& view);
 
 // Replaces variables in every index.
 View substitute(View view, const ExprMap<Expr>& values);
@@ -79,7 +90,7 @@ struct Epilogue {
     View view;
   };
   Expr sum;    // the variable that stands for the accumulator, and has its type
-  Expr value;  // of C's type
+  Expr value;  // of C's type; for fp4, F32 or F64
   std::vector<Input> inputs;
 };
 

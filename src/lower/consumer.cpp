@@ -55,6 +55,9 @@ class Consumer : public Visitor {
     sums_.clear();
     for (size_t i = 0; i < multiply_.sums.size(); i++)
       sums_.push_back(multiply_.accumulates ? b_.mutable_variable("sum", zero) : zero);
+    totals_.clear();
+    for (size_t i = 0; multiply_.promotion_level && i < sums_.size(); i++)
+      totals_.push_back(b_.mutable_variable("total", zero));
     const auto turn_signal = [&](const Expr& team) {
       return team * kSignalBytes + plan_.threads.turn_signals;
     };
@@ -71,6 +74,7 @@ class Consumer : public Visitor {
         b_.call(instruction::SignalArrive{}, {turn_signal((team_ + 1) % plan_.threads.teams)});
       });
     wait_for_multiplies(0);
+    if (multiply_.promotion_level) sums_ = totals_;
     combine_slices(context_, sums_, everyone_);
     finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
   }
@@ -87,6 +91,7 @@ class Consumer : public Visitor {
     }
     inner();
     if (filled && summing_) wait_for_multiplies(0);
+    if (level == multiply_.promotion_level) promote();
     for (RingCursor& cursor : cursors_) {
       if (cursor.ring().level != level || cursor.ring().once) continue;
       if (releases_late(cursor.ring())) {
@@ -137,6 +142,15 @@ class Consumer : public Visitor {
     wait_for_multiplies(1);
   }
 
+  void promote() {
+    b_.comment("Move the sums to f32 totals, before they outgrow the tensor cores' precision");
+    wait_for_multiplies(0);
+    for (size_t i = 0; i < sums_.size(); i++) {
+      b_.assign(totals_[i], totals_[i] + sums_[i]);
+      b_.assign(sums_[i], constant(multiply_.sum_type, 0));
+    }
+  }
+
   void wait_for_multiplies(int pending) {
     if (!multiply_.asynchronous) return;
     b_.call(instruction::GroupMultiplyWait{pending});
@@ -182,6 +196,7 @@ class Consumer : public Visitor {
   std::optional<Stores> stores_;
   std::vector<RingCursor> cursors_;
   std::vector<Expr> sums_;
+  std::vector<Expr> totals_;
   Expr turn_;
   Expr turn_phase_;
   bool summing_ = false;

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "lower/nibbles.h"
+
 namespace convjit {
 namespace {
 
@@ -22,9 +24,11 @@ Expr concatenate(std::vector<Expr> vectors) {
 Reader::Reader(Context& context, const Access& access, Scalar type, Expr active)
     : context_(&context),
       access_(&access),
-      type_(type),
+      type_(held_type(type)),
       active_(std::move(active)),
-      messages_(access.messages.size()) {}
+      messages_(access.messages.size()) {
+  if (access.zero_point) zero_point_ = std::make_unique<Reader>(context, *access.zero_point, type, active_);
+}
 
 const Expr& Reader::message(int number) {
   Expr& value = messages_[number];
@@ -37,6 +41,9 @@ const Expr& Reader::message(int number) {
     value = variable(storage.name, type);
     context_->b.call(instruction::LoadMatrices{message.matrices, message.transposed}, {address.offset},
                      value);
+  } else if (storage.type == Scalar::E2M1) {
+    value = load_fp4(context_->b, storage.name, message.lanes, address, mask_of(*context_, message, active_),
+                     (*context_)(message.nibble));
   } else {
     value = context_->b.load(storage.name, type, address, mask_of(*context_, message, active_));
   }
@@ -49,7 +56,8 @@ Expr Reader::group(int number) {
     lanes.push_back(place.message == Place::kNowhere ? constant({type_}, 0)
                                                      : slice(message(place.message), place.lane, 1));
   }
-  return concatenate(std::move(lanes));
+  const Expr elements = concatenate(std::move(lanes));
+  return zero_point_ ? elements - zero_point_->group(number) : elements;
 }
 
 Writer::Writer(Context& context, const Access& access, Expr active, bool atomic)
@@ -72,6 +80,8 @@ void Writer::group(int number, const Expr& value) {
     if (message.matrices != 0) {
       context_.b.call(instruction::StoreMatrices{message.matrices, message.transposed},
                       {address.offset, vector});
+    } else if (access_.storage.type == Scalar::E2M1) {
+      store_fp4(context_.b, vector, address, mask, context_(message.nibble));
     } else if (!is_false(mask.predicate)) {
       context_.b.add({Store{vector, address, mask, atomic_}});
     }

@@ -2,6 +2,7 @@
 // that a broadcast, a sliding window or a transposition in registers is.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -12,7 +13,7 @@ namespace convjit {
 // Loads each message when a group first needs it.
 class Reader {
  public:
-  // Groups are converted to `type`. Nothing is read unless `active`.
+  // Groups are converted to held_type(type). Nothing is read unless `active`.
   Reader(Context& context, const Access& access, Scalar type, Expr active = boolean(true));
   Expr group(int number);
 
@@ -24,6 +25,7 @@ class Reader {
   Scalar type_;
   Expr active_;
   std::vector<Expr> messages_;
+  std::unique_ptr<Reader> zero_point_;
 };
 
 // Stores each message as soon as all its lanes have come.

@@ -81,6 +81,8 @@ class AccessPlanner {
       : view_(view),
         target_(target),
         element_bytes_(bytes(view.storage.type)),
+        packed_(view.storage.type == Scalar::E2M1),
+        lane_masks_(target.lane_masks && !packed_),
         access_{.storage = view.storage} {
     for (const Axis& axis : view.axes) axes_.emplace_back(axis, position);
   }
@@ -93,7 +95,7 @@ class AccessPlanner {
     }
     access_.groups.resize(groups.size());
     for (size_t g = 0; g < groups.size(); g++) {
-      if (target_.lane_masks && place_whole(entries[g], access_.groups[g])) continue;
+      if (lane_masks_ && place_whole(entries[g], access_.groups[g])) continue;
       for (Entry* entry : entries[g]) {
         if (entry != nullptr) entry->second.wanted = true;
       }
@@ -173,7 +175,7 @@ class AccessPlanner {
              continues(first, wanted[at + 1]->first, wanted[at + run]->first, static_cast<int64_t>(run))) {
         run++;
       }
-      if (!target_.lane_masks) {
+      if (!lane_masks_) {
         run = std::bit_floor(run);
         while (run > 1 && !is_legal(first, wanted[at + run - 1]->first, static_cast<int>(run))) run /= 2;
       }
@@ -193,7 +195,7 @@ class AccessPlanner {
   }
 
   bool is_legal(const Site& first, const Site& last, int lanes) {
-    if (view_.storage.alignment < lanes * element_bytes_ ||
+    if (view_.storage.alignment < lanes * bits(view_.storage.type) / 8 ||
         !is_multiple(line_start(first) + first.position, lanes))
       return false;
     for (size_t a = 0; a < axes_.size(); a++) {
@@ -204,8 +206,10 @@ class AccessPlanner {
   }
 
   void add_message(const Site& first, const Site& last, int lanes) {
-    Message message{
-        swizzle((line_start(first) + first.position) * element_bytes_, view_.storage.swizzle_bytes), lanes};
+    const Expr element = line_start(first) + first.position;
+    Message message{swizzle(packed_ ? element / 2 : element * element_bytes_, view_.storage.swizzle_bytes),
+                    lanes};
+    if (packed_ && lanes == 1) message.nibble = element % 2;
     for (size_t a = 0; a < axes_.size(); a++) {
       if (!axes_[a].axis().is_checked()) continue;
       const Expr test = axes_[a].test(first.tested[a]);
@@ -225,6 +229,8 @@ class AccessPlanner {
   const View& view_;
   const Target& target_;
   int element_bytes_;
+  bool packed_;  // two elements to a byte
+  bool lane_masks_;
   std::vector<AxisAtPoints> axes_;
   std::map<Site, State> sites_;
   std::map<std::vector<Coordinate>, Expr> line_starts_;
@@ -281,7 +287,11 @@ std::vector<Expr> operator+(std::vector<Expr> a, const std::vector<Expr>& b) {
 
 Access plan_access(const View& view, const Position& position, std::span<const Group> groups,
                    const Target& target) {
-  return AccessPlanner(view, position, target).plan(groups);
+  Access access = AccessPlanner(view, position, target).plan(groups);
+  if (view.zero_point)
+    access.zero_point =
+        std::make_shared<const Access>(plan_access(zero_point_view(view), position, groups, target));
+  return access;
 }
 
 std::optional<Access> plan_matrix_access(const View& view, const Position& position, const Matrices& matrices,

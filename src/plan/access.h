@@ -5,6 +5,7 @@
 // message, which is all that a sliding window is: x[w + kw] for 4 pixels and 3 taps is 6 elements.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -23,6 +24,7 @@ struct Message {
   Expr end;
   int matrices = 0;  // if not 0, a warp moves this many 8-row matrices, and `offset` is one row's
   bool transposed = false;
+  Expr nibble;  // of a single 4-bit element: which half of its byte it is
 };
 
 struct Place {
@@ -38,6 +40,7 @@ struct Access {
   Storage storage;
   std::vector<Message> messages;
   std::vector<std::vector<Place>> groups;
+  std::shared_ptr<const Access> zero_point;  // if set, its groups are subtracted from these
 };
 
 // A view's variables, and where a thread's points are counted from.

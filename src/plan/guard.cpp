@@ -103,6 +103,9 @@ bool bounds_tail(const View& view, const Dim& dim) {
 }
 
 View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked, Reach reach) {
+  // A sum post-op must not read the part of C that another tile writes.
+  const Storage& c = plan.gemm.c.storage;
+  result = result || (view.storage.argument == c.argument && view.storage.start == c.start);
   std::vector<Axis> tails;
   for (int d = 0; d < plan.nest.rank; d++) {
     const Dim& dim = plan.gemm.dims[d];

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "plan/descriptor.h"
+#include "tiling/number_types.h"
 
 namespace convjit {
 namespace {
@@ -72,7 +73,10 @@ void order_products(Multiply& multiply) {
     const std::vector<std::vector<Place>>& groups = multiply.reads[r].groups;
     std::map<std::vector<Place>, int> first;
     for (Multiply::Product& product : multiply.products) {
-      product.groups[r] = first.try_emplace(groups[product.groups[r]], product.groups[r]).first->second;
+      std::vector<Place> places = groups[product.groups[r]];
+      if (const auto& zero_point = multiply.reads[r].zero_point)
+        std::ranges::copy(zero_point->groups[product.groups[r]], std::back_inserter(places));
+      product.groups[r] = first.try_emplace(std::move(places), product.groups[r]).first->second;
     }
     distinct[r] = first.size();
     std::erase_if(multiply.products, [&](const Multiply::Product& product) {
@@ -133,6 +137,8 @@ Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const 
     return shape;
   }
   if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");
+  if (gemm.a->needs_decoding() || gemm.b->needs_decoding())
+    return reject("a matrix instruction needs fp4 converted, and zero points corrected for");
   const bool swapped = gemm.dims[rows.modes[0].dim].role == Role::N;
   shape.left = swapped ? Operand::B : Operand::A;
   if (!all_have_role(gemm, rows, swapped ? Role::N : Role::M) ||
@@ -194,6 +200,7 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
                                      : std::vector<Expr>(rank, 0),
                     .accumulates = gemm.b || std::any_of(gemm.dims.begin(), gemm.dims.end(),
                                                          [](const Dim& dim) { return dim.role == Role::K; })};
+  multiply.promotion_level = promotion_level(gemm, plan.tiling, plan.nest);
   Corners sums(gemm, Operand::C);
   std::array corners{Corners(gemm, shape.left), Corners(gemm, other(shape.left))};
   const Layout unrolled = plan.nest.layout(Binding::Unroll);

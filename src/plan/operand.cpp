@@ -73,6 +73,7 @@ Staged stage(const Plan& plan, const MultiplyShape& shape, Operand operand, int 
 }
 
 Result<TileCopy> tile_copy(const Plan& plan, const Staged& staged, int level) {
+  if (staged.view.needs_decoding()) return reject("its elements need decoding");
   Result<TileCopy> boxes = plan_box_copy(staged.patch, Way::Load);
   if (boxes || staged.view.unfused.empty()) return boxes;
   return plan_im2col_copy(staged.patch, staged.view, plan.gemm.dims, plan.coordinates(0, level));

@@ -97,6 +97,7 @@ std::vector<Group> cut_chunks(const Plan& plan, const Point& tile, std::span<con
 std::optional<Rejection> write_staged(const Plan& plan, const MultiplyShape& shape, const View& view,
                                       std::span<const Group> groups, Output& output) {
   if (!shape.matrix || output.atomic) return reject("only a matrix instruction's plain results are staged");
+  if (view.needs_decoding()) return reject("an fp4 result is not staged");
   const Point tile = chunk_tile(plan, shape);
   const std::vector<Group> chunk = cut_chunks(plan, tile, groups, output);
   const std::vector<PatchCoordinate> coordinates =

@@ -126,6 +126,7 @@ PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand ope
                            ? matrix_format(plan, shape.digits[operand == shape.left ? kRow : kColumn],
                                            shape.digits[kDepth], view, coordinates)
                            : vector_format(plan, shape, operand, view, coordinates);
+  if (view.needs_decoding()) format.type = plan.gemm.accumulator();
   if (plan.target.tile_copies) format.box_alignment = kBankRow;
   return format;
 }

@@ -91,6 +91,7 @@ struct Multiply {
   std::vector<Access> reads;               // no operand, one or two
   std::vector<std::optional<int>> hold;    // the level at which each is read, if not the innermost
   std::vector<Product> products;
+  std::optional<int> promotion_level;  // see tiling/number_types.h
   ValueType sum_type;
   int depth = 1;            // neighbouring lanes of an accumulator that hold parts of one sum, until the end
   std::vector<Group> sums;  // the points of each accumulator

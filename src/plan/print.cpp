@@ -12,7 +12,7 @@ std::string messages_text(const Access& access) {
   for (const Message& message : access.messages) {
     counts[message.matrices != 0
                ? format("{} {}matrices", message.matrices, message.transposed ? "transposed " : "")
-               : format("{} bytes", message.lanes * bytes(access.storage.type))]++;
+               : format("{} bytes", message.lanes * bits(access.storage.type) / 8.0)]++;
   }
   return join(counts, ", ", [](const auto& entry) { return format("{} x {}", entry.second, entry.first); });
 }
@@ -53,6 +53,9 @@ std::string to_string(const Plan& plan) {
   text += format("  multiply: {} x {} into {} x {}\n", multiply.products.size(),
                  multiply.instruction ? record(*multiply.instruction).name : "vector operation",
                  multiply.sums.size(), to_string(multiply.sum_type));
+  if (multiply.promotion_level)
+    text += format("  sums are added to f32 totals after each turn of the first {} loops\n",
+                   *multiply.promotion_level);
   for (const Access& read : multiply.reads) {
     if (!multiply.asynchronous) text += format("  read {}: {}\n", read.storage.name, messages_text(read));
   }

@@ -221,7 +221,7 @@ Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace) {
     share_items(evaluate(schedule.item.end));
   }
   if (reduction == Reduction::Atomic) {
-    if (plan.gemm.epilogue.value != plan.gemm.epilogue.sum)
+    if (plan.gemm.epilogue.value != plan.gemm.epilogue.sum || plan.gemm.c.needs_decoding())
       return reject("atomic sums need a result of the accumulator's type, and no epilogue");
     schedule.partial = boolean(false);
     scheduled.start = zero_result(plan.gemm);

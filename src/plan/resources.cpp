@@ -48,6 +48,7 @@ int count_registers(const Plan& plan) {
   };
   const int per_sum = registers(multiply.sum_type.scalar, multiply.sum_type.lanes);
   int total = multiply.accumulates ? per_sum * static_cast<int>(multiply.sums.size()) : 0;
+  if (multiply.promotion_level) total *= 2;
   for (size_t r = 0; r < multiply.reads.size(); r++) {
     if (!multiply.hold[r]) continue;
     std::set<Place> places;
@@ -166,7 +167,8 @@ int index_bits(Plan& plan) {
   bool fits = *std::max_element(covered.begin(), covered.end()) < kLimit / 2 &&
               plan.nest.turns(0, plan.nest.steps_level) < kLimit / 2;
   plan.gemm.for_each_view([&](View& view) {
-    fits = fits && evaluate(view.storage.span) < kLimit;
+    // Offsets into fp4 are counted in elements before they are halved.
+    fits = fits && evaluate(view.storage.span) < (view.storage.type == Scalar::E2M1 ? kLimit / 2 : kLimit);
     for (const Axis& axis : view.axes) {
       ExprMap<Expr> values;
       for_each_variable(axis.index, [&](const Expr& v) {

@@ -6,6 +6,7 @@
 #include "search/model.h"
 #include "support/arithmetic.h"
 #include "target/matrix.h"
+#include "tiling/number_types.h"
 
 namespace convjit {
 namespace {
@@ -32,6 +33,7 @@ class WorkCounter {
       thread_tile_[loop.dim] *= loop.binding > Binding::Threads ? loop.count : 1;
     for (int d = 0; d < nest.rank; d++) sums_ *= dims_[d].role == Role::K ? 1 : real(thread_tile_[d]);
     sums_ /= rows_ > 1 ? real(rows_) * 2 : 1;
+    if (promotion_level(shape.gemm, tiling, nest)) promoted_ = sums_;
   }
 
   Result<GpuWork> count() && {
@@ -344,7 +346,8 @@ class WorkCounter {
                                                           real(consumers / 4)));
     }
     work_.registers =
-        (sums_ * bytes(shape_.gemm.accumulator()) / 4 + (rows_ == kGroupRows ? 28 : 40)) / available;
+        (sums_ * bytes(shape_.gemm.accumulator()) / 4 + promoted_ + (rows_ == kGroupRows ? 28 : 40)) /
+        available;
     if (work_.registers > 1) return Rejection{"registers: the sums do not fit"};
     return std::nullopt;
   }
@@ -358,8 +361,9 @@ class WorkCounter {
   int64_t members_;
   int64_t warps_;
   Point thread_tile_;
-  double sums_ = 1;   // registers that stay live
-  double share_ = 1;  // of a tile's steps that an item takes
+  double sums_ = 1;      // registers that stay live
+  double promoted_ = 0;  // more of them, for a long fp8 sum
+  double share_ = 1;     // of a tile's steps that an item takes
   double taps_kept_ = 1;
   double streamed_tiles_ = 0;
   double blocks_per_unit_ = 1;

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "search/model.h"
+#include "tiling/number_types.h"
 
 namespace convjit {
 namespace {
@@ -59,18 +60,24 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
   if (!plain) return {.best = {{}}};
   std::map<Kin, Shortlist> families;
   std::vector<std::shared_ptr<const Shape>> shapes;
-  propose({problem, target, options.exact_sizes, plain,
-           [&](const std::shared_ptr<const Shape>& shape, Tiling tiling) {
-             ranking.proposed++;
-             const Result<Estimate> result = check(*shape, tiling, target, options);
-             if (!result) {
-               ranking.rejections[result.rejection().reason]++;
-               return;
-             }
-             if (shapes.empty() || shapes.back() != shape) shapes.push_back(shape);
-             const Kin family{shapes.size(), tiling.stage[0].has_value(), tiling.reduction};
-             families[family].offer({std::move(tiling), result->us}, keep);
-           }});
+  const auto consider = [&](const std::shared_ptr<const Shape>& shape, Tiling tiling) {
+    ranking.proposed++;
+    const Result<Estimate> result = check(*shape, tiling, target, options);
+    if (!result) {
+      ranking.rejections[result.rejection().reason]++;
+      return;
+    }
+    if (shapes.empty() || shapes.back() != shape) shapes.push_back(shape);
+    const Kin family{shapes.size(), tiling.stage[0].has_value(), tiling.reduction};
+    families[family].offer({std::move(tiling), result->us}, keep);
+  };
+  for (const Decoding& decoding : zero_point_decodings(problem, target)) {
+    if (!families.empty()) break;
+    const auto shape = decoding == Decoding{}
+                           ? plain
+                           : make_shape(problem, {.decoding = decoding}, target, options.exact_sizes);
+    propose({problem, target, options.exact_sizes, shape, consider});
+  }
   for (auto& [family, shortlist] : families)
     std::move(shortlist.best.begin(), shortlist.best.end(), std::back_inserter(ranking.best));
   std::stable_sort(ranking.best.begin(), ranking.best.end(), faster);

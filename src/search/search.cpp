@@ -1,5 +1,6 @@
 #include "search/search.h"
 
+#include "plan/nibbles.h"
 #include "plan/sequence.h"
 #include "search/ranking.h"
 
@@ -15,10 +16,14 @@ class Sequencer {
   Sequencer(const Target& target, const SearchOptions& options, WorkspaceSlices workspace)
       : target_(target), options_(options), workspace_(std::move(workspace)) {}
 
-  std::optional<Rejection> add(const Gemm& gemm, const Tiling& tiling) {
+  std::optional<Rejection> add(const Gemm& gemm, const Tiling& tiling, bool halved = false) {
     WorkspaceSlices workspace = workspace_;
     Result<Planned> planned = make_plan(gemm, tiling, target_, options_.structural_zeros, workspace);
     if (!planned) return planned.rejection();
+    if (!halved && stores_half_bytes(planned->plan)) {
+      const std::optional<Rejection> rejection = add(half_of_each_byte(gemm, 0), tiling, true);
+      return rejection ? rejection : add(half_of_each_byte(gemm, 1), tiling, true);
+    }
     if (evaluate(workspace.bytes()) > options_.workspace_limit) {
       return reject("it needs {} bytes of workspace, and the limit is {}", evaluate(workspace.bytes()),
                     options_.workspace_limit);

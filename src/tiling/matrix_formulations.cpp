@@ -21,6 +21,9 @@ std::optional<int> channel_of(const Shape& shape, Operand operand) {
 // Whether tiles of the operand are aligned rows of channels as it is.
 bool has_rows(const Shape& shape, Operand operand) {
   const ViewTraits& traits = shape.of(operand);
+  // Only 16-bit weights can be read across the summed channel.
+  const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
+  if (operand == Operand::B && traits.element_bytes != 2 && summed && traits.unit != summed) return false;
   return traits.unit && shape.gemm.dims[*traits.unit].kind == Kind::Channel && traits.aligned_bytes >= kRow;
 }
 

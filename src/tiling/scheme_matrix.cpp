@@ -270,7 +270,7 @@ void propose_matrix(const Proposals& proposals) {
   const Scalar a = gemm.a.value().storage.type;
   const MatrixStyle& style = proposals.target.group_multiply ? kGroupStyle : kWarpStyle;
   if (!multiplies(proposals.target, static_cast<int>(style.rows), a, gemm.b.value().storage.type) ||
-      (a == Scalar::F32 && !gemm.may_round))
+      (a == Scalar::F32 && !gemm.may_round) || gemm.a->needs_decoding() || gemm.b->needs_decoding())
     return;
   for (std::shared_ptr<const Shape>& shape : matrix_shapes(proposals))
     MatrixScheme(proposals, std::move(shape), style).propose();

@@ -18,7 +18,9 @@ struct Proposals {
   std::shared_ptr<const Shape> plain;
   std::function<void(const std::shared_ptr<const Shape>&, Tiling)> add;
 
-  std::shared_ptr<const Shape> shape(const Formulation& formulation) const {
+  // Every shape is decoded as `plain` is.
+  std::shared_ptr<const Shape> shape(Formulation formulation) const {
+    formulation.decoding = plain->formulation.decoding;
     return formulation == plain->formulation ? plain : make_shape(problem, formulation, target, exact_sizes);
   }
 };

@@ -13,6 +13,7 @@ constexpr std::array<std::string_view, 8> kBindings = {"blocks", "walk", "loop",
                                                        "unroll", "rows", "columns", "depth"};
 constexpr std::array<std::string_view, 4> kReductions = {"whole", "pieces", "stream", "atomic"};
 constexpr std::string_view kOperands = "abc";
+constexpr std::array kConversions = {Scalar::F32, Scalar::F16, Scalar::BF16};
 constexpr size_t kMaxLength = 1024;
 constexpr int64_t kMaxCount = int64_t{1} << 20;
 
@@ -58,6 +59,13 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
     tiling.formulation.weights = value;
     return;
   }
+  if (key == "convert") {
+    const auto* type = std::ranges::find(kConversions, value, [](Scalar one) { return name(one); });
+    if (type == kConversions.end())
+      fail_input("tiling item '{}': operands are converted to f32, f16 or bf16", item);
+    tiling.formulation.decoding.convert = *type;
+    return;
+  }
   const Word word = parse_word(value, item);
   const int level = static_cast<int>(tiling.loops.size());
   const auto number = [&] {
@@ -74,6 +82,8 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
     tiling.hold.at(parse_operand(word, 2, item)) = level;
   } else if (key == "repack") {
     tiling.formulation.repack.at(parse_operand(word, 3, item)) = true;
+  } else if (key == "correct") {
+    tiling.formulation.decoding.correct.at(parse_operand(word, 2, item)) = true;
   } else if (key == "sum") {
     const auto* reduction = std::find(kReductions.begin(), kReductions.end(), word.name);
     if (reduction == kReductions.end())
@@ -88,8 +98,9 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
     tiling.occupancy = number();
   } else {
     fail_input(
-        "tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, weights, sum, teams, "
-        "occupancy",
+        "tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, weights, convert, correct, "
+        "sum, "
+        "teams, occupancy",
         item, key, join(kBindings, ", "));
   }
 }
@@ -121,6 +132,10 @@ class Items {
 std::string to_string(const Tiling& tiling) {
   const Formulation& form = tiling.formulation;
   Items items;
+  if (form.decoding.convert) items.add("convert", name(*form.decoding.convert));
+  for (size_t i = 0; i < 2; i++) {
+    if (form.decoding.correct[i]) items.add("correct", kOperands.substr(i, 1));
+  }
   if (form.pack != 1) items.add("pack", "", form.pack);
   for (size_t i = 0; i < 3; i++) {
     if (form.repack[i]) items.add("repack", kOperands.substr(i, 1));

@@ -1,0 +1,57 @@
+#include "tiling/number_types.h"
+
+#include "gemm/zero_points.h"
+#include "target/matrix.h"
+
+namespace convjit {
+namespace {
+
+// The correction for the weights' zero point is an s32 per group and pixel, so it takes this many channels
+// in a group to be worth its traffic.
+constexpr int64_t kLeastChannelsToCorrect = 16;
+constexpr int64_t kLongestNarrowSum = 2048;
+
+}  // namespace
+
+std::vector<Decoding> zero_point_decodings(const Problem& problem, const Target& target) {
+  std::array<bool, 2> correct = has_zero_points(problem);
+  correct[1] =
+      correct[1] && target.warp_multiply && problem.out_channels / problem.groups >= kLeastChannelsToCorrect;
+  if (!correct[0] && !correct[1]) return {{}};
+  return {{.correct = correct}, {}};
+}
+
+std::optional<Scalar> matrix_conversion(const Problem& problem, const Target& target, int rows) {
+  const Scalar first = (problem.direction == Direction::BackwardData ? problem.weights : problem.src).type;
+  const Scalar second = (problem.direction == Direction::Forward ? problem.weights : problem.dst).type;
+  if (second == Scalar::F32) {
+    const MathMode math = problem.attributes.math;
+    if (math == MathMode::Strict) return std::nullopt;
+    if (math == MathMode::Tf32) return first == second ? std::nullopt : std::optional(Scalar::F32);
+    return math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
+  }
+  if (!is_float(first) || bits(first) > 8) return std::nullopt;
+  // Instructions take 8-bit operands only with k innermost, which pixels seldom are.
+  const bool direct =
+      multiplies(target, rows, first, second) && problem.direction != Direction::BackwardWeights;
+  return direct ? std::nullopt : std::optional(Scalar::F16);
+}
+
+std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest) {
+  if (!gemm.b || gemm.accumulator() != Scalar::F32 || bits(gemm.b->storage.type) != 8 ||
+      nest.count(Binding::Rows) == 1)
+    return std::nullopt;
+  const auto terms = [&](int level) {
+    const Point tile = nest.tile(level);
+    int64_t count = 1;
+    for (int d = 0; d < nest.rank; d++) count *= gemm.dims[d].role == Role::K ? tile[d] : 1;
+    return count;
+  };
+  int level = nest.sum_level;
+  while (level < nest.body_level && terms(level) > kLongestNarrowSum) level++;
+  if (level == nest.sum_level) return std::nullopt;
+  // A split sum runs its outer loops as one.
+  return tiling.reduction == Reduction::Whole ? level : std::max(level, nest.steps_level);
+}
+
+}  // namespace convjit

@@ -1,0 +1,25 @@
+// What the operands' number types ask of a tiling.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "problem/problem.h"
+#include "target/target.h"
+#include "tiling/nest.h"
+#include "tiling/tiling.h"
+
+namespace convjit {
+
+// The ways to honour the problem's zero points, best first. The last needs no workspace.
+std::vector<Decoding> zero_point_decodings(const Problem& problem, const Target& target);
+
+// The type, if any, that is worth converting both operands to for the sake of matrix instructions of `rows`
+// rows.
+std::optional<Scalar> matrix_conversion(const Problem& problem, const Target& target, int rows);
+
+// Tensor cores add fp8 products with about 13 bits. A long sum is therefore moved to a second set of f32
+// registers, and started again, after each turn of the loops outside this level.
+std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest);
+
+}  // namespace convjit
