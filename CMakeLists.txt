@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(convjit VERSION 0.1.0 LANGUAGES CXX)
 
 option(CONVJIT_TESTS "Build the tests" OFF)
+option(CONVJIT_PRECOMPILE "Precompile the standard headers, which shortens a first build" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -19,6 +20,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  if(CONVJIT_PRECOMPILE)
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros)
+  endif()
 endif()
 
 find_package(Threads REQUIRED)

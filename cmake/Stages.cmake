@@ -4,6 +4,16 @@ add_library(convjit_base INTERFACE)
 target_include_directories(convjit_base INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(convjit_base INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
+function(convjit_precompile name)
+  # A precompiled header suits only the flags that it was made with, and cpu has OpenMP's.
+  if(name MATCHES "^(support|cpu)$")
+    target_precompile_headers(convjit_${name} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory>
+                              <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>)
+  else()
+    target_precompile_headers(convjit_${name} REUSE_FROM convjit_support)
+  endif()
+endfunction()
+
 function(convjit_stage name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp
        ${PROJECT_SOURCE_DIR}/src/${folder}/passes/*.cpp)
@@ -12,6 +22,9 @@ function(convjit_stage name folder)
     add_library(convjit_${name} STATIC ${sources})
     target_link_libraries(convjit_${name} PUBLIC ${ARGN})
     set_property(GLOBAL APPEND PROPERTY CONVJIT_STAGE_OBJECTS $<TARGET_OBJECTS:convjit_${name}>)
+    if(CONVJIT_PRECOMPILE)
+      convjit_precompile(${name})
+    endif()
   else()
     add_library(convjit_${name} INTERFACE)
     target_link_libraries(convjit_${name} INTERFACE ${ARGN})

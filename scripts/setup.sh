@@ -55,9 +55,9 @@ need_test_tools() {
 }
 
 configure() {
-  local generator=()
-  [ -f build/CMakeCache.txt ] || generator=(-G Ninja)
-  cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@" >/dev/null
+  local first_time=()
+  [ -f build/CMakeCache.txt ] || first_time=(-G Ninja -DCONVJIT_PRECOMPILE=ON)
+  cmake -S . -B build "${first_time[@]}" --log-level=WARNING "$@" >/dev/null
 }
 
 build() { cmake --build build --parallel "$(nproc)" "$@"; }
