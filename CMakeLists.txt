@@ -32,6 +32,9 @@ include(cmake/Stages.cmake)
 include(cmake/Products.cmake)
 include(cmake/OneDnnCompare.cmake)
 
+add_executable(fit_model EXCLUDE_FROM_ALL bench/fit_model.cpp)
+target_link_libraries(fit_model PRIVATE convjit_search)
+
 if(CONVJIT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,6 +1,5 @@
 // Chooses the layout of an operand's buffer: what the multiply can read, and the copy can write fastest.
 #include <algorithm>
-#include <bit>
 
 #include "plan/multiply.h"
 #include "support/arithmetic.h"
@@ -18,12 +17,6 @@ std::vector<int> dims_of(const Layout& layout) {
   std::vector<int> dims;
   for (const Mode& mode : layout.modes) dims.push_back(mode.dim);
   return dims;
-}
-
-// One row for all of `bytes` if that fits, else the longest that wastes nothing.
-int row_for(int64_t bytes) {
-  if (bytes <= kBankRow) return static_cast<int>(std::bit_ceil<uint64_t>(std::max<int64_t>(bytes, kChunk)));
-  return bytes % 32 == 0 ? static_cast<int>(power_of_two_in(bytes, kBankRow)) : kBankRow;
 }
 
 PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& depth, const View& view,
@@ -54,7 +47,7 @@ PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& d
 
   const int64_t extent = coordinates[coordinate_of(coordinates, along.modes[0].dim).value()].extent * element;
   const int64_t used = along.modes[0].size * element;
-  format.row_bytes = row_for(extent);
+  format.row_bytes = swizzled_row_bytes(extent);
   // An instruction steps over whole rows, unless it stays inside one.
   const bool inside_row =
       along.modes.size() == 1 && (extent == used || extent <= kBankRow || kBankRow % used == 0);

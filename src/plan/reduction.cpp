@@ -33,14 +33,16 @@ struct Slots {
   std::function<Expr(const Expr&)> pieces;
 };
 
-// Slots hold a tile with its dimensions in C's order, so that the second kernel moves whole vectors.
+// Slots hold a tile with its dimensions in C's order, so that the second kernel moves whole vectors. Taps go
+// last, since threads hold runs of channels.
 View slot_view(const Plan& plan, const Storage& storage, const Expr& slot, const std::vector<Expr>& indices) {
   const Point tile = plan.nest.tile(plan.nest.walk_level);
   std::vector<std::pair<int64_t, int>> order;
   for (int d = 0; d < plan.nest.rank; d++) {
     const int64_t stride = std::abs(stride_along(plan.gemm.c, plan.gemm.dims[d].index));
+    const bool last = stride == 0 || plan.gemm.dims[d].kind == Kind::Tap;
     if (plan.gemm.dims[d].role != Role::K && tile[d] > 1)
-      order.emplace_back(stride == 0 ? kUnbounded : stride, d);
+      order.emplace_back(last ? kUnbounded / 2 + stride : stride, d);
   }
   std::sort(order.begin(), order.end());
   View view{.storage = storage};

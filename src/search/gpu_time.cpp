@@ -29,45 +29,52 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
 }  // namespace
 
 double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
-  const double blocks = std::max(1.0, w.together);
+  const double together = std::max(1.0, w.together);
+  const double thread_messages = w.copies.async_messages + w.copies.plain_messages;
   const double issue = w.vector_instructions * c[kVectorInstruction] + w.shared_loads * c[kSharedLoad] +
-                       w.global_loads * c[kGlobalLoad] +
-                       (w.matrix ? 0
-                                 : (w.copies.async_messages + w.copies.plain_messages) * c[kProducerIssue] +
-                                       w.results * c[kResult]);
+                       w.global_loads * c[kGlobalLoad] + thread_messages * c[kProducerIssue] +
+                       w.results * c[kVectorResult];
   const double multiply =
       w.matrix ? w.matrix_cycles * c[kMatrixCycle] + w.matrix_instructions * c[kMatrixInstruction] +
-                     w.steps * (c[kStep] + (w.warps <= 4 ? c[kLoneGroupStep] : 0))
+                     w.steps * (c[kStep] + (w.warps <= 4 ? c[kLoneGroupStep] : 0)) +
+                     w.copies.bytes * c[kMatrixFillByte]
                : issue * (1 + c[kVectorLatency] / w.warps) * (1 + c[kCrowding] * w.registers);
-  const double shared = w.shared_bytes * c[kSharedByte] + w.copies.bytes * c[kSharedFillByte] +
-                        w.global_sectors * c[kGlobalSector];
+  const double shared = w.shared_bytes * c[w.matrix ? kMatrixSharedByte : kSharedByte] +
+                        w.copies.bytes * c[kSharedFillByte] + w.global_sectors * c[kGlobalSector];
+  const double cache = w.copies.bytes * c[kCacheByte] + w.copies.lines * c[kCacheLine];
   const double waiting = (w.bytes_in_flight > 0 ? w.copies.bytes / w.bytes_in_flight * c[kLatency] : 0) +
-                         (w.global_loads > 0 ? w.steps * c[kGlobalLatency] / blocks : 0);
-  const double feeding = (thread_cycles(w.copies, c) + w.refills * c[kRefill]) / std::sqrt(blocks);
-  const double main = soft_max(
-      {multiply, shared, w.copies.bytes * c[kCacheByte], engine_cycles(w.copies, c), feeding, waiting},
-      c[kOverlap]);
+                         (w.global_loads * c[kLoadLatency] + w.looped_loads * c[kLoopedLatency]) / w.warps +
+                         (w.global_loads > 0 ? w.steps * c[kGlobalLatency] / together : 0);
+  const double feeding = (thread_cycles(w.copies, c) + w.refills * c[kRefill]) / w.blocks;
+  const double main =
+      soft_max({multiply, shared, cache, engine_cycles(w.copies, c), feeding, waiting}, c[kOverlap]);
   const double epilogue =
-      (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / std::min(blocks, w.warps / 4)) +
-                      c[kMatrixItem]
+      (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem]
                 : c[kVectorItem]) +
-      w.store_messages * c[kStoreMessage] + w.slice_values * c[kSliceValue];
+      w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue];
+  const double storing = w.store_sectors * c[kStoreSector] + w.store_rows * c[kStoreRow] +
+                         w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
   // Items in flight together hide one another's epilogues.
+  const double leaving = soft_max({epilogue, storing * c[kExposedStore]}, 2);
   const double item =
-      soft_max({blocks > 1 ? main : 0, (main + epilogue) / blocks, w.store_sectors * c[kStoreSector]},
-               c[kTeamOverlap]);
-  const double prologue = c[kResidentShare] * (w.resident.bytes * c[kCacheByte] +
-                                               engine_cycles(w.resident, c) + thread_cycles(w.resident, c));
+      together > 1
+          ? soft_max({main + leaving * c[kUnhidden], (main + leaving) / together, storing}, c[kTeamOverlap])
+          : soft_max({main + leaving, storing}, c[kTeamOverlap]);
+  const double prologue =
+      c[kResidentShare] * (w.resident.bytes * c[kCacheByte] + engine_cycles(w.resident, c)) +
+      c[kResidentThreads] * thread_cycles(w.resident, c);
 
   const double cycles_per_byte = target.cycles_per_us / target.memory_bytes_per_us;
-  const double memory =
-      (w.read_bytes * c[kReadByte] + w.reread_bytes * c[kRereadByte] + w.written_bytes * c[kWrittenByte]) *
-      cycles_per_byte;
+  const double memory = (w.read_bytes * c[kReadByte] + w.reread_bytes * c[kRereadByte] +
+                         w.fragmented_bytes * c[kFragmentedByte] + w.written_bytes * c[kWrittenByte]) *
+                        cycles_per_byte;
   const double helpers = w.maps * c[kMapLaunch] +
                          (w.map_bytes * c[kMapByte] + w.partial_bytes * c[kPartialByte]) * cycles_per_byte +
-                         w.partial_pieces * c[kPartialPiece];
-  const double tail = blocks > 1 ? epilogue : 0;
-  return (c[kLaunch] + prologue + soft_max({w.items * item + tail, memory}, c[kMemoryOverlap]) + helpers) /
+                         w.map_messages * c[kMapMessage] + w.partial_pieces * c[kPartialPiece];
+  // Nothing hides the first item's loads, or the last one's stores.
+  const double ends =
+      (together > 1 ? leaving * c[kLastEpilogue] : 0) + std::min(item, c[kLongestRamp]) * c[kRamp];
+  return (c[kLaunch] + prologue + ends + soft_max({w.items * item, memory}, c[kMemoryOverlap]) + helpers) /
          target.cycles_per_us;
 }
 

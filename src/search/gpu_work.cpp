@@ -48,7 +48,14 @@ class WorkCounter {
       work_.reread_bytes = std::max(0.0, streamed_tiles_ * work_.copies.bytes - work_.read_bytes);
     }
     work_.written_bytes = real(evaluate(shape_.gemm.c.storage.span));
-    for (const Gemm& map : shape_.maps) work_.map_bytes += tensor_bytes(map);
+    for (const Shape& map : shape_.maps) {
+      work_.map_bytes += tensor_bytes(map.gemm);
+      for (const Operand operand : {Operand::A, Operand::C}) {
+        if (operand == Operand::A && !map.gemm.a) continue;
+        work_.map_messages += real(evaluate(map.gemm.view(operand).storage.span)) /
+                              map.of(operand).vector_bytes / kWarp / target_.units;
+      }
+    }
     work_.maps += real(std::ssize(shape_.maps));
     return work_;
   }
@@ -87,7 +94,8 @@ class WorkCounter {
         per_walker, std::min(per_unit * per_walker, std::ceil(real(fixed * tiles * pieces) / target_.units) +
                                                         (per_unit > 1 ? 0.5 : 1e9)));
     work_.together = std::min(per_unit, real(tiling_.occupancy)) * std::min(per_walker, real(tiling_.teams));
-    work_.warps = real(warps_) * std::min(per_unit, real(tiling_.occupancy));
+    work_.blocks = std::min(per_unit, real(tiling_.occupancy));
+    work_.warps = real(warps_) * work_.blocks;
     blocks_per_unit_ = per_unit;
     const Point tile = nest_.tile(nest_.walk_level);
     for (int d = 0; d < nest_.rank; d++)
@@ -221,6 +229,7 @@ class WorkCounter {
     const double scattered = run_bytes(operand, block) < kSector ? kSector / run_bytes(operand, block) : 1;
     const double shared_by = real(members_) * real(footprint(traits, dims_, operand, thread_tile_, false)) /
                              real(footprint(traits, dims_, operand, block, false));
+    if (nest_.steps_level > nest_.sum_level) work_.looped_loads += per_step * traits.element_bytes / width;
     work_.global_sectors += per_step * traits.element_bytes * kWarp / kSector *
                             std::max(scattered, std::min(run, kSector) / width) / std::min(shared_by, kWarp);
     work_.copies.bytes +=
@@ -266,13 +275,15 @@ class WorkCounter {
     double room = bytes;
     if (target_.tile_copies && aligned >= 16 && (traits.affine || walked || windows) && traits.rank <= 5) {
       const double row = real(tile[*traits.unit] * traits.element_bytes);
-      const double piece = std::max(run, row) <= 128 || rows_ == 1
-                               ? std::max(run, row)
-                               : real(power_of_two_in(static_cast<int64_t>(std::max(run, row)), 128));
-      if (rows_ > 1 && piece < 128) room *= std::exp2(std::ceil(std::log2(piece))) / piece;
+      const double length = std::max(run, row);
+      const double piece =
+          rows_ == 1 ? length : std::min<double>(length, swizzled_row_bytes(static_cast<int64_t>(length)));
+      if (rows_ > 1)
+        room *=
+            real(round_up(static_cast<int64_t>(length), swizzled_row_bytes(static_cast<int64_t>(length)))) /
+            length;
       copies.tile_rows += times * bytes / std::min(piece, 128.0);
-      copies.tile_boxes += times * std::ceil(std::max(run, row) / std::max(piece, 128.0)) *
-                           std::ceil(bytes / std::max(run, row) / 1024);
+      copies.tile_boxes += times * std::ceil(length / piece);
     } else if (uniform >= 4) {
       copies.async_messages += times * bytes / uniform / kWarp * (traits.affine ? 1 : 1.5);
       by_threads_ = by_threads_ || !once;
@@ -284,6 +295,17 @@ class WorkCounter {
       by_threads_ = by_threads_ || !once;
     }
     if (!once) work_.refills += times;
+    // Rows that are short, or off the cache's lines, cost requests and waste sectors.
+    if (!once)
+      copies.lines +=
+          times * bytes / run *
+          (std::ceil(run / 128) + (real(traits.pitch_bytes) < std::min(run, 128.0) &&
+                                           run < real(shape_.extent(traits.unit) * traits.element_bytes)
+                                       ? 0.7
+                                       : 0));
+    if (run < 128 && run < real(shape_.extent(traits.unit) * traits.element_bytes))
+      work_.fragmented_bytes +=
+          real(evaluate(shape_.gemm.view(operand).storage.span)) * (64 / std::max(run, 16.0));
     if (once || stage.depth != Stage::kDeepest) {
       fixed_room_ += room * (once ? 1 : stage.depth);
     } else {
@@ -293,17 +315,33 @@ class WorkCounter {
     }
   }
 
+  // What one set of threads stages at a time: its instruction's tile, and the groups beside it.
+  Point chunk() const {
+    Point tile(nest_.rank, 1);
+    for (const NestLoop& loop : nest_.loops) {
+      if (loop.binding >= Binding::Rows || (loop.binding == Binding::Unroll &&
+                                            (loop.role == Role::Batch || nest_.count(Binding::Columns) < 64)))
+        tile[loop.dim] *= loop.count;
+    }
+    return tile;
+  }
+
   void store() {
     const ViewTraits& traits = shape_.of(Operand::C);
     const Point tile = nest_.tile(nest_.sum_level);
     const double bytes = work_.results * traits.element_bytes;
-    const double run = run_bytes(Operand::C, tile);
+    const double run = run_bytes(Operand::C, tiling_.stage_result ? chunk() : tile);
+    const bool to_result = tiling_.reduction != Reduction::Pieces;
+    if (to_result && run < 64) {
+      (run < kSector ? work_.split_sectors : work_.split_lines) = bytes / run;
+    }
     if (tiling_.reduction == Reduction::Pieces || tiling_.reduction == Reduction::Atomic) {
       work_.store_messages = work_.results / kWarp / 2;
       work_.store_sectors = work_.results * 4 / kSector;
     } else if (tiling_.stage_result) {
       const bool engine = target_.tile_copies && traits.aligned_bytes >= 16 && traits.affine &&
                           shape_.dims(Kind::Phase).empty();
+      if (engine) work_.store_rows = bytes / std::min(run, 128.0);
       work_.store_messages = engine ? 0 : bytes / traits.vector_bytes / kWarp;
       work_.store_sectors = bytes / std::min(run, kSector);
       fixed_room_ +=
@@ -345,6 +383,7 @@ class WorkCounter {
       available = std::max(available, std::min(232.0, (512.0 / tiling_.occupancy - (by_threads_ ? 88 : 40)) /
                                                           real(consumers / 4)));
     }
+
     work_.registers =
         (sums_ * bytes(shape_.gemm.accumulator()) / 4 + promoted_ + (rows_ == kGroupRows ? 28 : 40)) /
         available;

@@ -12,6 +12,7 @@ namespace convjit {
 // The copies into a block's buffers.
 struct CopyWork {
   double bytes = 0;      // from the L2 cache
+  double lines = 0;      // of the cache, that it asks for
   double tile_rows = 0;  // that the tile-copy engine moves, each at most 128 bytes
   double tile_boxes = 0;
   double async_messages = 0;  // per warp
@@ -24,6 +25,7 @@ struct GpuWork {
   bool matrix = false;
   double items = 0;     // that the busiest multiprocessor gets
   double together = 1;  // items in flight on it
+  double blocks = 1;    // resident on it
   double warps = 0;     // that multiply, on it
   double steps = 0;     // of the innermost loop
   double refills = 0;   // of buffers, each with its signals
@@ -34,6 +36,7 @@ struct GpuWork {
   double vector_instructions = 0;  // per warp: multiplies and conversions
   double shared_loads = 0;         // per warp
   double global_loads = 0;         // per warp
+  double looped_loads = 0;         // those among them that a loop over k waits for
   double global_sectors = 0;       // that those touch
   CopyWork copies;
   CopyWork resident;           // once per block
@@ -42,15 +45,20 @@ struct GpuWork {
   double results = 0;         // elements
   double store_messages = 0;  // per warp
   double store_sectors = 0;
-  double slice_values = 0;  // per warp, exchanged to add up slices
+  double store_rows = 0;     // of the tile-copy engine
+  double split_sectors = 0;  // runs of results shorter than a sector
+  double split_lines = 0;    // and than two
+  double slice_values = 0;   // per warp, exchanged to add up slices
 
   // For the whole problem.
   double read_bytes = 0;
   double reread_bytes = 0;
+  double fragmented_bytes = 0;  // read a small part of a row at a time
   double written_bytes = 0;
   double partial_bytes = 0;
   double partial_pieces = 0;  // per tile
   double map_bytes = 0;
+  double map_messages = 0;  // per multiprocessor
   double maps = 0;
   double registers = 0;  // estimated, over those that a thread has
   int64_t workspace_bytes = 0;

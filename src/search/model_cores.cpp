@@ -82,7 +82,7 @@ class CoreModel {
       tasks *= ceil_div(steps, length);
     }
     cycles *= real(ceil_div(tasks, target_.units)) / real(tasks);
-    for (const Gemm& map : shape_.maps) streamed += map.a ? tensor_bytes(map) : 0;
+    for (const Shape& map : shape_.maps) streamed += map.gemm.a ? tensor_bytes(map.gemm) : 0;
     const double kernels = 1 + real(std::ssize(shape_.maps)) + (estimate.workspace_bytes > 0 ? 1 : 0);
     cycles +=
         kernels * kKernelCycles + streamed / kCacheLine * (kFarLineCycles + kTransposeCycles) / target_.units;

@@ -1,5 +1,10 @@
 #include "target/matrix.h"
 
+#include <algorithm>
+#include <bit>
+
+#include "support/arithmetic.h"
+
 namespace convjit {
 namespace {
 
@@ -26,6 +31,12 @@ Fragment operand_fragment(MatrixDim outer, int outer_size, Scalar type) {
 }
 
 }  // namespace
+
+int swizzled_row_bytes(int64_t bytes) {
+  if (bytes <= 128) return static_cast<int>(std::bit_ceil<uint64_t>(std::max<int64_t>(bytes, 16)));
+  if (bytes % 64 == 0) return bytes % 128 == 0 ? 128 : 64;
+  return round_up(bytes, 128) * 3 <= bytes * 4 ? 128 : 64;
+}
 
 bool multiplies(const Target& target, int rows, Scalar left, Scalar right) {
   if (rows == kGroupRows ? !target.group_multiply : rows != kWarpRows || !target.warp_multiply) return false;

@@ -27,6 +27,10 @@ constexpr int kGroupRows = 64;
 constexpr int kWarpRows = 16;
 constexpr int kMatrixDepthBytes = 32;
 
+// The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else
+// long ones that leave little unused.
+int swizzled_row_bytes(int64_t bytes);
+
 // Whether the instructions of `rows` rows multiply these types. F32 stands for tf32.
 bool multiplies(const Target& target, int rows, Scalar left, Scalar right);
 

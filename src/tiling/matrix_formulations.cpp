@@ -58,9 +58,13 @@ std::vector<Formulation> repackings(const Shape& shape) {
   } else if (!has_rows(shape, Operand::B)) {
     also([](Formulation& f) { f.repack[1] = true; });
   }
-  // Phases interleave along the rows of such a result, which no tile can write in wide pieces.
-  if (!shape.dims(Kind::Phase).empty() && shape.of(Operand::C).unit != channel_of(shape, Operand::C) &&
-      shape.extent(channel_of(shape, Operand::C)) >= 16) {
+  // Phases or taps interleave along the rows of such a result, which no tile can write in wide pieces.
+  const std::optional<int> unit = shape.of(Operand::C).unit;
+  const bool interleaved =
+      unit && (shape.gemm.dims[*unit].kind == Kind::Phase || shape.gemm.dims[*unit].kind == Kind::Tap);
+  const bool planar =
+      unit && shape.gemm.dims[*unit].kind != Kind::Channel && !shape.dims(Kind::Phase).empty();
+  if ((interleaved || planar) && shape.extent(channel_of(shape, Operand::C)) >= 16) {
     also([](Formulation& f) { f.repack[2] = true; });
   }
   return found;

@@ -96,6 +96,17 @@ std::vector<Side> patch_sides(const Shape& shape, int h, int w, bool as_rows, co
   return thrifty(shape, std::move(sides));
 }
 
+std::vector<Side> strip_sides(const Shape& shape, int h, int w, bool as_rows, const MatrixStyle& style) {
+  if (shape.extents[w] < 24) return {};
+  std::vector<Side> sides;
+  for (const int64_t wide : as_rows ? std::vector{style.rows} : even_tiles(shape.extents[w], 8, 128, 2)) {
+    for (const int64_t threads : style.threads) {
+      for (const int64_t tall : {1, 2, 4}) sides.push_back({{{w, wide}}, {{h, tall}}, {{h, threads}}});
+    }
+  }
+  return thrifty(shape, std::move(sides));
+}
+
 std::vector<Side> tap_sides(const Shape& shape, int channel, bool as_rows, const MatrixStyle& style) {
   std::vector<int> taps = shape.dims(Kind::Tap);
   std::reverse(taps.begin(), taps.end());

@@ -31,6 +31,8 @@ struct MatrixStyle {
 std::vector<Side> linear_sides(const Shape& shape, int dim, bool as_rows, const MatrixStyle& style);
 // A rectangle of pixels, 8 wide within an instruction.
 std::vector<Side> patch_sides(const Shape& shape, int h, int w, bool as_rows, const MatrixStyle& style);
+// A few long rows of pixels, for tensors that are contiguous along them.
+std::vector<Side> strip_sides(const Shape& shape, int h, int w, bool as_rows, const MatrixStyle& style);
 // Channels with the taps beside them, which share their pixels.
 std::vector<Side> tap_sides(const Shape& shape, int channel, bool as_rows, const MatrixStyle& style);
 

@@ -34,6 +34,13 @@ std::vector<int> reversed(std::vector<int> dims) {
   return dims;
 }
 
+// Such as the 9 taps of a filter. A thread that takes several whole ones can move them as vectors.
+bool is_short_odd_row(const Shape& shape, int dim) {
+  const std::optional<int64_t> extent = as_constant(shape.gemm.dims[dim].extent);
+  return extent && *extent % 2 == 1 && *extent <= 27 && *extent > 1 && shape.dims(Role::K).empty() &&
+         shape.of(Operand::A).unit != shape.of(Operand::C).unit;
+}
+
 // Each thread takes a vector of C, and as many of those as make vectors of A too.
 void add_vectors(Draft& draft, const Shape& shape, const Target& target, const std::vector<int>& outputs) {
   const ViewTraits& a = shape.of(Operand::A);
@@ -45,6 +52,10 @@ void add_vectors(Draft& draft, const Shape& shape, const Target& target, const s
   int64_t taken = 1;
   for (const int dim : outputs) {
     if (c.strides[dim] != taken) break;
+    if (is_short_odd_row(shape, dim) && taken == 1 && !target.lane_masks) {
+      draft.add(Binding::Unroll, dim, shape.extents[dim]);
+      break;
+    }
     const int64_t provable = dim == c.unit && !target.lane_masks && shape.extents[dim] > lanes
                                  ? std::max<int64_t>(c.vector_bytes / c.element_bytes,
                                                      dim == a.unit ? a.vector_bytes / a.element_bytes : 1)
@@ -56,7 +67,9 @@ void add_vectors(Draft& draft, const Shape& shape, const Target& target, const s
   }
   if (a.unit && draft.covered(*a.unit) == 1) {
     const int64_t width = target.lane_masks ? lanes : std::min(a.vector_bytes / a.element_bytes, 8);
-    draft.add(Binding::Unroll, a.unit, std::min(width, shape.extents[*a.unit]));
+    draft.add(
+        Binding::Unroll, a.unit,
+        is_short_odd_row(shape, *a.unit) ? shape.extents[*a.unit] : std::min(width, shape.extents[*a.unit]));
   }
 }
 

@@ -96,7 +96,11 @@ class MatrixScheme {
                  : concat(sides, linear_sides(shape_, a_channel_, as_rows, style_));
     }
     if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as_rows, style_);
-    return patch_sides(shape_, pixels_[pixels_.size() - 2], pixels_.back(), as_rows, style_);
+    const int h = pixels_[pixels_.size() - 2];
+    const bool planar =
+        shape_.of(Operand::A).unit == pixels_.back() || shape_.of(Operand::C).unit == pixels_.back();
+    return concat(patch_sides(shape_, h, pixels_.back(), as_rows, style_),
+                  planar ? strip_sides(shape_, h, pixels_.back(), as_rows, style_) : std::vector<Side>{});
   }
 
   std::vector<Step> channel_steps() const {

@@ -53,7 +53,8 @@ std::shared_ptr<const Shape> make_shape(const Problem& problem, const Formulatio
   if (!steps || !steps->main) return nullptr;
   auto shape = std::make_shared<Shape>(make_shape(std::move(*steps->main), target));
   shape->formulation = formulation;
-  shape->maps = concat(std::move(steps->before), steps->after);
+  for (Gemm& map : concat(std::move(steps->before), steps->after))
+    shape->maps.push_back(make_shape(fuse_dense(std::move(map)), target));
   shape->workspace_bytes = evaluate(steps->workspace.bytes());
   return shape;
 }

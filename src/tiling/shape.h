@@ -19,7 +19,7 @@ struct Shape {
   Gemm gemm;
   Point extents;
   std::array<ViewTraits, 3> traits;  // by Operand
-  std::vector<Gemm> maps;            // that run before and after it
+  std::vector<Shape> maps;           // that run before and after it
   int64_t workspace_bytes = 0;
 
   const ViewTraits& of(Operand operand) const { return traits[static_cast<int>(operand)]; }

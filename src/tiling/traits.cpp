@@ -75,12 +75,16 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     traits.aligned_bytes *= aligned;
     traits.vector_bytes *= vector_width(view, variable, aligned, true);
   }
+  traits.pitch_bytes = 128;
   traits.row_bytes = std::min(max_bytes, view.storage.alignment);
   for (const Axis& axis : view.axes) {
     if (axis.stride == 0) continue;
     if (axis.stride != 1)
       traits.row_bytes =
           static_cast<int>(power_of_two_in(axis.stride->multiple * traits.element_bytes, traits.row_bytes));
+    if (axis.stride != 1)
+      traits.pitch_bytes =
+          static_cast<int>(power_of_two_in(evaluate(axis.stride) * traits.element_bytes, traits.pitch_bytes));
     traits.rank++;
     ViewTraits::Window window{.start = constant_term(axis.index), .extent = evaluate(axis.extent)};
     for (const Dim& dim : dims) {

@@ -24,6 +24,7 @@ struct ViewTraits {
   int aligned_bytes = 1;    // of the widest provably aligned piece along it
   int vector_bytes = 1;     // the same, if one mask must also serve the whole piece
   int row_bytes = 1;        // the alignment of the tensor's own rows, wherever a tile starts in them
+  int pitch_bytes = 1;      // the same up to a cache line, at the present sizes
   std::vector<Window> windows;
   int rank = 0;        // axes in memory
   bool affine = true;  // no division in any index

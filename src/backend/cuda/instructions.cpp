@@ -25,8 +25,8 @@ class CallPrinter {
       : call_(call), kernel_(kernel), expressions_(expressions), assembly_(assembly) {}
 
   void operator()(const Barrier& i) {
-    // A count must be whole warps, which a block need not be.
-    if (i.wait && i.threads == kernel_.threads) return assembly_.emit("bar.sync", {word(0)});
+    // A count must be whole warps, which a block need not be. All users of a barrier give one, or none does.
+    if (i.wait && i.threads % 32 != 0) return assembly_.emit("bar.sync", {word(0)});
     assembly_.emit(i.wait ? "bar.sync" : "bar.arrive", {word(0), std::to_string(i.threads)});
   }
 

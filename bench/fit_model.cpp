@@ -1,0 +1,236 @@
+// Fits the GPU model's costs to the trials that `convjit tune --log` measured, and prints them in the form
+// of src/search/gpu_costs.inc. With --score it only reports how well the present costs choose.
+//
+//   fit_model TARGET LOG.csv... [--score] [--worst]
+//
+// What matters is the order of one problem's tilings near the top. So most of each problem's mean error is
+// forgiven, and trials that are neither measured nor predicted to be fast weigh little.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "problem/batch.h"
+#include "search/gpu_time.h"
+
+namespace convjit {
+namespace {
+
+struct Trial {
+  std::string tiling;
+  GpuWork work;
+  double us = 0;
+  double weight = 1;
+};
+
+using Problems = std::map<std::string, std::vector<Trial>>;
+
+std::vector<std::string> fields_of(const std::string& line) {
+  std::vector<std::string> fields(1);
+  bool quoted = false;
+  for (const char c : line) {
+    if (c == '"') {
+      quoted = !quoted;
+    } else if (c == ',' && !quoted) {
+      fields.emplace_back();
+    } else if (c != '\r') {
+      fields.back() += c;
+    }
+  }
+  return fields;
+}
+
+void read_log(const std::string& path, const Target& target, Problems& problems) {
+  std::ifstream file(path);
+  std::string line;
+  if (!std::getline(file, line)) fail_input("cannot read {}", path);
+  const std::vector<std::string> header = fields_of(line);
+  std::map<std::string, std::vector<std::shared_ptr<const Shape>>> shapes;
+  while (std::getline(file, line)) {
+    const std::vector<std::string> fields = fields_of(line);
+    const auto field = [&](const char* name) {
+      return fields.at(std::find(header.begin(), header.end(), name) - header.begin());
+    };
+    if (field("us").empty() || field("tiling").empty()) continue;
+    const Tiling tiling = parse_tiling(field("tiling"));
+    std::shared_ptr<const Shape> shape;
+    for (const auto& known : shapes[field("problem")])
+      shape = known->formulation == tiling.formulation ? known : shape;
+    if (!shape) {
+      shape = make_shape(parse_case(field("problem")).problem, tiling.formulation, target, false);
+      if (!shape) continue;
+      shapes[field("problem")].push_back(shape);
+    }
+    const Result<Nest> nest = resolve(shape->gemm, tiling);
+    const Result<GpuWork> work = nest ? count_gpu_work(*shape, tiling, *nest, target) : nest.rejection();
+    if (!work) continue;
+    // A later log replaces an earlier one's time.
+    std::vector<Trial>& trials = problems[field("problem")];
+    std::erase_if(trials, [&](const Trial& trial) { return trial.tiling == field("tiling"); });
+    trials.push_back({field("tiling"), *work, std::stod(field("us"))});
+  }
+}
+
+class Fit {
+ public:
+  Fit(Problems problems, Target target) : problems_(std::move(problems)), target_(std::move(target)) {}
+
+  // Levenberg-Marquardt on the logarithms of the costs.
+  void improve() {
+    constexpr double kProbe = 1e-4;
+    reweigh();
+    const std::vector<double> now = residuals(costs_);
+    std::vector<std::vector<double>> slopes;
+    for (size_t i = 0; i < costs_.size(); i++) {
+      GpuCosts moved = costs_;
+      moved[i] *= std::exp(kProbe);
+      slopes.push_back(residuals(moved));
+      for (size_t r = 0; r < now.size(); r++) slopes[i][r] = (slopes[i][r] - now[r]) / kProbe;
+    }
+    std::vector<std::vector<double>> system(costs_.size());
+    for (size_t i = 0; i < costs_.size(); i++) {
+      for (const std::vector<double>& other : slopes) system[i].push_back(dot(slopes[i], other));
+      system[i].push_back(-dot(slopes[i], now));
+    }
+    for (int damping = 0; damping < 8; damping++) {
+      const std::vector<double> step = solve(system, 0.05 * std::pow(5, damping));
+      GpuCosts moved = costs_;
+      for (size_t i = 0; i < moved.size(); i++) moved[i] *= std::exp(std::clamp(step[i], -0.7, 0.7));
+      for (const GpuCost sharpness : {kOverlap, kMemoryOverlap, kTeamOverlap})
+        moved[sharpness] = std::clamp(moved[sharpness], 1.5, 12.0);
+      const std::vector<double> then = residuals(moved);
+      if (dot(then, then) >= dot(now, now)) continue;
+      costs_ = moved;
+      return;
+    }
+  }
+
+  void score(bool worst) const {
+    double total = 0;
+    double most = 1;
+    for (const auto& [problem, trials] : problems_) {
+      const auto [chosen, best] = extremes(trials);
+      const double regret = chosen->us / best->us;
+      total += std::log(regret);
+      most = std::max(most, regret);
+      if (!worst || regret < 1.3) continue;
+      std::fprintf(stderr, "%.2f%s\n", regret, problem.c_str());
+      for (const Trial* trial : {chosen, best})
+        std::fprintf(stderr, "  %.1f us, predicted %.1f: %s\n", trial->us, predict(*trial),
+                     trial->tiling.c_str());
+    }
+    std::fprintf(stderr,
+                 "%zu problems: the model's choice takes %.3f times the best in the geometric mean, and %.2f "
+                 "at worst\n",
+                 problems_.size(), std::exp(total / static_cast<double>(problems_.size())), most);
+  }
+
+  void print() const {
+    std::puts("// Written by bench/fit_model.cpp.");
+#define CONVJIT_COST(name, value) std::printf("CONVJIT_COST(" #name ", %.4g)\n", costs_[k##name]);
+#include "search/gpu_costs.inc"
+#undef CONVJIT_COST
+  }
+
+ private:
+  static double dot(const std::vector<double>& a, const std::vector<double>& b) {
+    double total = 0;
+    for (size_t i = 0; i < a.size(); i++) total += a[i] * b[i];
+    return total;
+  }
+
+  // The matrix is positive definite, so it needs no pivoting.
+  static std::vector<double> solve(std::vector<std::vector<double>> system, double damping) {
+    const size_t n = system.size();
+    for (size_t i = 0; i < n; i++) system[i][i] += damping;
+    for (size_t i = 0; i < n; i++) {
+      for (size_t j = 0; j < n; j++) {
+        const double factor = i == j ? 0 : system[j][i] / system[i][i];
+        for (size_t k = i; k <= n; k++) system[j][k] -= factor * system[i][k];
+      }
+    }
+    std::vector<double> step(n);
+    for (size_t i = 0; i < n; i++) step[i] = system[i][n] / system[i][i];
+    return step;
+  }
+
+  double predict(const Trial& trial) const { return gpu_time_us(trial.work, target_, costs_); }
+
+  // The trials that are predicted and measured to be the fastest.
+  std::pair<const Trial*, const Trial*> extremes(const std::vector<Trial>& trials) const {
+    return {&*std::min_element(trials.begin(), trials.end(),
+                               [&](const Trial& a, const Trial& b) { return predict(a) < predict(b); }),
+            &*std::min_element(trials.begin(), trials.end(),
+                               [](const Trial& a, const Trial& b) { return a.us < b.us; })};
+  }
+
+  void reweigh() {
+    for (auto& [problem, trials] : problems_) {
+      const auto [chosen, best] = extremes(trials);
+      for (Trial& trial : trials) {
+        const double behind =
+            std::min(std::log(trial.us / best->us), std::log(predict(trial) / predict(*chosen)));
+        const double error = std::log(predict(trial) / trial.us) / 0.3;
+        trial.weight = (0.15 + std::exp(-8 * behind)) / std::pow(1 + error * error, 0.25);
+      }
+    }
+  }
+
+  std::vector<double> residuals(const GpuCosts& costs) const {
+    constexpr double kForgiven = 0.75;
+    constexpr double kInertia = 0.05;  // keeps costs that the trials say nothing about where they are
+    std::vector<double> all;
+    for (const auto& [problem, trials] : problems_) {
+      const size_t first = all.size();
+      double mean = 0;
+      double weights = 0;
+      for (const Trial& trial : trials) {
+        all.push_back(std::log(gpu_time_us(trial.work, target_, costs) / trial.us));
+        mean += all.back() * trial.weight;
+        weights += trial.weight;
+      }
+      for (size_t i = 0; i < trials.size(); i++)
+        all[first + i] = (all[first + i] - kForgiven * mean / weights) * trials[i].weight;
+    }
+    for (size_t i = 0; i < costs.size(); i++)
+      all.push_back(kInertia * std::log(costs[i] / kFittedGpuCosts[i]));
+    return all;
+  }
+
+  Problems problems_;
+  Target target_;
+  GpuCosts costs_ = kFittedGpuCosts;
+};
+
+void run(std::vector<std::string> arguments) {
+  const bool only_score = std::erase(arguments, "--score") > 0;
+  const bool worst = std::erase(arguments, "--worst") > 0;
+  if (arguments.size() < 2) fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst]");
+  const Target target = find_target(arguments[0]);
+  Problems problems;
+  for (size_t i = 1; i < arguments.size(); i++) read_log(arguments[i], target, problems);
+  Fit fit(std::move(problems), target);
+  constexpr int kRounds = 16;
+  if (!only_score) {
+    fit.score(false);
+    for (int round = 0; round < kRounds; round++) fit.improve();
+    fit.print();
+  }
+  fit.score(worst);
+}
+
+}  // namespace
+}  // namespace convjit
+
+int main(int argc, char** argv) {
+  try {
+    convjit::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "fit_model: %s\n", error.what());
+    return 2;
+  }
+  return 0;
+}
