@@ -18,6 +18,8 @@ void extract(View& view, const Dim& dim, const std::vector<Dim>& dims) {
       axis = own;
       continue;
     }
+    // Each is tested alone where tiles overhang, so together they must not reach past the tensor.
+    axis.extent = axis.extent - (dim.extent - 1) * *factor;
     view.axes.insert(view.axes.begin() + static_cast<ptrdiff_t>(i), own);
     // What remains may be a single dimension too, which then takes its factor into the stride.
     const Expr rest = view.axes[++i].index;
