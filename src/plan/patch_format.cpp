@@ -36,10 +36,10 @@ PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& d
   const bool taps_shift = std::any_of(plan.gemm.dims.begin(), plan.gemm.dims.end(),
                                       [](const Dim& dim) { return dim.kind == Kind::Tap; }) &&
                           outer_dim.kind == Kind::Pixel;
-  const bool k_major =
-      element != 2 || (std::max(outer_width, depth_width) >= kNarrowestCopy
-                           ? depth_width >= outer_width || taps_shift
-                           : depth_dim.kind == Kind::Channel || outer_dim.kind != Kind::Channel);
+  const bool k_major = !reads_across_k(plan.nest.count(Binding::Rows), element) ||
+                       (std::max(outer_width, depth_width) >= kNarrowestCopy
+                            ? depth_width >= outer_width || taps_shift
+                            : depth_dim.kind == Kind::Channel || outer_dim.kind != Kind::Channel);
   const Layout& along = k_major ? depth : outer;
   PatchFormat format{.type = view.storage.type, .order = dims_of(k_major ? outer : depth)};
   format.order.insert(format.order.begin(), along.modes[0].dim);

@@ -172,6 +172,8 @@ class WorkCounter {
     work_.matrix_instructions = issued * real(members_);
     work_.matrix_cycles =
         work_.matrix_instructions * real(rows_) * columns * 16 / target_.matrix_fma_per_cycle;
+    // Where there are group instructions, a warp's own reach about 60% of their rate.
+    if (rows_ == kWarpRows && target_.group_multiply) work_.matrix_cycles /= 0.6;
     if (rows_ == kGroupRows)
       work_.shared_bytes = work_.matrix_instructions * (real(rows_) + columns) * kMatrixDepthBytes;
   }
@@ -204,7 +206,10 @@ class WorkCounter {
 
     const auto elements = real(footprint(traits, dims_, operand, thread_tile_, rows_ == 1));
     if (rows_ == kWarpRows) {
-      work_.shared_bytes += work_.steps * real(members_) * elements * traits.element_bytes;
+      // Words that are gathered across k meet in the banks two by two.
+      const bool gathered = traits.element_bytes == 4 && traits.unit && dims_[*traits.unit].role != Role::K;
+      work_.shared_bytes +=
+          work_.steps * real(members_) * elements * traits.element_bytes * (gathered ? 2 : 1);
       return;
     }
     if (hold) {
@@ -220,6 +225,7 @@ class WorkCounter {
                          traits.unit && dims_[*traits.unit].kind == Kind::Pixel ? traits.row_bytes / 2 : 0);
     const double width = stage && !traits.unit ? 4 : std::min(std::exp2(std::floor(std::log2(run))), widest);
     if (traits.element_bytes < 4) work_.vector_instructions += per_step;
+    if (!stage && shape_.gemm.view(operand).needs_decoding()) work_.vector_instructions += 4 * per_step;
     (stage ? work_.shared_loads : work_.global_loads) += per_step * traits.element_bytes / width;
     if (stage) {
       work_.shared_bytes += per_step * traits.element_bytes * kWarp * std::max(1.0, 4 / width);
@@ -250,8 +256,10 @@ class WorkCounter {
   void fill(Operand operand, const Stage& stage) {
     const ViewTraits& traits = shape_.of(operand);
     const Point tile = nest_.tile(stage.level);
-    const double bytes =
-        real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) * traits.element_bytes;
+    // Threads decode such an operand, into the accumulator's type.
+    const bool decoded = shape_.gemm.view(operand).needs_decoding();
+    const double bytes = real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) *
+                         (decoded ? 4 : traits.element_bytes);
     const bool once = stage.level == nest_.blocks_level;
     const double times = once ? blocks_per_unit_ : entries(stage.level);
     CopyWork& copies = once ? work_.resident : work_.copies;
@@ -259,9 +267,9 @@ class WorkCounter {
     const bool along_pixels = traits.unit && dims_[*traits.unit].kind == Kind::Pixel;
     // A matrix instruction takes pixels that taps shift, and 8- and 32-bit operands, only with k innermost.
     const bool k_innermost = traits.unit && dims_[*traits.unit].role == Role::K;
-    const bool transposes = !traits.unit || tile[*traits.unit] == 1 ||
+    const bool transposes = decoded || !traits.unit || tile[*traits.unit] == 1 ||
                             (rows_ > 1 ? (along_pixels && !traits.windows.empty()) ||
-                                             (traits.element_bytes != 2 && !k_innermost) ||
+                                             (!reads_across_k(rows_, traits.element_bytes) && !k_innermost) ||
                                              (!along_pixels && dims_[*traits.unit].kind != Kind::Channel &&
                                               dims_[*traits.unit].parts.empty())
                                        : false);

@@ -34,6 +34,12 @@ int swizzled_row_bytes(int64_t bytes);
 // Whether the instructions of `rows` rows multiply these types. F32 stands for tf32.
 bool multiplies(const Target& target, int rows, Scalar left, Scalar right);
 
+// Whether they can take an operand that lies in shared memory with m or n innermost. A warp gathers 32-bit
+// elements one by one.
+constexpr bool reads_across_k(int64_t rows, int element_bytes) {
+  return element_bytes == 2 || (element_bytes == 4 && rows == kWarpRows);
+}
+
 Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int columns, Scalar left,
                                              Scalar right);
 

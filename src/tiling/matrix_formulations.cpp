@@ -46,7 +46,7 @@ std::vector<int64_t> packs(const Shape& plain) {
 }
 
 // With each operand as it is, and repacked where that gives it rows.
-std::vector<Formulation> repackings(const Shape& shape) {
+std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) {
   std::vector<Formulation> found{shape.formulation};
   const auto also = [&](const std::function<void(Formulation&)>& change) {
     for (size_t i = 0, count = found.size(); i < count; i++) change(found.emplace_back(found[i]));
@@ -56,6 +56,11 @@ std::vector<Formulation> repackings(const Shape& shape) {
   if (b_is_weights && shape.formulation.pack > 1) {
     also([](Formulation& f) { f.expand = true; });
   } else if (!has_rows(shape, Operand::B)) {
+    // Weights whose layout is free can have the summed channel innermost from the start.
+    if (problem.weights.any && problem.direction == Direction::BackwardData &&
+        shape.of(Operand::B).element_bytes != 2) {
+      for (Formulation& f : found) f.weights = "ac" + std::string("def", problem.axes.size()) + "b";
+    }
     also([](Formulation& f) { f.repack[1] = true; });
   }
   // Phases or taps interleave along the rows of such a result, which no tile can write in wide pieces.
@@ -121,7 +126,7 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
     const std::vector<int> pixels = packed->dims(Kind::Pixel);
     const bool planar =
         packed->of(Operand::A).unit == pixels.back() || packed->of(Operand::C).unit == pixels.back();
-    for (const Formulation& repacked : repackings(*packed)) {
+    for (const Formulation& repacked : repackings(*packed, proposals.problem)) {
       for (const Formulation& formulation : channel_fusions(*packed, repacked)) {
         add(with_fusion(formulation, *packed, "p", concat(packed->dims(Kind::Sample), pixels)));
         if (!packed->dims(Kind::Tap).empty()) {

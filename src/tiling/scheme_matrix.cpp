@@ -276,8 +276,13 @@ void propose_matrix(const Proposals& proposals) {
   if (!multiplies(proposals.target, static_cast<int>(style.rows), a, gemm.b.value().storage.type) ||
       (a == Scalar::F32 && !gemm.may_round) || gemm.a->needs_decoding() || gemm.b->needs_decoding())
     return;
-  for (std::shared_ptr<const Shape>& shape : matrix_shapes(proposals))
-    MatrixScheme(proposals, std::move(shape), style).propose();
+  // Pixels are seldom innermost, and a sum over them is then better off with instructions that read across k.
+  const bool by_warps_too = !proposals.plain->find(Role::K, Kind::Channel) &&
+                            !reads_across_k(style.rows, bytes(a)) && reads_across_k(kWarpRows, bytes(a));
+  for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals)) {
+    MatrixScheme(proposals, shape, style).propose();
+    if (by_warps_too) MatrixScheme(proposals, shape, kWarpStyle).propose();
+  }
 }
 
 }  // namespace convjit
