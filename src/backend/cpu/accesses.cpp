@@ -77,23 +77,27 @@ Value Accesses::pointer(const Address& address, const Expr& predicate, int bytes
     offset.varying = address.offset;
   }
 
-  // The choice is made before the loop if the loop's steps stay inside the zeros, from their middle.
-  const Range steps = (offset.varying + offset.constant)->range;
-  const bool chosen_early = !is_true(predicate) && is_invariant(predicate) && steps.min >= -kZeroBytes / 2 &&
-                            steps.max <= kZeroBytes / 2 - bytes;
+  // The choice is made as soon as what is still to be added stays inside the zeros, from their middle. So it
+  // may leave the loop, or at least serve neighbouring loads.
+  bool chosen = is_true(predicate);
+  const auto choose_before = [&](const Expr& rest) {
+    if (chosen || rest->range.min < -kZeroBytes / 2 || rest->range.max > kZeroBytes / 2 - bytes) return;
+    const Value middle = f_.advance(zeros, values_.print(kZeroBytes / 2));
+    result = f_.select(values_.print(predicate), result, middle);
+    chosen = true;
+  };
   if (loop_depth > 0) {
     const int depth = f_.depth();
     f_.write_at(loop_depth - 1);
     result = f_.advance(result, values_.print(offset.invariant));
-    if (chosen_early) {
-      const Value middle = f_.advance(zeros, values_.print(kZeroBytes / 2));
-      result = f_.select(values_.print(predicate), result, middle);
-    }
+    if (is_invariant(predicate)) choose_before(offset.varying + offset.constant);
     f_.write_at(depth);
   }
   result = f_.advance(result, values_.print(offset.varying));
+  choose_before(offset.constant);
   result = f_.advance(result, values_.print(offset.constant));
-  return is_true(predicate) || chosen_early ? result : f_.select(values_.print(predicate), result, zeros);
+  choose_before(0);
+  return result;
 }
 
 bool Accesses::has_masked_access(int element_bytes) const {

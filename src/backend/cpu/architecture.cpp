@@ -10,15 +10,18 @@ const Architecture& architecture(const Target& target) {
        .triple = "x86_64-unknown-linux-gnu",
        .processor = "x86-64-v4",
        .masked_element_bytes = 1,
-       .fast_masked_stores = true},
+       .fast_masked_stores = true,
+       .vector_constraint = "v"},
       {.target = "avx2",
        .triple = "x86_64-unknown-linux-gnu",
        .processor = "x86-64-v3",
-       .masked_element_bytes = 4},
+       .masked_element_bytes = 4,
+       .vector_constraint = "x"},
       {.target = "neon",
        .triple = "aarch64-unknown-linux-gnu",
        .processor = "generic",
-       .float_minimum = true},
+       .float_minimum = true,
+       .vector_constraint = "w"},
   };
   for (const Architecture& candidate : kArchitectures) {
     if (candidate.target == target.name) return candidate;

@@ -14,6 +14,7 @@ struct Architecture {
   int masked_element_bytes = 0;     // the narrowest element of a masked vector access; 0 if there is none
   bool fast_masked_stores = false;  // AMD's AVX2 masked store takes tens of cycles
   bool float_minimum = false;
+  std::string_view vector_constraint;  // names a vector register in inline assembly
 };
 
 const Architecture& architecture(const Target& target);

@@ -15,13 +15,18 @@ namespace {
 
 class StatementPrinter {
  public:
-  StatementPrinter(Function& function, Values& values, Accesses& accesses)
-      : f_(function), values_(values), accesses_(accesses) {}
+  StatementPrinter(Function& function, Values& values, Accesses& accesses, const Target& target)
+      : f_(function), values_(values), accesses_(accesses), target_(target) {}
 
   void print(const Block& block) {
+    std::vector<Value> updated;
     for (const Stmt& statement : block) {
       f_.set_stem("t");
+      if (std::holds_alternative<Load>(statement.node)) finish_first(std::exchange(updated, {}));
       std::visit(*this, statement.node);
+      const auto* assign = std::get_if<Assign>(&statement.node);
+      if (assign != nullptr && assign->value->op == Op::Fma && fills_a_register(assign->variable->type))
+        updated.push_back(values_.binding(assign->variable).value);
     }
   }
 
@@ -120,6 +125,22 @@ class StatementPrinter {
   }
 
  private:
+  bool fills_a_register(ValueType type) const {
+    return type.lanes * bytes(type.scalar) == target_.vector_bytes;
+  }
+
+  // Keeps later loads behind these values. The statements' order fits the registers, and the processor
+  // overlaps them itself; LLVM's scheduler would start with the loads and spill them.
+  void finish_first(const std::vector<Value>& values) {
+    constexpr size_t kMostAtOnce = 8;
+    for (size_t first = 0; first < values.size(); first += kMostAtOnce) {
+      const auto some = std::span(values).subspan(first, std::min(kMostAtOnce, values.size() - first));
+      f_.line(format(R"(call void asm sideeffect "", "{}"({}))",
+                     join(std::vector(some.size(), architecture(target_).vector_constraint), ","),
+                     join(some, ", ", [](const Value& value) { return value.typed(); })));
+    }
+  }
+
   // The end of a basic block, and the values that some variables have there.
   struct Edge {
     std::string label;
@@ -165,6 +186,7 @@ class StatementPrinter {
   Function& f_;
   Values& values_;
   Accesses& accesses_;
+  const Target& target_;
 };
 
 // The function that the host calls (Entry). The block's own function takes the pointers as arguments,
@@ -226,7 +248,7 @@ std::string print_llvm(const Kernel& kernel, const Target& target) {
     values.define(kernel.thread, values.print(0));
 
   Accesses accesses(f, values, chip, std::move(pointers));
-  StatementPrinter(f, values, accesses).print(kernel.body);
+  StatementPrinter(f, values, accesses, target).print(kernel.body);
   f.line("ret void");
 
   const int vector_bits = 8 * target.vector_bytes;
