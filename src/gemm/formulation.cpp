@@ -154,7 +154,11 @@ class Formulator {
 
   View view(Operand operand) const {
     const Which which = indexing_.operands[static_cast<int>(operand)];
-    View view = make_view(tensors_[which], indexing_.indices[which], indexing_.dims);
+    Tensor tensor = tensors_[which];
+    // Block padding holds zeros, so reading it needs no mask.
+    for (int dim = 0; which == kWeights && operand != Operand::C && dim < std::ssize(tensor.sizes); dim++)
+      tensor.sizes[dim] = max(tensor.sizes[dim], tensor.padded_size(dim));
+    View view = make_view(tensor, indexing_.indices[which], indexing_.dims);
     if (which != kWeights) return view;
     for (Axis& axis : view.axes) {
       for (const int dim : indexing_.ragged_weights_dims) {

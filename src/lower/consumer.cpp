@@ -115,7 +115,8 @@ class Consumer : public Visitor {
       if (multiply_.instruction) {
         b_.call(*multiply_.instruction, std::move(factors), sum);
       } else if (multiply_.accumulates) {
-        b_.assign(sum, factors.size() == 2 ? fma(factors[0], factors[1], sum) : sum + factors[0]);
+        b_.assign(sum,
+                  factors.size() == 2 ? add_products(b_, factors[0], factors[1], sum) : sum + factors[0]);
       } else {
         sum = factors[0];
       }
@@ -125,8 +126,7 @@ class Consumer : public Visitor {
  private:
   void start_reading(size_t r) {
     const Access& read = multiply_.reads[r];
-    readers_[r].emplace(context_, read,
-                        multiply_.instruction ? read.storage.type : multiply_.sum_type.scalar);
+    readers_[r].emplace(context_, read, multiply_.instruction ? read.storage.type : multiply_.factor_type);
   }
 
   void issue_multiplies() {

@@ -23,6 +23,12 @@ Expr add_up_depth(Builder& b, Expr sum, int depth) {
 
 }  // namespace
 
+Expr add_products(Builder& b, const Expr& left, const Expr& right, const Expr& sum) {
+  if (left->type == sum->type) return fma(left, right, sum);
+  const Scalar type = sum->type.scalar;
+  return sum + add_up_depth(b, cast(type, left) * cast(type, right), left->type.lanes / sum->type.lanes);
+}
+
 void resume_sums(Context& context, std::span<const Expr> sums) {
   if (!context.plan.carry) return;
   Builder& b = context.b;

@@ -8,6 +8,9 @@
 
 namespace convjit {
 
+// sum + left * right. Narrower factors have more lanes, and a sum takes the products of neighbours.
+Expr add_products(Builder& b, const Expr& left, const Expr& right, const Expr& sum);
+
 void resume_sums(Context& context, std::span<const Expr> sums);
 
 // After the last turn, gives `store` the sums with their depth added up.

@@ -144,8 +144,11 @@ class AccessPlanner {
   // Where vectors need no alignment, loading a group as it is beats shuffling it out of wider ones.
   bool place_whole(std::vector<Entry*> lanes, std::vector<Place>& places) {
     const size_t wanted = lanes.size();
-    const bool uniform = std::count(lanes.begin(), lanes.end(), lanes[0]) == static_cast<ptrdiff_t>(wanted);
-    if (uniform) lanes.resize(1);
+    // A broadcast repeats one element, or a few neighbours.
+    const size_t period = std::find(lanes.begin() + 1, lanes.end(), lanes[0]) - lanes.begin();
+    const bool repeats = period < wanted && std::equal(lanes.begin() + static_cast<ptrdiff_t>(period),
+                                                       lanes.end(), lanes.begin());
+    if (repeats) lanes.resize(period);
     while (!lanes.empty() && lanes.back() == nullptr) lanes.pop_back();
     for (size_t i = 0; i < lanes.size(); i++) {
       if (lanes[i] == nullptr) return false;
@@ -157,8 +160,10 @@ class AccessPlanner {
     const auto [entry, fresh] =
         whole_.try_emplace({lanes.front(), lanes.back()}, static_cast<int>(access_.messages.size()));
     if (fresh) add_message(lanes.front()->first, lanes.back()->first, static_cast<int>(lanes.size()));
-    for (size_t i = 0; i < (uniform ? wanted : lanes.size()); i++)
-      places[i] = {entry->second, uniform ? 0 : static_cast<int>(i)};
+    for (size_t i = 0; i < wanted; i++) {
+      const size_t lane = repeats ? i % period : i;
+      if (lane < lanes.size()) places[i] = {entry->second, static_cast<int>(lane)};
+    }
     return true;
   }
 

@@ -134,6 +134,7 @@ Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const 
     if (depth.size() > 1 && (target.max_threads > 1 || !all_have_role(gemm, depth, Role::K) ||
                              !std::has_single_bit<uint64_t>(depth.size())))
       return reject("a vector's depth must be a power of two of k, in a block of one thread");
+    shape.factor_type = multiplies_pairs(gemm, nest) ? Scalar::S16 : gemm.accumulator();
     return shape;
   }
   if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");
@@ -190,11 +191,13 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
   const Layout values = shape.matrix ? over_dims(shape, shape.matrix->sum.values) : shape.digits[kColumn];
   Layout lanes = shape.matrix ? Layout{} : shape.digits[kDepth];
   for (const Mode& mode : values.modes) lanes.append(mode.dim, mode.size, mode.step);
+  const int64_t sum_lanes = shape.factor_type == gemm.accumulator() ? lanes.size() : values.size();
   Multiply multiply{.threads = shape.matrix ? shape.matrix->threads : 1,
                     .hold = {plan.tiling.hold[static_cast<int>(shape.left)],
                              plan.tiling.hold[static_cast<int>(other(shape.left))]},
-                    .sum_type = {gemm.accumulator(), static_cast<int>(lanes.size())},
-                    .depth = static_cast<int>(lanes.size() / values.size()),
+                    .sum_type = {gemm.accumulator(), static_cast<int>(sum_lanes)},
+                    .factor_type = shape.factor_type,
+                    .depth = static_cast<int>(sum_lanes / values.size()),
                     .sums_base = shape.matrix
                                      ? over_dims(shape, shape.matrix->sum.threads).point(plan.lane, rank)
                                      : std::vector<Expr>(rank, 0),

@@ -14,6 +14,7 @@ namespace convjit {
 struct MultiplyShape {
   std::optional<MatrixRecord> matrix;
   std::array<Layout, kMatrixRank> digits;  // by MatrixDim
+  Scalar factor_type = Scalar::F32;        // of vectors
   Operand left = Operand::A;               // the operand that has the rows
 };
 

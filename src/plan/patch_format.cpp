@@ -59,22 +59,28 @@ PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& d
   return format;
 }
 
-// For a buffer that lives in a core's caches: the lanes first, and then channels, which the innermost loops
-// run over.
+// For a buffer that lives in a core's caches: the lanes first, then channels, then the rest from
+// the innermost loop outwards.
 PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand operand,
                           std::span<const PatchCoordinate> coordinates) {
   // Where a copy is a loop anyway, it converts too.
-  PatchFormat format{.type = plan.gemm.accumulator()};
+  PatchFormat format{.type = shape.factor_type};
   std::vector<int> order = concat(dims_of(shape.digits[kDepth]), dims_of(shape.digits[kColumn]));
-  for (int level = static_cast<int>(plan.nest.loops.size()) - 1; level >= 0; level--) {
-    const int dim = plan.nest.loops[level].dim;
-    if (plan.gemm.dims[dim].kind == Kind::Channel) order.push_back(dim);
+  for (const bool channels : {true, false}) {
+    for (auto loop = plan.nest.loops.rbegin(); loop != plan.nest.loops.rend(); ++loop) {
+      if ((plan.gemm.dims[loop->dim].kind == Kind::Channel) == channels) order.push_back(loop->dim);
+    }
   }
   std::erase_if(order, [&](int dim) {
     return !coordinate_of(coordinates, dim) || !spans(operand, plan.gemm.dims[dim].role);
   });
   format.order = order;
   if (order.empty()) return format;
+  if (multiplies_pairs(plan.gemm, plan.nest) &&
+      spans(operand, plan.gemm.dims[shape.digits[kColumn].modes[0].dim].role)) {
+    format.row_bytes = 2 * bytes(format.type);
+    return format;
+  }
 
   // Where only a part of each row is in use at a time, rows an odd number of lines long reach all cache sets.
   const int64_t extent = coordinates[coordinate_of(coordinates, order[0]).value()].extent;

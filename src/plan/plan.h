@@ -93,6 +93,7 @@ struct Multiply {
   std::vector<Product> products;
   std::optional<int> promotion_level;  // see tiling/number_types.h
   ValueType sum_type;
+  Scalar factor_type = Scalar::F32;  // of vectors. If they have more lanes than a sum, neighbours are added
   int depth = 1;            // neighbouring lanes of an accumulator that hold parts of one sum, until the end
   std::vector<Group> sums;  // the points of each accumulator
   std::vector<Expr> sums_base;  // the part of them that depends on the lane

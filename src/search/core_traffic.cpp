@@ -9,8 +9,8 @@ namespace convjit {
 namespace {
 
 constexpr int64_t kWayBytes = 4096;  // addresses this far apart compete for a set
-constexpr double kUsableShare = 0.8;
-constexpr double kLinesBeforePrefetch = 0.7;
+constexpr double kUsableShare = 0.75;
+constexpr double kLinesBeforePrefetch = 1;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -90,7 +90,10 @@ CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile
   const double run_bytes = real(run * traits.element_bytes);
   const double pitch_bytes = real(pitch * traits.element_bytes);
   const double straddled =
-      std::fmod(run_bytes, kCacheLine) == 0 || std::fmod(kCacheLine, run_bytes) == 0 ? 0 : kCacheLine / 2;
+      std::fmod(pitch_bytes, kCacheLine) == 0 &&
+              (std::fmod(run_bytes, kCacheLine) == 0 || std::fmod(kCacheLine, run_bytes) == 0)
+          ? 0
+          : kCacheLine / 2;
   const double fetched = std::min(std::max(run_bytes + straddled, kCacheLine),
                                   pitch == 0 ? run_bytes + kCacheLine : pitch_bytes);
   const double period = pitch == 0 ? 0 : real(power_of_two_in(pitch * traits.element_bytes, kWayBytes));

@@ -11,7 +11,7 @@
 namespace convjit {
 namespace {
 
-constexpr double kLoadsPerCycle = 2;
+constexpr double kLoadsPerCycle = 1.8;
 constexpr double kIssuedPerCycle = 4.5;
 constexpr double kMultiplyLatency = 4;
 constexpr double kShuffleCycles = 0.4;  // beside the multiplications, with which they share some ports
@@ -19,12 +19,12 @@ constexpr double kMaskInstructions = 4;
 constexpr double kLoopCycles = 4;
 constexpr double kTileCycles = 12;
 constexpr double kBlockCycles = 80;
-constexpr double kFusedRowCycles = 1.5;  // to find a fused pixel's address and mask, at each tap
+constexpr double kFusedRowCycles = 2;    // to find a fused pixel's address and mask, at each tap
 constexpr double kCopyCycles = 1.5;      // of a vector
 constexpr double kTransposeCycles = 4;   // likewise
 constexpr double kNearLineCycles = 2.2;  // from the second cache to the first
 constexpr double kFarLineCycles = 4.5;   // from beyond the second
-constexpr double kNearExposed = 0.15;    // the share of those that is not hidden
+constexpr double kNearExposed = 0.2;     // the share of those that is not hidden
 constexpr double kFarExposed = 0.4;
 constexpr double kKernelCycles = 4000;
 
@@ -46,7 +46,8 @@ class CoreModel {
         target_(target),
         body_(nest.tile(nest.body_level)),
         lanes_(nest.rank, 1),
-        full_lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())) {
+        full_lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())),
+        pairs_(multiplies_pairs(shape.gemm, nest)) {
     for (auto loop = nest.loops.rbegin(); loop != nest.loops.rend(); ++loop) {
       if (loop->binding < Binding::Rows) continue;
       lanes_[loop->dim] *= loop->count;
@@ -127,20 +128,21 @@ class CoreModel {
                                      [&](int d) { return dims_[d].kind == Kind::Pixel; });
     double groups = real(footprint(traits, dims_, operand, vectors, slides));
     if (!slides) groups = std::max(real(footprint(traits, dims_, operand, vectors, true)), groups / 2);
-    const double lanes = real(lanes_of(operand));
+    const bool one_pair = pairs_ && lanes_of(operand) == 2;
+    const double lanes = one_pair ? 1 : real(lanes_of(operand));
     const bool repeats =
         lanes > 1 && lanes < real(nest_.count(Binding::Columns) * nest_.count(Binding::Depth));
     Instructions cost{.loads = groups};
     if (repeats && traits.unit && body_[*traits.unit] == shape_.extents[*traits.unit]) {
       cost = {.loads = groups / real(body_[*traits.unit]), .shuffles = groups};
     } else if (repeats || (!is_staged(operand) && !lanes_are_adjacent(operand))) {
-      cost = {.loads = groups * lanes, .shuffles = groups * (repeats ? lanes - 1 : 2 * lanes)};
+      cost = {.loads = groups * lanes, .shuffles = groups * (repeats ? 2 * (lanes - 1) : 2 * lanes)};
     } else if (!slides && lanes > 1 && !traits.windows.empty()) {
       cost.loads *= 1.4;  // many straddle two lines
     }
     if (is_staged(operand)) return cost;
     if (shape_.gemm.view(operand).storage.type != shape_.gemm.accumulator())
-      cost.shuffles += groups * (lanes > 1 ? 2 : 4);
+      cost.shuffles += groups * (lanes == 1 ? 4 : is_float(shape_.gemm.accumulator()) ? 2 : 1);
     // Masks are free where the innermost loop changes none of them, and stays near its start.
     const bool hoisted = nest_.body_level > nest_.sum_level &&
                          nest_.loops[nest_.body_level - 1].dim == traits.unit &&
@@ -150,22 +152,32 @@ class CoreModel {
       const Overlap overlap = overlap_of(window);
       if (overlap.pixel && body_[*overlap.pixel] * body_[*overlap.tap] > 1) border += border_share(window);
     }
-    if (!hoisted) cost.masks = cost.loads * kMaskInstructions * std::min(border, 1.0) * (slides ? 1 : 2);
+    for (int d = 0; d < nest_.rank; d++) {
+      if (spans(operand, dims_[d].role) && dims_[d].kind == Kind::Pixel && shape_.extents[d] % body_[d] != 0)
+        border += 1 / real(ceil_div(shape_.extents[d], body_[d]));
+    }
+    if (!hoisted)
+      cost.masks =
+          cost.loads /
+          real(slides && traits.unit && dims_[*traits.unit].kind != Kind::Pixel ? vectors[*traits.unit] : 1) *
+          kMaskInstructions * std::min(border, 1.0) * (slides ? 1 : 2);
     return cost;
   }
 
   double body_cycles() const {
     const Instructions a = reading(Operand::A);
     const Instructions b = reading(Operand::B);
-    const double products = real(nest_.count(Binding::Unroll));
+    const double products = real(nest_.count(Binding::Unroll)) * existing_share();
+    // Integers take a multiplication and an addition.
+    const double additions = is_float(shape_.gemm.accumulator()) ? 0 : products;
     const double shuffles = a.shuffles + b.shuffles;
     const double multiplying = products * real(full_lanes_) / target_.fma_per_cycle *
                                real(bytes(shape_.gemm.accumulator())) / bytes(Scalar::F32);
     const double loading = (a.loads + b.loads) / kLoadsPerCycle;
     const double issuing =
-        (products + a.loads + b.loads + shuffles + a.masks + b.masks + 2) / kIssuedPerCycle;
-    const double bounds[] = {multiplying + kShuffleCycles * shuffles, loading, issuing,
-                             kMultiplyLatency * products / sums_};
+        (products + additions + a.loads + b.loads + shuffles + a.masks + b.masks + 2) / kIssuedPerCycle;
+    const double bounds[] = {multiplying * (pairs_ || additions == 0 ? 1 : 1.5) + kShuffleCycles * shuffles,
+                             loading, issuing, (additions > 0 ? 1 : kMultiplyLatency) * products / sums_};
     // Limits that are nearly reached cost something too.
     double norm = 0;
     for (const double bound : bounds) norm += std::pow(bound, 8);
@@ -195,7 +207,7 @@ class CoreModel {
     const double storing = lanes_are_adjacent(Operand::C) ? 1
                            : unit && body_[*unit] > 1     ? kTransposeCycles + lanes / real(body_[*unit])
                                                           : 1.5 * lanes;
-    const double folding = 2 * std::log2(real(nest_.count(Binding::Depth)));
+    const double folding = pairs_ ? 0 : 2 * std::log2(real(nest_.count(Binding::Depth)));
     const double turns = real(nest_.carries_sums() ? carried_turns() : 1);
     return kTileCycles + 4 * kFusedRowCycles * fused_rows() +
            sums_ * (storing + folding + 2 * (turns - 1)) / turns;
@@ -217,7 +229,8 @@ class CoreModel {
       const Point tile = nest_.tile(level);
       const bool straight =
           lanes_of(operand) > 1 ? lanes_are_adjacent(operand) : unit && dims_[*unit].kind == Kind::Channel;
-      const double run = real(std::min(unit ? tile[*unit] : 1, full_lanes_));
+      const bool interleaves = pairs_ && lanes_of(operand) > 2;
+      const double run = real(std::min(unit ? tile[*unit] : 1, interleaves ? 2 : full_lanes_));
       cycles += traffic.turns(level) * traffic.elements(operand, tile) / run *
                 (straight ? kCopyCycles : kTransposeCycles);
     }
@@ -240,6 +253,17 @@ class CoreModel {
       if (dims_[d].kind == Kind::Pixel || dims_[d].kind == Kind::Phase) overlap.pixel = d;
     }
     return overlap.pixel && overlap.tap && overlap.excess > 0 ? overlap : Overlap{};
+  }
+
+  // The share of the unrolled products whose phase meets their tap.
+  double existing_share() const {
+    double share = 1;
+    for (const ViewTraits::Window& window : shape_.of(Operand::B).windows) {
+      const Overlap overlap = overlap_of(window);
+      if (overlap.pixel && body_[*overlap.pixel] > 1 && body_[*overlap.tap] > 1)
+        share *= real(window.extent) / real(body_[*overlap.pixel] * body_[*overlap.tap]);
+    }
+    return share;
   }
 
   // The share of the k loops' turns that is left when those in the padding, or of another phase, are skipped.
@@ -273,6 +297,7 @@ class CoreModel {
   Point lanes_;
   std::vector<int> lane_dims_;  // innermost first
   int64_t full_lanes_;
+  bool pairs_;
   double sums_ = 1;
 };
 

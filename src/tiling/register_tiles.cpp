@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kMostUnrolledTaps = 32;
 constexpr int64_t kMostUnrolledChannels = 4;
 constexpr int64_t kMostVectors = 4;
+constexpr int64_t kMostRows = 12;  // each may need a scalar register for its address
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
 constexpr double kWorthKeeping = 0.87;
 
@@ -31,6 +32,12 @@ class Enumeration {
     const int64_t channels = shape_.extents[channel_];
     const bool narrow = 2 * channels <= lanes_;
     if (channels > 1 || !group_) add_family({.columns = {vector_of(channel_)}}, channel_, row_);
+    if (shape_.gemm.accumulator() == Scalar::S32 && channels > 1 && shape_.extents[summed_] % 2 == 0) {
+      // The products of pairs pass through registers of their own.
+      registers_ -= 2;
+      add_family({.depth = {{summed_, 2}}, .columns = {vector_of(channel_)}}, channel_, row_);
+      registers_ += 2;
+    }
     if (group_ && narrow) {
       add_family({.columns = {{channel_, channels},
                               {*group_, std::min(lanes_ / channels, shape_.extents[*group_])}}},
@@ -63,14 +70,20 @@ class Enumeration {
       for (const std::vector<Factor>& taps : tap_choices(down)) {
         int64_t tap_count = 1;
         for (const Factor& tap : taps) tap_count *= tap.count;
-        const int64_t most = most_rows(across == group_, vectors, tap_count);
-        for (const int64_t rows : even_tiles(shape_.extents[down], 1, most, 3)) {
+        // With their taps unrolled, so are the phases, and the planner drops the products that do not exist.
+        const std::vector<Factor> phases =
+            pixel_ && !taps.empty() ? phases_of(taps[0].dim) : std::vector<Factor>{};
+        const int64_t phase_count = phases.empty() ? 1 : phases[0].count;
+        const int64_t most = most_rows(across == group_, vectors, phase_count, tap_count);
+        for (const int64_t rows : even_tiles(shape_.extents[down], 1, most, across == group_ ? 5 : 3)) {
+          const std::vector<Factor> window = concat<Factor>(concat({{down, rows}}, phases), taps);
           RegisterTile tile = lanes;
           // Groups share no operand, so each is finished before the next is begun.
-          tile.unroll = across == group_ ? concat<Factor>(concat({{down, rows}}, taps), {{across, vectors}})
-                                         : concat({{across, vectors}, {down, rows}}, taps);
-          const double merit = efficiency(tile, across == group_, vectors, rows, tap_count);
-          for (RegisterTile& unrolled : with_unrolled_sum(tile, across, rows * vectors, tap_count))
+          tile.unroll =
+              across == group_ ? concat(window, {{across, vectors}}) : concat({{across, vectors}}, window);
+          const double merit = efficiency(tile, across == group_, vectors * phase_count, rows, tap_count);
+          for (RegisterTile& unrolled :
+               with_unrolled_sum(tile, across, rows * vectors * phase_count, tap_count))
             family.emplace_back(merit, std::move(unrolled));
         }
       }
@@ -105,12 +118,24 @@ class Enumeration {
     return choices;
   }
 
+  std::vector<Factor> phases_of(int tap) const {
+    for (const ViewTraits::Window& window : shape_.of(Operand::B).windows) {
+      for (const int phase : shape_.dims(Kind::Phase)) {
+        if (window.factors[tap] != 0 && window.factors[phase] != 0) return {{phase, shape_.extents[phase]}};
+      }
+    }
+    return {};
+  }
+
   // Beside the sums, registers hold one operand's values and a single value of the other.
-  int64_t most_rows(bool groups, int64_t vectors, int64_t taps) const {
-    const int64_t shared = groups ? 1 : vectors;
+  int64_t most_rows(bool groups, int64_t vectors, int64_t phases, int64_t taps) const {
+    const int64_t shared = (groups ? 1 : vectors) * phases;
+    vectors *= phases;
     if (!pixel_) return (registers_ - 1 - shared) / (vectors * taps);
     // A window's taps are live together, but no more of them than there are rows.
-    return std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
+    const int64_t most =
+        std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
+    return std::min(most, kMostRows);
   }
 
   // The share of the multipliers' time that is of use, if only they and the loads counted.
@@ -140,12 +165,20 @@ class Enumeration {
       variants.push_back(tile);
       variants[0].unroll.insert(variants[0].unroll.begin(), {summed_, channels});
     }
+    if (across == group_ && channels > 1 && taps > 1 && 2 * sums + taps + 1 <= registers_) {
+      // Likewise, if those vectors stay in registers while the channels take their turns.
+      variants.push_back(tile);
+      variants.back().unroll.insert(variants.back().unroll.end() - 1, {summed_, channels});
+    }
     if (const std::optional<int> tap = shape_.tap_of(row_); tap && across == row_ && channels == 1) {
       if (shape_.extents[*tap] * taps <= kMostUnrolledTaps)
         tile.unroll.push_back({*tap, shape_.extents[*tap]});
     }
-    int64_t count = taps == 1 && across != group_ && tile.depth.empty() ? kMostUnrolledChannels : 1;
-    while (channels % count != 0) count--;
+    const int64_t steps = tile.draft(shape_).left(summed_);
+    int64_t count = taps == 1 && across != group_ && channels % tile.draft(shape_).covered(summed_) == 0
+                        ? kMostUnrolledChannels
+                        : 1;
+    while (steps % count != 0) count--;
     tile.unroll.push_back({summed_, count});
     variants.push_back(std::move(tile));
     return variants;
@@ -192,6 +225,9 @@ std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatia
     return format("A{}{}{}{}a{}", block > 1 ? capital(letter) : letter, taps, other, draft.covered(*group),
                   block > 1 ? format("{}{}", block, letter) : "");
   }
+  if (!tile.depth.empty() && in_lanes(channel))
+    return format("a{}{}{}{}{}{}{}", capital(letter), taps, capital(other), block, letter,
+                  tile.depth[0].count, other);
   const bool other_in_lanes =
       !tile.depth.empty() || (!in_lanes(channel) && !shape.find(Role::M, Kind::Pixel));
   if (block == 1 || other_in_lanes) return format("a{}{}{}", letter, taps, other);

@@ -89,7 +89,7 @@ class Blocking {
   void propose_for_weights() const {
     const std::vector<int> pixels = shape_.dims(Role::K);
     const std::vector<int> rows = {shape_.find(Role::M, Kind::Channel).value()};
-    for (const Draft& sum : with_chunks(tile_.draft(shape_), pixels, {100, 250, 1000})) {
+    for (const Draft& sum : with_chunks(tile_.draft(shape_), pixels, {64, 128, 256, 1024})) {
       Draft taps = Draft(sum).rest(Binding::Loop, shape_.dims(Kind::Tap));
       for (const Draft& panel : with_chunks(taps, rows, {12, 48, share(taps, rows)})) {
         for (const Draft& block : with_chunks(panel, channels_, {4, 16, share(panel, channels_)})) {
@@ -153,14 +153,25 @@ class Blocking {
     return operand == Operand::B || !traits.unit || shape_.gemm.dims[*traits.unit].kind != Kind::Pixel;
   }
 
+  // A few groups of a wide tensor fall into few cache sets, which matters if many taps read them.
+  bool is_reread_by_taps() const {
+    constexpr int64_t kManyTaps = 16;
+    int64_t taps = 1;
+    for (const int dim : shape_.dims(Kind::Tap)) taps *= shape_.extents[dim];
+    return taps >= kManyTaps && channels_.size() > 1;
+  }
+
   std::vector<std::pair<bool, bool>> stagings() const {
     const bool for_weights = !shape_.find(Role::M, Kind::Pixel);
     const bool chosen_layout = !shape_.formulation.weights.empty();
-    const bool may_a = shape_.of(Operand::A).affine && (for_weights || !is_convenient(Operand::A));
-    const bool may_b = for_weights || !chosen_layout || !is_convenient(Operand::B);
+    const bool may_a =
+        shape_.of(Operand::A).affine && (for_weights || !is_convenient(Operand::A) || is_reread_by_taps());
+    // Weights in the tile's own layout are only worth a copy that turns them into floats.
+    const bool may_b =
+        for_weights || !chosen_layout || (!is_convenient(Operand::B) && is_float(shape_.gemm.accumulator()));
     std::vector<std::pair<bool, bool>> choices = {{false, false}};
     if (may_b) choices.emplace_back(false, true);
-    if (may_a && is_convenient(Operand::B)) choices.emplace_back(true, false);
+    if (may_a && (chosen_layout || is_convenient(Operand::B))) choices.emplace_back(true, false);
     if (may_a && may_b) choices.emplace_back(true, true);
     return choices;
   }

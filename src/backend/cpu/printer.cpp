@@ -25,7 +25,7 @@ class StatementPrinter {
       if (std::holds_alternative<Load>(statement.node)) finish_first(std::exchange(updated, {}));
       std::visit(*this, statement.node);
       const auto* assign = std::get_if<Assign>(&statement.node);
-      if (assign != nullptr && assign->value->op == Op::Fma && fills_a_register(assign->variable->type))
+      if (assign != nullptr && fills_a_register(assign->variable->type))
         updated.push_back(values_.binding(assign->variable).value);
     }
   }

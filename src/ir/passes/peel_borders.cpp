@@ -73,7 +73,9 @@ class Interior {
     }
     if (test->op != Op::Within) return test;
     const Expr& index = test->operands[0];
-    return assume({index, test->operands[1] - 1 - index}, 1) ? boolean(true) : test;
+    // Accesses share a test, so only its first use costs.
+    return assume({index, test->operands[1] - 1 - index}, tests_.insert(test).second ? 1 : 0) ? boolean(true)
+                                                                                              : test;
   }
 
   // Requires that none of `bounds` is negative, if that can be tested in time and can be true.
@@ -99,6 +101,7 @@ class Interior {
   const Variables& changing_;
   const Variables& later_;
   std::vector<Expr> bounds_;
+  std::unordered_set<Expr, ExprHash> tests_;
   int saved_ = 0;
 };
 

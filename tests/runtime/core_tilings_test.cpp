@@ -1,0 +1,97 @@
+// Whole convolutions on the CPU, under the tilings that the schemes propose and some that are forced.
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "backend/cpu/backend.h"
+#include "backend/cpu/compiler.h"
+#include "lower/lower.h"
+#include "problem/batch.h"
+#include "runtime/check.h"
+#include "runtime/driver.h"
+#include "runtime/engine.h"
+
+namespace convjit {
+namespace {
+
+const Engine& engine() {
+  static const Engine shared(make_cpu_backend());
+  return shared;
+}
+
+void expect_right(const Problem& problem, const Choice& choice) {
+  const Executable executable(engine(), lower(*choice.sequence));
+  const CheckResult result =
+      check_convolution(engine().backend(), choice.problem, executable.workspace_bytes(),
+                        [&](std::span<void* const> arguments) { executable.run(arguments, {}); });
+  EXPECT_EQ(result.failure, "") << replay_line(problem, choice.candidate.tiling);
+}
+
+// What sets a tiling apart from others, leaving out its counts and the order of its outer loops.
+std::string kind_of(const std::string& tiling) {
+  std::string kind = tiling.substr(std::min(tiling.size(), tiling.find("columns")));
+  for (const char* feature : {"fuse", "repack", "a1", "b1", "depth", "pieces"})
+    kind += tiling.find(feature) != tiling.npos ? feature : "";
+  return kind;
+}
+
+class ProposedTilings : public testing::TestWithParam<const char*> {};
+
+TEST_P(ProposedTilings, OfEveryKindAreRight) {
+  // Three threads share few things evenly, so sums are split too.
+  Target target = engine().backend().target();
+  target.units = 3;
+  for (const Case& tested : parse_cases(GetParam())) {
+    std::set<std::string> kinds;
+    for (const Candidate& candidate : rank_candidates(tested.problem, target, {})) {
+      if (!kinds.insert(kind_of(candidate.tiling)).second) continue;
+      const Result<Choice> choice = plan_candidate(tested.problem, target, {}, candidate.tiling);
+      ASSERT_TRUE(choice) << candidate.tiling << ": " << choice.rejection().reason;
+      expect_right(tested.problem, *choice);
+    }
+    EXPECT_GE(kinds.size(), 2);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Cores, ProposedTilings,
+    testing::Values(
+        "--dir=fwd_b,bwd_d,bwd_wb mb2ic19oc21ih13iw17kh3kw3ph1pw1",
+        "--dir=fwd_b,bwd_d,bwd_w --stag=nchw --wtag=oihw --dtag=nchw mb2ic9oc10ih11iw19kh3kw2sh2sw1ph1pw1",
+        "--dir=fwd_b,bwd_d,bwd_w g20mb2ic20oc20ih15kh5sh2ph2",
+        "--dir=fwd_b,bwd_w --stag=nchw --dtag=nchw g5mb1ic5oc5ih18kh3ph1",
+        "--dir=fwd_b,bwd_d,bwd_w g5mb1ic20oc10iw70kw3dw1pw2",
+        "--dir=fwd_b,bwd_d,bwd_w mb1ic20oc3id3ih5iw9kd2kh3kw3pd0ph1pw1",
+        "--dt=bf16 --dir=fwd_b,bwd_w mb3ic10oc18ih7kh1",
+        "--dt=u8:s8:s32 --wtag=any,ohwi mb1ic14oc21ih9kh3ph1"));
+
+TEST(ForcedTilings, CarrySumsAcrossOuterKLoops) {
+  const Problem problem = parse_case("--dir=fwd_b --attr-post-ops=relu mb2ic22oc20iw23kw3pw1").problem;
+  for (const std::string tiling : {"blocks=n,w/loop=ic/stage=b1/loop=oc,w4,kw,ic5/unroll=w2/columns=oc8",
+                                   "blocks=n,w,oc/loop=kw,ic,w3,ic4/unroll=ic2,w5/columns=oc8",
+                                   "walk=n,w,oc/loop=ic,kw,w3,ic2/unroll=w3,oc2/depth=ic4/sum=pieces2"}) {
+    const Choice choice = choose(problem, engine().backend().target(), {.tiling = tiling});
+    EXPECT_NE(explain(problem, engine().backend().target(), {.tiling = tiling}).find("sums wait"),
+              std::string::npos);
+    expect_right(problem, choice);
+  }
+}
+
+TEST(ChosenTilings, CompileForEveryTargetWithWholeVectors) {
+  const std::pair<const char*, const char*> targets[] = {
+      {"avx512", "%zmm"}, {"avx2", "%ymm"}, {"neon", "fmla\tv"}};
+  for (const auto& [name, evidence] : targets) {
+    const Target target = find_target(name);
+    for (const Case& tested :
+         parse_cases("--dir=fwd_b,bwd_d,bwd_w mb1ic64oc80ih28kh3ph1 g48mb1ic48oc48ih28kh3ph1")) {
+      std::string assembly;
+      const Program program = lower(*choose(tested.problem, target, {}).sequence);
+      for (const Kernel& kernel : program.kernels)
+        assembly += cpu::compile_llvm(print_llvm(kernel, target), cpu::Output::Assembly);
+      EXPECT_NE(assembly.find(evidence), std::string::npos) << name << " " << to_string(tested.problem);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace convjit
