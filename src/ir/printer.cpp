@@ -26,6 +26,16 @@ std::string fixed_fields(const Kernel& kernel, const Instruction& any) {
   using namespace instruction;
   const auto other = [&](const auto& i) -> std::string {
     if constexpr (requires { i.map; }) return name_at(kernel.tensor_maps, i.map);
+    if constexpr (requires { i.word_bytes; }) {
+      return format("{}, words of {}",
+                    i.pointer == Address::kShared ? "shared" : name_at(kernel.pointers, i.pointer),
+                    i.word_bytes);
+    }
+    if constexpr (requires { i.form; }) {
+      constexpr std::string_view kForms[] = {"plain", "packed", "transposed"};
+      return format("{}, {} rows of {} bytes, {}", name_at(kernel.pointers, i.pointer), i.rows, i.row_bytes(),
+                    kForms[static_cast<int>(i.form)]);
+    }
     if constexpr (requires { i.pointer; }) return name_at(kernel.pointers, i.pointer);
     if constexpr (requires { i.pending; }) return format("pending={}", i.pending);
     if constexpr (requires { i.transposed; })
@@ -41,6 +51,7 @@ std::string fixed_fields(const Kernel& kernel, const Instruction& any) {
                           to_string(i.b_layout));
           },
           [](const WarpMultiply& i) { return format("{}, {}", name(i.a), name(i.b)); },
+          [](const SystolicMultiply& i) { return format("{}, {}", name(i.a), name(i.b)); },
           [](const SetRegisters& i) { return format("{} to {}", i.increase ? "up" : "down", i.count); },
           other},
       any);

@@ -39,10 +39,11 @@ struct Kernel {
   Expr thread;      // likewise; the constant 0 in blocks of one thread
   Block body;
 
-  int64_t shared_bytes = 0;   // holds anything when a block starts
-  int index_bits = 64;        // 32 or 64
-  int blocks_per_unit = 1;    // resident blocks that the compiler must leave registers for
-  bool starts_early = false;  // may be launched before the previous kernel ends; calls WaitForPrevious
+  int64_t shared_bytes = 0;      // holds anything when a block starts
+  int index_bits = 64;           // 32 or 64
+  int blocks_per_unit = 1;       // resident blocks that the compiler must leave registers for
+  bool starts_early = false;     // may be launched before the previous kernel ends; calls WaitForPrevious
+  bool large_registers = false;  // needs more than Target::small_registers
 };
 
 struct Program {

@@ -353,6 +353,53 @@ class Verifier {
     return {{{i.a, 16 / bytes(i.a)}, {i.b, 8 / bytes(i.b)}}, ValueType{product, 4}, true};
   }
 
+  Signature signature(const SystolicMultiply& i, const Call& /*call*/) const {
+    const Scalar product = product_type(i.a, i.b);
+    require(is_one_of(i.columns, 8, 16), "no such number of columns");
+    return {{{i.a, 256 / i.columns / bytes(i.a)}, {i.b, 32 / bytes(i.b)}}, ValueType{product, 8}, true};
+  }
+
+  static Expr last_argument(const Call& call) {
+    return call.arguments.empty() ? Expr() : call.arguments.back();
+  }
+
+  ValueType words(int place, int word_bytes, const Expr& vector) const {
+    if (place != Address::kShared) pointer(place);
+    require(is_one_of(word_bytes, 2, 4), "a block's words have 2 or 4 bytes");
+    const int word = 8 * word_bytes;
+    require(vector.defined() && is_one_of(total_bits(vector->type), word, 2 * word, 4 * word, 8 * word),
+            "a block has 1, 2, 4 or 8 words for each lane");
+    return vector->type;
+  }
+
+  Signature signature(const BlockLoad& i, const Call& call) const {
+    return {{kIndex, kBool}, words(i.pointer, i.word_bytes, call.result)};
+  }
+
+  Signature signature(const BlockStore& i, const Call& call) const {
+    return {{kIndex, kBool, words(i.pointer, i.word_bytes, last_argument(call))}};
+  }
+
+  ValueType share_of(const Rectangle& i, const Expr& vector) const {
+    pointer(i.pointer);
+    require(vector.defined() && total_bits(vector->type) * 16 == 8 * i.row_bytes() * i.rows,
+            "the vector needs a sixteenth of the rectangle");
+    return vector->type;
+  }
+
+  Signature signature(const RectangleLoad& i, const Call& call) const {
+    return {indices(4).arguments, share_of(i, call.result)};
+  }
+
+  Signature signature(const RectangleStore& i, const Call& call) const {
+    return {{kIndex, kIndex, kIndex, kIndex, share_of(i, last_argument(call))}};
+  }
+
+  Signature signature(const RectanglePrefetch& i, const Call& /*call*/) const {
+    pointer(i.pointer);
+    return indices(4);
+  }
+
   ValueType matrices(int count, const Expr& vector) const {
     require(is_one_of(count, 1, 2, 4), "a warp moves 1, 2 or 4 matrices");
     require(vector.defined() && total_bits(vector->type) == 32 * count,

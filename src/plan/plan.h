@@ -90,6 +90,7 @@ struct Multiply {
   int threads = 1;                         // that issue it together
   std::vector<Access> reads;               // no operand, one or two
   std::vector<std::optional<int>> hold;    // the level at which each is read, if not the innermost
+  std::vector<Access> prefetches;          // of what later steps will read
   std::vector<Product> products;
   std::optional<int> promotion_level;  // see tiling/number_types.h
   ValueType sum_type;
@@ -189,6 +190,9 @@ struct Plan {
   Threads threads;
   std::vector<Buffer> buffers;
   std::vector<Ring> rings;  // a buffer in none is filled by the threads that read it
+  // If set, the buffers at this level have two slots and no ring: threads fetch one step while they multiply
+  // the step before.
+  std::optional<int> pipeline_level;
   Multiply multiply;
   Slices slices;
   std::optional<Carry> carry;
@@ -197,6 +201,7 @@ struct Plan {
 
   int64_t shared_bytes = 0;
   int registers = 0;  // an estimate, per consumer thread
+  bool large_registers = false;
   int index_bits = 64;
   bool structural_zeros = false;
 

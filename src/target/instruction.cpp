@@ -52,6 +52,24 @@ InstructionRecord record(const Instruction& instruction) {
                         [](const StoreMatrices&) {
                           return R{"store_matrices", Scope::Warp};
                         },
+                        [](const SystolicMultiply&) {
+                          return R{"systolic_multiply", Scope::Warp};
+                        },
+                        [](const BlockLoad&) {
+                          return R{"block_load", Scope::Warp, false};
+                        },
+                        [](const BlockStore&) {
+                          return R{"block_store", Scope::Warp};
+                        },
+                        [](const RectangleLoad&) {
+                          return R{"rectangle_load", Scope::Warp, false};
+                        },
+                        [](const RectangleStore&) {
+                          return R{"rectangle_store", Scope::Warp};
+                        },
+                        [](const RectanglePrefetch&) {
+                          return R{"rectangle_prefetch", Scope::Warp};
+                        },
                         [](const SetRegisters&) {
                           return R{"set_registers", Scope::WarpGroup};
                         },

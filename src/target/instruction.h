@@ -103,6 +103,51 @@ struct StoreMatrices {  // (shared address, vector)
   bool transposed = false;
 };
 
+// dpas: 8 x `columns`, 32 bytes deep, by one warp of `columns` lanes. Adds to the result, a mutable
+// accumulator of 8 lanes. (A's fragment of 256 / columns bytes, B's fragment of 32 bytes).
+struct SystolicMultiply {
+  Scalar a = Scalar::BF16;
+  Scalar b = Scalar::BF16;
+  int columns = 8;
+};
+
+// A warp moves consecutive words of 2 or 4 bytes, 1, 2, 4 or 8 for each lane: word i of lane l is number
+// i * lanes + l. The offset and `valid` are the same in all lanes. The address is a multiple of 16, or of 4
+// for a load from global memory. Unless valid, nothing is touched and a load gives zeros.
+struct BlockLoad {   // result = (byte offset, Bool valid)
+  int pointer = -1;  // or shared memory
+  int word_bytes = 4;
+};
+struct BlockStore {  // (byte offset, Bool valid, vector)
+  int pointer = -1;
+  int word_bytes = 4;
+};
+
+// A 2D block message, by a warp of 16 lanes: `rows` rows of `blocks` blocks side by side. Its first operands
+// are the same in all lanes: (byte offset of row 0, pitch in bytes, height, first row). Rows outside
+// [0, height) read as zero and are not written. The offset and the pitch are multiples of 16, the pitch is at
+// least `surface_bytes`, and pitch and height are from 1 to below 2^24.
+struct Rectangle {
+  // What a lane holds, block after block.
+  enum class Form : uint8_t {
+    Plain,       // a sixteenth of each row
+    Packed,      // one column; rows follow one another, as the right side of a multiply wants them
+    Transposed,  // one of 16 rows, of 8 elements of 4 bytes
+  };
+  int pointer = 0;
+  Form form = Form::Plain;
+  int element_bytes = 2;
+  int columns = 16;  // of a block
+  int rows = 8;
+  int blocks = 1;
+  int surface_bytes = 128;  // 64 if the address is a multiple of 64
+
+  int row_bytes() const { return element_bytes * columns * blocks; }
+};
+struct RectangleLoad : Rectangle {};      // result = (...)
+struct RectangleStore : Rectangle {};     // (..., vector)
+struct RectanglePrefetch : Rectangle {};  // (...)
+
 // (). setmaxnreg, by all four warps of a group.
 struct SetRegisters {
   int count = 0;
@@ -126,7 +171,9 @@ using Instruction =
                  instruction::TensorMapPrefetch, instruction::GroupMultiply, instruction::GroupMultiplyFence,
                  instruction::GroupMultiplyCommit, instruction::GroupMultiplyWait, instruction::WarpMultiply,
                  instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
-                 instruction::WaitForPrevious, instruction::AllowNext>;
+                 instruction::WaitForPrevious, instruction::AllowNext, instruction::SystolicMultiply,
+                 instruction::BlockLoad, instruction::BlockStore, instruction::RectangleLoad,
+                 instruction::RectangleStore, instruction::RectanglePrefetch>;
 
 // Who must execute an instruction together.
 enum class Scope : uint8_t { Lane, Warp, WarpGroup, Block };

@@ -25,6 +25,7 @@ struct MatrixRecord {
 
 constexpr int kGroupRows = 64;
 constexpr int kWarpRows = 16;
+constexpr int kSystolicRows = 8;
 constexpr int kMatrixDepthBytes = 32;
 
 // The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else

@@ -9,10 +9,10 @@
 
 namespace convjit {
 
-enum class Family : uint8_t { Cuda, Cpu };  // which back end prints it
+enum class Family : uint8_t { Cuda, Cpu, OpenCl };  // which back end prints it
 
 struct Target {
-  std::string name;  // "sm_90a", "sm_80", "avx512", "avx2", "neon"
+  std::string name;  // one of target_names()
   Family family = Family::Cpu;
 
   int units = 1;             // multiprocessors, or threads of the pool
@@ -22,6 +22,7 @@ struct Target {
   int vector_bytes = 16;     // of the widest load
   int register_bytes = 4;    // of one register of a thread
   int registers = 255;       // of a thread
+  int small_registers = 0;   // if not 0, a thread has either this many or all `registers`
   int registers_per_unit = 65536;
   int64_t shared_bytes = 0;  // of a block. On a CPU this is scratch memory of the running thread
   int64_t shared_bytes_per_unit = 0;
@@ -36,6 +37,11 @@ struct Target {
   bool warp_multiply = false;   // instruction::WarpMultiply and LoadMatrices
   bool group_multiply = false;  // instruction::GroupMultiply, StoreMatrices and SetRegisters
   bool dependent_launch = false;
+  bool warp_exchange = true;        // instruction::ReadLane and WarpBarrier
+  bool systolic_multiply = false;   // instruction::SystolicMultiply
+  bool systolic_tf32 = false;       // the same, of F32
+  bool block_messages = false;      // instruction::BlockLoad and BlockStore
+  bool rectangle_messages = false;  // instruction::Rectangle*
 
   double cycles_per_us = 0;
   double memory_bytes_per_us = 0;   // in all

@@ -49,6 +49,11 @@ class CallPrinter {
     expressions_.move(result(), value, scalar);
   }
 
+  template <class Other>
+  void operator()(const Other&) {
+    fail_internal("PTX has no instruction {}", record(call_.instruction).name);
+  }
+
   void operator()(const Prefetch& i) {
     assembly_.emit("prefetch.global.L2", {expressions_.address(i.pointer, call_.arguments[0])});
   }

@@ -232,6 +232,17 @@ class Machine {
   void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiplyWait& wait);
   void execute(Warp& warp, const Effect& effect, const instruction::WarpMultiply& multiply);
 
+  // sub_groups.cpp
+  void move_block(Warp& warp, const Effect& effect, int pointer, int word_bytes, Slot vector, Use use);
+  void move_rectangle(Warp& warp, const Effect& effect, const instruction::Rectangle& shape, Slot vector,
+                      Use use);
+  void execute(Warp& warp, const Effect& effect, const instruction::SystolicMultiply& multiply);
+  void execute(Warp& warp, const Effect& effect, const instruction::BlockLoad& load);
+  void execute(Warp& warp, const Effect& effect, const instruction::BlockStore& store);
+  void execute(Warp& warp, const Effect& effect, const instruction::RectangleLoad& load);
+  void execute(Warp& warp, const Effect& effect, const instruction::RectangleStore& store);
+  void execute(Warp& warp, const Effect& effect, const instruction::RectanglePrefetch& prefetch);
+
   // Hints change nothing that a kernel can see.
   void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::Prefetch& /*hint*/) {}
   void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::TensorMapPrefetch& /*hint*/) {}

@@ -21,6 +21,13 @@ bool is_available(const Instruction& i, const Target& target) {
   if (is_any<AsyncCopy, AsyncCopyWait>(i)) return target.async_copies;
   if (is_any<TileLoad, TileStore, TileStoreCommit, TileStoreWait, TensorMapPrefetch>(i))
     return target.tile_copies;
+  if (is_any<ReadLane, WarpBarrier>(i)) return target.warp_exchange;
+  if (is_any<BlockLoad, BlockStore>(i)) return target.block_messages;
+  if (is_any<RectangleLoad, RectangleStore, RectanglePrefetch>(i)) return target.rectangle_messages;
+  if (const auto* multiply = std::get_if<SystolicMultiply>(&i)) {
+    return multiply->columns == target.lanes &&
+           (multiply->a == Scalar::F32 ? target.systolic_tf32 : target.systolic_multiply);
+  }
   if (is_any<ProxyFence>(i)) return target.tile_copies || target.group_multiply;
   if (is_any<WarpMultiply, LoadMatrices>(i)) return target.warp_multiply;
   if (is_any<GroupMultiply, GroupMultiplyFence, GroupMultiplyCommit, GroupMultiplyWait, StoreMatrices,
@@ -66,6 +73,8 @@ void check_requirements(const Kernel& kernel, const Bytecode& code, const Target
   check("blocks", blocks, GlobalMemory::kMaxBlocks);
   check("threads", kernel.threads, target.max_threads);
   check("shared bytes", kernel.shared_bytes, target.shared_bytes);
+  if (kernel.large_registers)
+    check("threads with all registers", kernel.threads, target.registers_per_unit / target.registers);
   check("early starts", kernel.starts_early ? 1 : 0, target.dependent_launch ? 1 : 0);
   for (const Effect& effect : code.effects) {
     if (!is_available(*effect.statement, target)) {
