@@ -94,14 +94,14 @@ ExitCode list_devices() {
     try {
       const OpenDevice device = open_device(name, "");
       const Target& target = device.backend->target();
-      print(format("{:<8}{}; target {}, {} {}{}\n", name, device.backend->chip(), target.name, target.units,
+      print(format("{:<10}{}; target {}, {} {}{}\n", name, device.backend->chip(), target.name, target.units,
                    target.family == Family::Cpu ? "threads" : "multiprocessors",
                    name == devices.names.front() ? " (default)" : ""));
     } catch (const Error& error) {
-      print(format("{:<8}unusable: {}\n", name, error.what()));
+      print(format("{:<10}unusable: {}\n", name, error.what()));
     }
   }
-  print(format("{:<8}the simulator, for checking kernels without their hardware\n", "sim"));
+  print(format("{:<10}the simulator, for checking kernels without their hardware\n", "sim"));
   print(format("\ntargets: {}\n", join(target_names(), ", ")));
   for (const std::string& absence : devices.absences) print(format("not available: {}\n", absence));
   return kFine;

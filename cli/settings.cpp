@@ -72,7 +72,7 @@ int64_t parse_bytes(const std::string& word) {
 }
 
 void add_planning(Options& options, Settings& s, Command command) {
-  options.text("--device", "NAME", s.device, "cpu, cuda, cuda:N or sim (default: the best real one)");
+  options.text("--device", "NAME", s.device, "cpu, cuda[:N], opencl[:N] or sim (default: the best real one)");
   options.text("--target", "NAME", s.target,
                "an instruction set, such as sm_90a, sm_80, avx512, avx2 or neon");
   options.add("--workspace-limit", "BYTES", "the most workspace that a plan may need",

@@ -47,11 +47,12 @@ convjit_stage(backend backend ir)
 convjit_stage(cuda backend/cuda backend)
 convjit_stage(cpu backend/cpu backend)
 target_link_libraries(convjit_cpu PRIVATE OpenMP::OpenMP_CXX)
+convjit_stage(opencl backend/opencl backend)
 convjit_stage(sim backend/sim backend)
 # The interpreter keeps values of all types in one array of bytes, rounds every operation as the IR says, and
 # spends its time in short loops of unknown length, which GCC vectorises only at -O3.
 target_compile_options(convjit_sim PRIVATE -fno-strict-aliasing -ffp-contract=off $<$<CONFIG:Release>:-O3>)
-convjit_stage(runtime runtime search lower reference cuda cpu sim)
+convjit_stage(runtime runtime search lower reference cuda cpu opencl sim)
 
 set(table_file ${PROJECT_SOURCE_DIR}/src/search/builtin_table.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table_file})

@@ -104,9 +104,11 @@ struct DeviceState;
 
 class CONVJIT_API Device {
  public:
-  // `name` is "cpu", "cuda", "cuda:N" or "sim"; empty picks the best real device. `target` asks for a lower
-  // instruction set than the device's own, such as "sm_80" or "avx2".
+  // `name` is "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "sim"; empty picks the best real device.
+  // `target` asks for a lower instruction set than the device's own, such as "sm_80" or "avx2".
   explicit Device(std::string_view name = {}, std::string_view target = {});
+  // Works in the context of the caller's in-order cl_command_queue, which becomes the default stream.
+  static Device from_opencl_queue(void* queue, std::string_view target = {});
   static std::vector<std::string> list();  // the real devices present, best first
 
   std::string name() const;
@@ -118,9 +120,12 @@ class CONVJIT_API Device {
   std::shared_ptr<void> allocate(size_t bytes) const;
   void upload(void* to_device, const void* from_host, size_t bytes) const;
   void download(void* to_host, const void* from_device, size_t bytes) const;
+  // An address that stands for a cl_mem of this device's context, as long as the result lives.
+  std::shared_ptr<void> from_opencl_buffer(void* buffer) const;
 
  private:
   friend struct detail::Access;
+  explicit Device(std::shared_ptr<const detail::DeviceState> state) : state_(std::move(state)) {}
   std::shared_ptr<const detail::DeviceState> state_;
 };
 
@@ -197,7 +202,8 @@ class CONVJIT_API Convolution {
   std::string text() const;     // the problem and its tiling, as the `convjit` command reads them
   std::string explain() const;  // for people: the candidates, the plan and its resources
 
-  // Never allocates, compiles, synchronises or touches a file. `stream` is a CUstream or cudaStream_t.
+  // Never allocates, compiles, synchronises or touches a file. `stream` is a CUstream, a cudaStream_t or a
+  // cl_command_queue.
   void run(const Arguments& arguments, void* stream = nullptr) const;
   void run(const Arguments& arguments, const ThreadPool& threads) const;
 

@@ -50,7 +50,7 @@ Address Context::address(const Storage& storage, const Expr& offset, bool writte
 }
 
 void Crew::synchronize(Context& context) const {
-  if (threads > context.plan.target.lanes) {
+  if (threads > (context.plan.target.warp_exchange ? context.plan.target.lanes : 1)) {
     context.b.call(instruction::Barrier{threads}, {barrier});
   } else if (threads > 1) {
     context.b.call(instruction::WarpBarrier{});

@@ -66,7 +66,8 @@ Kernel lower_kernel(const Plan& plan) {
                 .shared_bytes = plan.shared_bytes,
                 .index_bits = plan.index_bits,
                 .blocks_per_unit = plan.tiling.occupancy,
-                .starts_early = plan.target.dependent_launch};
+                .starts_early = plan.target.dependent_launch,
+                .large_registers = plan.large_registers};
   Context context(plan, kernel);
   Builder& b = context.b;
   set_up_signals(context, kernel);

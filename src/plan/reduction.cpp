@@ -166,7 +166,8 @@ Slices plan_slices(const Plan& plan) {
       continue;
     }
     int64_t distance = mode.stride * multiply.threads;
-    for (; std::has_single_bit<uint64_t>(distance) && distance < plan.target.lanes && size % 2 == 0;
+    for (; plan.target.warp_exchange && std::has_single_bit<uint64_t>(distance) &&
+           distance < plan.target.lanes && size % 2 == 0;
          distance *= 2, size /= 2) {
       slices.lane_distances.push_back(static_cast<int>(distance));
     }

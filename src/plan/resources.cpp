@@ -78,8 +78,9 @@ std::optional<Rejection> assign_threads(Plan& plan) {
   const auto limit = [&] {
     if (target.lanes == 1) return target.registers;
     const int64_t warps = ceil_div(int64_t{threads.total()} / target.lanes * plan.tiling.occupancy, 4);
-    return static_cast<int>(
-        std::min<int64_t>(target.registers, target.registers_per_unit / (kGroupThreads * warps) / 8 * 8));
+    const auto share = static_cast<int>(target.registers_per_unit / (warps * 4 * target.lanes) / 8 * 8);
+    return std::min(share, share < target.registers && target.small_registers != 0 ? target.small_registers
+                                                                                   : target.registers);
   };
   plan.registers = count_registers(plan);
   constexpr int kComfort = 48;
@@ -108,6 +109,8 @@ std::optional<Rejection> assign_threads(Plan& plan) {
     return reject("one multiply does not fit the {} registers that a thread starts with", limit());
   if (plan.registers > available)
     return reject("it needs about {} registers a thread, and has {}", plan.registers, available);
+  plan.large_registers =
+      target.small_registers != 0 && std::min(available, plan.registers + kComfort) > target.small_registers;
   return std::nullopt;
 }
 

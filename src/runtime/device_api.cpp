@@ -30,6 +30,14 @@ Device::Device(std::string_view name, std::string_view target) {
   state_ = devices->by_request[request];
 }
 
+Device Device::from_opencl_queue(void* queue, std::string_view target) {
+  return Device(std::make_shared<const detail::DeviceState>(open_opencl_queue(queue, target)));
+}
+
+std::shared_ptr<void> Device::from_opencl_buffer(void* buffer) const {
+  return adopt_opencl_buffer(state_->device, buffer);
+}
+
 std::vector<std::string> Device::list() { return find_devices().names; }
 std::string Device::name() const { return state_->device.name; }
 std::string Device::chip() const { return state_->engine.backend().chip(); }

@@ -1,7 +1,10 @@
 #include "runtime/devices.h"
 
+#include <algorithm>
+
 #include "backend/cpu/backend.h"
 #include "backend/cuda/backend.h"
+#include "backend/opencl/backend.h"
 #include "backend/sim/backend.h"
 #include "support/error.h"
 #include "support/words.h"
@@ -11,18 +14,7 @@ namespace {
 
 constexpr std::string_view kSimulatedByDefault = "sm_90a";
 
-std::string default_device(std::string_view target) {
-  if (target.empty()) return find_devices().names.front();
-  if (find_target(target).family == Family::Cpu) return "cpu";
-  const DeviceList devices = find_devices();
-  if (devices.names.front() != "cpu") return devices.names.front();
-  fail_device("target {} needs a GPU, or the device 'sim' to simulate one; {}", target,
-              join(devices.absences, "; "));
-}
-
-}  // namespace
-
-DeviceList find_devices() {
+DeviceList find_native_devices() {
   DeviceList list;
   if (const auto gpus = cuda::list_devices()) {
     for (const cuda::DeviceInfo& gpu : *gpus) {
@@ -40,6 +32,47 @@ DeviceList find_devices() {
   return list;
 }
 
+std::string opencl_gpu_for(std::string_view target) {
+  const auto devices = opencl::list_devices();
+  for (size_t i = 0; devices && i < devices->size() && (*devices)[i].is_gpu; i++) {
+    const std::vector<std::string> targets = opencl::targets_of((*devices)[i]);
+    if (std::ranges::find(targets, target) != targets.end()) return format("opencl:{}", i);
+  }
+  fail_device("target {} needs a GPU, or the device 'sim' to simulate one; {}", target,
+              devices ? "no OpenCL GPU runs it" : devices.rejection().reason);
+}
+
+// OpenCL's drivers are loaded only when its device or one of its targets is asked for.
+std::string default_device(std::string_view target) {
+  if (target.empty()) return find_native_devices().names.front();
+  if (find_target(target).family == Family::Cpu) return "cpu";
+  if (find_target(target).family == Family::OpenCl) return opencl_gpu_for(target);
+  const DeviceList devices = find_native_devices();
+  if (devices.names.front() != "cpu") return devices.names.front();
+  fail_device("target {} needs a GPU, or the device 'sim' to simulate one; {}", target,
+              join(devices.absences, "; "));
+}
+
+}  // namespace
+
+DeviceList find_devices() {
+  DeviceList list = find_native_devices();
+  if (const auto devices = opencl::list_devices()) {
+    for (size_t i = 0; i < devices->size(); i++) list.names.push_back(format("opencl:{}", i));
+  } else {
+    list.absences.push_back("opencl: " + devices.rejection().reason);
+  }
+  return list;
+}
+
+OpenDevice open_opencl_queue(void* queue, std::string_view target) {
+  return {"opencl", opencl::adopt_queue(queue, target)};
+}
+
+std::shared_ptr<void> adopt_opencl_buffer(const OpenDevice& device, void* buffer) {
+  return opencl::adopt_buffer(*device.backend, buffer);
+}
+
 OpenDevice open_device(std::string_view name, std::string_view target) {
   const std::string wanted = name.empty() ? default_device(target) : lower_case(name);
   if (wanted == "cpu") return {wanted, make_cpu_backend(target)};
@@ -48,16 +81,20 @@ OpenDevice open_device(std::string_view name, std::string_view target) {
   }
   const std::vector<std::string_view> parts = split(wanted, ':');
   const int64_t ordinal = parts.size() == 2 ? to_integer(parts[1]).value_or(-1) : 0;
-  if (parts[0] == "cuda" && parts.size() <= 2 && ordinal >= 0 && ordinal < 1 << 16) {
-    return {format("cuda:{}", ordinal), cuda::make_backend(static_cast<int>(ordinal), target)};
+  if ((parts[0] == "cuda" || parts[0] == "opencl") && parts.size() <= 2 && ordinal >= 0 &&
+      ordinal < 1 << 16) {
+    const auto make = parts[0] == "cuda" ? cuda::make_backend : opencl::make_backend;
+    return {format("{}:{}", parts[0], ordinal), make(static_cast<int>(ordinal), target)};
   }
-  constexpr std::string_view kKinds[] = {"cpu", "cuda", "sim"};
-  fail_input("device {} is not cpu, cuda, cuda:N or sim{}", quote(name), suggestion(wanted, kKinds));
+  constexpr std::string_view kKinds[] = {"cpu", "cuda", "opencl", "sim"};
+  fail_input("device {} is not cpu, cuda, cuda:N, opencl, opencl:N or sim{}", quote(name),
+             suggestion(wanted, kKinds));
 }
 
 Source print_source(const Kernel& kernel, const Target& target) {
   switch (target.family) {
     case Family::Cuda: return {cuda::print_ptx(kernel, target), "//", "ptx"};
+    case Family::OpenCl: return {opencl::print_opencl(kernel, target), "//", "cl"};
     case Family::Cpu: return {print_llvm(kernel, target), ";", "ll"};
   }
   fail_internal("no back end prints target {}", target.name);

@@ -11,7 +11,7 @@
 namespace convjit {
 
 struct OpenDevice {
-  std::string name;  // "cpu", "cuda:0" or "sim"
+  std::string name;  // "cpu", "cuda:0", "opencl:0" or "sim"
   std::shared_ptr<const Backend> backend;
   bool simulated = false;
 };
@@ -26,6 +26,10 @@ DeviceList find_devices();
 // An empty name picks the best real device that belongs to the target's family; an empty target, the
 // device's best.
 OpenDevice open_device(std::string_view name, std::string_view target);
+
+// For callers who have a cl_command_queue, and cl_mem in its context.
+OpenDevice open_opencl_queue(void* queue, std::string_view target);
+std::shared_ptr<void> adopt_opencl_buffer(const OpenDevice& device, void* buffer);
 
 // A kernel as the target's compiler would get it. It needs no device.
 struct Source {

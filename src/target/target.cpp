@@ -66,8 +66,95 @@ Target cpu(std::string name, int vector_bytes, int registers) {
           .fma_per_cycle = vector_bytes / 2.0};
 }
 
+// Any OpenCL device. Nothing relies on its warps, which only shape tilings; the rates are a mid-range GPU's.
+Target plain_opencl() {
+  return {.name = "opencl",
+          .family = Family::OpenCl,
+          .units = 32,
+          .lanes = 32,
+          .max_threads = 256,
+          .threads_per_unit = 1024,
+          .shared_bytes = 47 * kKiB,
+          .shared_bytes_per_unit = 96 * kKiB,
+          .near_cache_bytes = 32 * kKiB,
+          .cache_bytes = 4 * kKiB * kKiB,
+          .index_bits = 32,
+          .warp_exchange = false,
+          .cycles_per_us = 1500,
+          .memory_bytes_per_us = 4e5,
+          .fma_per_cycle = 64};
+}
+
+// On Xe a warp is a sub-group of the narrowest width, in which a hardware register holds 4 bytes of each
+// thread, and a unit is a core. This one has 96 execution units.
+Target xe_lp() {
+  Target target = plain_opencl();
+  target.name = "xe-lp";
+  target.units = 6;
+  target.lanes = 8;
+  target.max_threads = 512;
+  target.threads_per_unit = 896;
+  target.registers = 128;
+  target.registers_per_unit = 128 * target.threads_per_unit;
+  target.shared_bytes = target.shared_bytes_per_unit = 64 * kKiB;
+  target.warp_exchange = target.block_messages = true;
+  target.cycles_per_us = 1300;
+  target.memory_bytes_per_us = 6e4;
+  target.fma_per_cycle = 128;
+  return target;
+}
+
+// The Arc A770.
+Target xe_hpg() {
+  Target target = xe_lp();
+  target.name = "xe-hpg";
+  target.units = 32;
+  target.max_threads = target.threads_per_unit = 1024;
+  target.registers = 256;
+  target.small_registers = 128;
+  target.registers_per_unit = 128 * target.threads_per_unit;
+  target.shared_bytes_per_unit = 128 * kKiB;
+  target.cache_bytes = 16 * kKiB * kKiB;
+  target.systolic_multiply = true;
+  target.cycles_per_us = 2100;
+  target.memory_bytes_per_us = 5e5;
+  target.matrix_fma_per_cycle = 1024;
+  return target;
+}
+
+// One stack of the Data Center GPU Max 1550.
+Target xe_hpc() {
+  Target target = xe_hpg();
+  target.name = "xe-hpc";
+  target.units = 64;
+  target.lanes = 16;
+  target.shared_bytes = 128 * kKiB;
+  target.near_cache_bytes = 256 * kKiB;
+  target.cache_bytes = 192 * kKiB * kKiB;
+  target.systolic_tf32 = target.rectangle_messages = true;
+  target.cycles_per_us = 1600;
+  target.memory_bytes_per_us = 1.2e6;
+  target.matrix_fma_per_cycle = 2048;
+  return target;
+}
+
+// The Arc B580.
+Target xe2() {
+  Target target = xe_hpc();
+  target.name = "xe2";
+  target.units = 20;
+  target.near_cache_bytes = 128 * kKiB;
+  target.cache_bytes = 18 * kKiB * kKiB;
+  target.cycles_per_us = 2670;
+  target.memory_bytes_per_us = 4e5;
+  target.matrix_fma_per_cycle = 1024;
+  return target;
+}
+
 std::vector<Target> all_targets() {
-  return {sm_90a(), sm_80(), cpu("avx512", 64, 32), cpu("avx2", 32, 16), cpu("neon", 16, 32)};
+  return {
+      sm_90a(), sm_80(), cpu("avx512", 64, 32), cpu("avx2", 32, 16), cpu("neon", 16, 32), xe_lp(), xe_hpg(),
+      xe_hpc(), xe2(),   plain_opencl()};
 }
 
 }  // namespace

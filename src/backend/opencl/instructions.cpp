@@ -1,0 +1,153 @@
+#include "backend/opencl/instructions.h"
+
+#include "support/error.h"
+
+namespace convjit::opencl {
+namespace {
+
+using namespace instruction;
+
+int total_bytes(const Expr& e) { return e->type.lanes * bytes(e->type.scalar); }
+
+std::string_view matrix_type(Scalar type) {
+  return type == Scalar::S8 ? "i8" : type == Scalar::F32 ? "tf32" : name(type);
+}
+
+// Of the array that a 2D block message takes.
+int word_bytes(const Rectangle& shape) {
+  return shape.form == Rectangle::Form::Plain ? shape.element_bytes * shape.columns / 16 : 4;
+}
+
+class CallPrinter {
+ public:
+  CallPrinter(const Call& call, const Kernel& kernel, ExpressionPrinter& expressions, Text& text)
+      : call_(call), kernel_(kernel), expressions_(expressions), text_(text) {}
+
+  template <class Other>
+  void operator()(const Other&) {
+    fail_internal("OpenCL has no instruction {}", record(call_.instruction).name);
+  }
+
+  void operator()(const Barrier& i) {
+    ensure(i.wait && i.threads == kernel_.threads, "an OpenCL barrier holds the whole block");
+    text_.line("barrier(CLK_LOCAL_MEM_FENCE);");
+  }
+
+  void operator()(const WarpBarrier&) { text_.line("sub_group_barrier(CLK_LOCAL_MEM_FENCE);"); }
+
+  void operator()(const Prefetch& i) {
+    text_.line(format("prefetch({}, 1);", expressions_.address(i.pointer, call_.arguments[0])));
+  }
+
+  // A broadcast tells the compiler that its result is uniform.
+  void operator()(const ReadLane&) {
+    const std::string value =
+        format("{}({}, (uint){})",
+               as_constant(call_.arguments[1]) ? "sub_group_broadcast" : "intel_sub_group_shuffle",
+               bare(argument(0)), argument(1));
+    call_.result->variability == Variability::Mutable
+        ? text_.line(format("{} = {};", expressions_.held(call_.result).name, value))
+        : define(0, value);
+  }
+
+  void operator()(const SystolicMultiply& i) {
+    const bool tf32 = i.a == Scalar::F32;
+    const bool narrow = i.columns == 16 && !tf32;
+    // The integer forms tell signed from unsigned by their operands' types.
+    const auto operand = [&](int index, Scalar type, std::string_view words, int size) {
+      return format("as_{}{}({})", type == Scalar::U8 ? "u" : "", words,
+                    expressions_.words(call_.arguments[index], size));
+    };
+    const Held& sum = expressions_.held(call_.result);
+    const std::string product = format("intel_sub_group_{}_{}_matrix_mad_k{}({}, {}, {})", matrix_type(i.a),
+                                       matrix_type(i.b), 32 / bytes(i.a),
+                                       operand(0, i.a,
+                                               tf32     ? "float4"
+                                               : narrow ? "short8"
+                                                        : "int8",
+                                               narrow ? 2 : 4),
+                                       operand(1, i.b, tf32 ? "float8" : "int8", 4),
+                                       is_float(i.a) ? sum.name : format("as_int8({})", sum.name));
+    text_.line(is_float(i.a) ? format("{} = {};", sum.name, product)
+                             : format("{} = as_uint8({});", sum.name, product));
+  }
+
+  void operator()(const BlockLoad& i) {
+    const std::string value = block_call("read", i.pointer, i.word_bytes, call_.result) + ")";
+    define(i.word_bytes, is_true(call_.arguments[1]) ? value : format("{} ? {} : 0", argument(1), value));
+  }
+
+  void operator()(const BlockStore& i) {
+    const Expr& vector = call_.arguments[2];
+    text_.line(format("{}{}, {});", is_true(call_.arguments[1]) ? "" : format("if ({}) ", bare(argument(1))),
+                      block_call("write", i.pointer, i.word_bytes, vector),
+                      expressions_.words(vector, i.word_bytes)));
+  }
+
+  void operator()(const RectangleLoad& i) {
+    const Held& result = fixed_result(word_bytes(i));
+    text_.line(result.declaration() + ";");
+    const std::string_view action = i.form == Rectangle::Form::Plain    ? "read"
+                                    : i.form == Rectangle::Form::Packed ? "read_transform"
+                                                                        : "read_transpose";
+    rectangle_call(action, i, format(", (private {}*)&{}", result.unit, result.name));
+  }
+
+  void operator()(const RectangleStore& i) {
+    const Expr& vector = call_.arguments[4];
+    const Held rows{text_.fresh("rows"), unsigned_type(word_bytes(i)), word_bytes(i), i.rows};
+    text_.line(format("{} = {};", rows.declaration(), expressions_.words(vector, rows.unit_bytes)));
+    rectangle_call("write", i, format(", (private {}*)&{}", rows.unit, rows.name));
+  }
+
+  void operator()(const RectanglePrefetch& i) { rectangle_call("prefetch", i, ""); }
+
+ private:
+  std::string argument(int index) { return expressions_.lane(call_.arguments[index]); }
+
+  const Held& fixed_result(int word) {
+    ensure(call_.result->variability != Variability::Mutable, "a message defines its result");
+    return expressions_.declare(call_.result, word);
+  }
+
+  void define(int word, const std::string& value) {
+    text_.line(format("const {} = {};", fixed_result(word).declaration(), value));
+  }
+
+  // Up to its first argument.
+  std::string block_call(std::string_view action, int pointer, int word, const Expr& vector) {
+    return format("intel_sub_group_block_{}{}(({} {}*){}", action,
+                  vector_type(word == 2 ? "_us" : "", total_bytes(vector) / word), address_space(pointer),
+                  unsigned_type(word), expressions_.address(pointer, call_.arguments[0]));
+  }
+
+  // A surface starts on a 64-byte boundary, so it takes in what lies before the rectangle.
+  void rectangle_call(std::string_view action, const Rectangle& i, const std::string& last) {
+    std::string base = expressions_.address(i.pointer, call_.arguments[0]);
+    std::string column = "0";
+    if (i.surface_bytes > 64) {
+      const std::string lead = text_.fresh("lead");
+      text_.line(format("const int {} = (size_t){} & 63;", lead, base));
+      base = format("({} - {})", base, lead);
+      column = format("{} >> {}", lead, i.element_bytes / 2);
+    }
+    text_.line(
+        format("intel_sub_group_2d_block_{}_{}b_{}r{}x{}c((global void*){}, {}, (int){}, (int){}, (int2)({}, "
+               "(int){}){});",
+               action, 8 * i.element_bytes, i.rows, i.columns, i.blocks, base, i.surface_bytes, argument(2),
+               argument(1), column, argument(3), last));
+  }
+
+  const Call& call_;
+  const Kernel& kernel_;
+  ExpressionPrinter& expressions_;
+  Text& text_;
+};
+
+}  // namespace
+
+void print_call(const Call& call, const Kernel& kernel, ExpressionPrinter& expressions, Text& text) {
+  std::visit(CallPrinter(call, kernel, expressions, text), call.instruction);
+}
+
+}  // namespace convjit::opencl

@@ -1,0 +1,151 @@
+#include "backend/opencl/launch.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "backend/opencl/text.h"
+
+namespace convjit::opencl {
+namespace {
+
+void build(const Session& session, const Owned& program, const std::string& options, const char* action) {
+  const api::Handle device = session.device.handle;
+  const api::Status status =
+      cl().clBuildProgram(program.get(), 1, &device, options.c_str(), nullptr, nullptr);
+  if (status == api::kSuccess) return;
+  fail_device("cannot {} for {}: {}\n{}", action, session.device.chip, describe(status),
+              ask_text(cl().clGetProgramBuildInfo, program.get(), device, api::kBuildLog));
+}
+
+struct OpenClModule final : Module {
+  std::shared_ptr<const Session> session;
+  Owned program;
+  Owned kernel;
+  mutable std::mutex arguments;  // belong to the kernel object until it is enqueued
+};
+
+class OpenClLaunch final : public Launch {
+ public:
+  OpenClLaunch(std::shared_ptr<const OpenClModule> module, const Kernel& kernel)
+      : module_(std::move(module)),
+        threads_(kernel.threads),
+        items_(threads_ * std::max<int64_t>(evaluate(kernel.blocks), 0)),
+        index_bytes_(kernel.index_bits / 8) {
+    if (items_ == 0) return;
+    for (const Pointer& pointer : kernel.pointers) {
+      pointers_.push_back({pointer.name, pointer.argument, evaluate(pointer.offset), evaluate(pointer.span)});
+    }
+    for (const Parameter& parameter : kernel.parameters) parameters_.push_back(evaluate(parameter.value));
+  }
+
+  void run(std::span<void* const> arguments, const Queue& queue) const override {
+    if (items_ == 0) return;
+    const api::Loader& api = cl();
+    const api::Handle kernel = module_->kernel.get();
+    const std::lock_guard lock(module_->arguments);
+    uint32_t next = 0;
+    const auto pass = [&](const void* value, size_t bytes) {
+      check(api.clSetKernelArg(kernel, next++, bytes, value), "pass an argument to a kernel");
+    };
+    for (const BoundPointer& pointer : pointers_) {
+      ensure(static_cast<size_t>(pointer.argument) < arguments.size(), "a run has too few addresses");
+      const char* const address = static_cast<char*>(arguments[pointer.argument]) + pointer.offset;
+      const std::optional<AddressSpace::Place> place = locate(pointer, address);
+      if (place) {
+        pass(static_cast<const void*>(&place->buffer), sizeof(api::Handle));
+      } else {
+        check(api.clSetKernelArgSVMPointer(kernel, next++, address), "pass a pointer to a kernel");
+      }
+      const uint64_t offset = place ? place->offset : 0;
+      pass(&offset, sizeof(offset));
+    }
+    for (const int64_t& value : parameters_) pass(&value, index_bytes_);  // the low bytes come first
+    check(api.clEnqueueNDRangeKernel(module_->session->queue_of(queue), kernel, 1, nullptr, &items_,
+                                     &threads_, 0, nullptr, nullptr),
+          "launch a kernel");
+  }
+
+ private:
+  struct BoundPointer {
+    std::string name;
+    int argument = 0;
+    int64_t offset = 0;
+    int64_t span = 0;
+  };
+
+  // Nothing for a pointer to shared virtual memory.
+  std::optional<AddressSpace::Place> locate(const BoundPointer& pointer, const void* address) const {
+    if (pointer.span == 0) return AddressSpace::Place{};
+    const Session& session = *module_->session;
+    const std::optional<AddressSpace::Place> place = session.addresses->find(address);
+    if (!place && !session.takes_pointers)
+      fail_input("the address of {} is not in this OpenCL device's memory", pointer.name);
+    if (place && place->bytes < static_cast<uint64_t>(pointer.span)) {
+      fail_input("{} takes {} bytes, and its buffer has {} left", pointer.name, pointer.span, place->bytes);
+    }
+    return place;
+  }
+
+  std::shared_ptr<const OpenClModule> module_;
+  size_t threads_;
+  size_t items_;
+  size_t index_bytes_;
+  std::vector<BoundPointer> pointers_;
+  std::vector<int64_t> parameters_;
+};
+
+}  // namespace
+
+api::Handle Session::queue_of(const Queue& wanted) const {
+  const api::Handle chosen = wanted.stream != nullptr ? wanted.stream : queue;
+  if ((ask<api::Flags>(cl().clGetCommandQueueInfo, chosen, api::kQueueProperties) & api::kOutOfOrder) != 0) {
+    fail_input("the OpenCL queue is out of order, and a convolution's kernels must run in order");
+  }
+  return chosen;
+}
+
+Binary compile_source(const Session& session, const std::string& source, const std::string& options) {
+  const char* text = source.c_str();
+  const Owned program =
+      own(create("create a program", cl().clCreateProgramWithSource, session.context, 1U, &text, nullptr),
+          cl().clReleaseProgram);
+  build(session, program, options, "compile a kernel");
+  // The lists have an entry for each device of the context.
+  const auto get = cl().clGetProgramInfo;
+  const std::vector<api::Handle> devices = ask_list<api::Handle>(get, program.get(), api::kProgramDevices);
+  const std::vector<size_t> sizes = ask_list<size_t>(get, program.get(), api::kBinarySizes);
+  const size_t ours = std::ranges::find(devices, session.device.handle) - devices.begin();
+  if (ours >= sizes.size() || sizes[ours] == 0)
+    fail_device("the driver of {} gives no binary for a kernel", session.device.chip);
+  Binary binary{std::string(sizes[ours], '\0')};
+  std::vector<char*> places(sizes.size());
+  places[ours] = binary.bytes.data();
+  check(get(program.get(), api::kBinaries, places.size() * sizeof(char*), static_cast<void*>(places.data()),
+            nullptr),
+        "read a kernel's binary");
+  return binary;
+}
+
+std::shared_ptr<const Module> load_module(std::shared_ptr<const Session> session, const Binary& binary,
+                                          const Kernel& kernel) {
+  const size_t size = binary.bytes.size();
+  const auto* bytes = reinterpret_cast<const unsigned char*>(binary.bytes.c_str());
+  auto module = std::make_shared<OpenClModule>();
+  module->program = own(create("load a kernel", cl().clCreateProgramWithBinary, session->context, 1U,
+                               &session->device.handle, &size, &bytes, nullptr),
+                        cl().clReleaseProgram);
+  build(*session, module->program, "", "load a kernel");
+  module->kernel = own(create("find a kernel in its binary", cl().clCreateKernel, module->program.get(),
+                              entry_name(kernel).c_str()),
+                       cl().clReleaseKernel);
+  module->session = std::move(session);
+  return module;
+}
+
+std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const Kernel& kernel) {
+  auto loaded = std::dynamic_pointer_cast<const OpenClModule>(std::move(module));
+  ensure(loaded != nullptr, "the module is not this back end's");
+  return std::make_unique<OpenClLaunch>(std::move(loaded), kernel);
+}
+
+}  // namespace convjit::opencl
