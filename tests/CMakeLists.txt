@@ -33,6 +33,9 @@ foreach(stage ir cuda)
   target_link_libraries(test_${stage} PRIVATE convjit_sim)
 endforeach()
 
+# What a formulation computes shows only when it runs.
+target_link_libraries(test_gemm PRIVATE convjit_runtime)
+
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_subdirectory(fuzz)
 endif()

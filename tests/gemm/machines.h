@@ -1,0 +1,89 @@
+// Runs whole convolutions and reorders on each kind of device.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "problem/batch.h"
+#include "runtime/check.h"
+#include "runtime/devices.h"
+#include "runtime/driver.h"
+#include "runtime/engine.h"
+#include "support/elements.h"
+
+namespace convjit::gemm_test {
+
+using Bytes = std::vector<uint8_t>;
+
+inline Bytes encode_all(Scalar type, const std::vector<double>& values) {
+  Bytes data(bytes(type, std::ssize(values)));
+  for (int64_t i = 0; i < std::ssize(values); i++) store_element(type, data.data(), i, values[i]);
+  return data;
+}
+
+// The parameter is a device, or a target to simulate.
+class OnEachMachine : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda" && !find_devices().names.at(0).starts_with("cuda"))
+      GTEST_SKIP() << "there is no GPU";
+    const bool simulated = GetParam().starts_with("sm_");
+    engine_.emplace(open_device(simulated ? "sim" : GetParam(), simulated ? GetParam() : "").backend);
+  }
+
+  const Engine& engine() const { return engine_.value(); }
+  const Backend& backend() const { return engine().backend(); }
+  const Target& target() const { return backend().target(); }
+
+  Built compile(const Problem& problem, const SearchOptions& options = {}) const {
+    return build(engine(), problem, {.search = options, .builtin_table = false});
+  }
+
+  // Against the reference.
+  testing::AssertionResult is_right(const Case& layer, const SearchOptions& options = {}) const {
+    const Built built = compile(layer.problem, options);
+    const Choice& choice = built.selection.choice;
+    const CheckResult result =
+        check_convolution(backend(), choice.problem, built.executable.workspace_bytes(),
+                          [&](std::span<void* const> arguments) { built.executable.run(arguments, {}); },
+                          {.values = layer.values});
+    if (result.passed()) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << replay_line(choice.problem, choice.candidate.tiling) << "\n"
+                                       << result.failure;
+  }
+
+  // Every case of a batch file's text.
+  void expect_right(const std::string& text, const SearchOptions& options = {}) const {
+    const std::vector<Case> layers = parse_cases(text);
+    ASSERT_FALSE(layers.empty());
+    for (const Case& layer : layers) EXPECT_TRUE(is_right(layer, options));
+  }
+
+  // Returns dst. `tensors` are by argument::, and include what dst holds before.
+  Bytes run(const Executable& executable, std::map<int, Bytes> tensors) const {
+    tensors[argument::kWorkspace].resize(executable.workspace_bytes());
+    std::vector<std::shared_ptr<void>> memory;
+    std::vector<void*> arguments(argument::kCount);
+    for (const auto& [index, data] : tensors) {
+      if (data.empty()) continue;
+      arguments[index] = memory.emplace_back(backend().allocate(data.size())).get();
+      backend().upload(arguments[index], data.data(), data.size());
+    }
+    executable.run(arguments, {});
+    Bytes& dst = tensors.at(argument::kDst);
+    backend().download(dst.data(), arguments[argument::kDst], dst.size());
+    return dst;
+  }
+
+ private:
+  std::optional<Engine> engine_;
+};
+
+#define CONVJIT_ON_EACH_MACHINE(Suite)                                                   \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "sm_90a", "sm_80", "cuda"), \
+                           [](const auto& info) { return info.param; })
+
+}  // namespace convjit::gemm_test
