@@ -106,7 +106,9 @@ void Stores::store(const Output& output, std::span<const Expr> sums) {
       ExprMap<Expr> values{{output.epilogue.sum, slice(sums[piece.sum], piece.first, piece.lanes)}};
       for (size_t i = 0; i < inputs.size(); i++)
         values[output.epilogue.inputs[i].variable] = inputs[i].group(chunk.pieces[g]);
-      const Expr value = substitute(output.epilogue.value, values);
+      Expr value = substitute(output.epilogue.value, values);
+      // An epilogue may be a constant, as x to the power 0 is.
+      if (value->type.lanes != piece.lanes) value = broadcast(value, piece.lanes);
       writer.group(static_cast<int>(g), value->op == Op::Shuffle ? value : b.let("result", value));
     }
     if (output.staging) drain(output, chunk);

@@ -42,6 +42,7 @@ class WorkCounter {
     multiply();
     for (const Operand operand : {Operand::A, Operand::B}) read(operand);
     store();
+    read_epilogue_inputs();
     if (std::optional<Rejection> rejection = resources()) return *rejection;
     // Blocks that stream are at different k, so what does not fit the cache is read again for each tile.
     if (work_.read_bytes > real(target_.cache_bytes) / 2) {
@@ -367,6 +368,22 @@ class WorkCounter {
     for (const NestLoop& loop : nest_.loops)
       slices *= loop.binding == Binding::Threads && loop.role == Role::K ? real(loop.count) : 1;
     if (slices > 1) work_.slice_values = sums_ * (real(warps_) + slices);
+  }
+
+  // An input as large as the result, such as a residual, is taken to lie like it. Each thread reads its own
+  // elements, in pairs if a matrix instruction's columns run along the rows.
+  void read_epilogue_inputs() {
+    const View& c = shape_.gemm.c;
+    const std::optional<int> unit = shape_.of(Operand::C).unit;
+    for (const Epilogue::Input& input : shape_.gemm.epilogue.inputs) {
+      const int64_t span = evaluate(input.view.storage.span);
+      if (span * bits(c.storage.type) < evaluate(c.storage.span) * bits(input.view.storage.type)) continue;
+      work_.read_bytes += real(span);
+      const bool paired = std::ranges::any_of(nest_.loops, [&](const NestLoop& loop) {
+        return loop.binding == Binding::Columns && loop.dim == unit;
+      });
+      work_.store_messages += work_.results / kWarp / (paired ? 2 : 1);
+    }
   }
 
   std::optional<Rejection> resources() {
