@@ -1,0 +1,181 @@
+/* convjit's C interface. docs/c.md is the guide.
+ *
+ *   convjit_description layer = {.struct_size = sizeof layer,
+ *                                .src = {CONVJIT_F16, 4, {8, 64, 56, 56}, "nhwc"},
+ *                                .weights = {CONVJIT_F16, 4, {64, 64, 3, 3}, "ohwi"},
+ *                                .padding_begin = {1, 1}, .padding_end = {1, 1}};
+ *   convjit_convolution* conv;
+ *   if (convjit_convolution_create(device, &layer, NULL, &conv)) puts(convjit_last_error());
+ *
+ * A field that is zero has its default. A struct that starts with `struct_size` may gain fields at its end,
+ * and the library reads it as the version that was compiled against; the other structs never change. Nothing
+ * that a call is given needs to outlive it. Handles are immutable and safe to share between threads.
+ */
+#ifndef CONVJIT_CONVJIT_H
+#define CONVJIT_CONVJIT_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef int32_t convjit_status;
+enum {
+  CONVJIT_OK,
+  CONVJIT_BAD_INPUT,      /* the text names the field, its value and the rule */
+  CONVJIT_DEVICE_ERROR,   /* a driver, a compiler or a device is missing or failed, or memory ran out */
+  CONVJIT_INTERNAL_ERROR, /* a fault in convjit; the text carries a line that reproduces it */
+};
+
+/* clang-format off */
+enum {
+  CONVJIT_AUTOMATIC, CONVJIT_F64, CONVJIT_F32, CONVJIT_F16, CONVJIT_BF16, CONVJIT_F8_E4M3, CONVJIT_F8_E5M2,
+  CONVJIT_F4_E2M1, CONVJIT_E8M0, CONVJIT_S32, CONVJIT_S8, CONVJIT_U8,
+};
+enum { CONVJIT_FORWARD, CONVJIT_BACKWARD_DATA, CONVJIT_BACKWARD_WEIGHTS };
+enum { CONVJIT_MATH_STRICT, CONVJIT_MATH_TF32, CONVJIT_MATH_BF16, CONVJIT_MATH_F16, CONVJIT_MATH_ANY };
+enum { CONVJIT_ALGORITHM_DIRECT, CONVJIT_ALGORITHM_WINOGRAD, CONVJIT_ALGORITHM_AUTO };
+enum {
+  CONVJIT_OP_SUM,
+  CONVJIT_OP_RELU, CONVJIT_OP_ELU, CONVJIT_OP_LINEAR, CONVJIT_OP_CLIP, CONVJIT_OP_ABS, CONVJIT_OP_SQUARE,
+  CONVJIT_OP_SQRT, CONVJIT_OP_EXP, CONVJIT_OP_LOG, CONVJIT_OP_TANH, CONVJIT_OP_LOGISTIC, CONVJIT_OP_SWISH,
+  CONVJIT_OP_SOFT_RELU, CONVJIT_OP_MISH, CONVJIT_OP_GELU_ERF, CONVJIT_OP_GELU_TANH, CONVJIT_OP_HARD_SIGMOID,
+  CONVJIT_OP_HARD_SWISH, CONVJIT_OP_POW, CONVJIT_OP_ROUND,
+  CONVJIT_OP_ADD, CONVJIT_OP_SUB, CONVJIT_OP_MUL, CONVJIT_OP_DIV, CONVJIT_OP_MIN, CONVJIT_OP_MAX,
+  CONVJIT_OP_GE, CONVJIT_OP_GT, CONVJIT_OP_LE, CONVJIT_OP_LT, CONVJIT_OP_EQ, CONVJIT_OP_NE, CONVJIT_OP_SELECT,
+  CONVJIT_OP_PRELU,
+};
+/* clang-format on */
+
+typedef struct convjit_device convjit_device;
+typedef struct convjit_convolution convjit_convolution;
+typedef struct convjit_reorder convjit_reorder;
+
+/* The shape and format of a tensor. With neither a tag nor strides it is dense, the last size innermost. */
+typedef struct convjit_tensor {
+  int32_t type;
+  int32_t rank;
+  int64_t sizes[6];       /* in logical order, whatever the format */
+  const char* tag;        /* "nhwc", "ohwi", "nChw16c", or "any" to let convjit choose */
+  const int64_t* strides; /* `rank` of them, in elements, in place of a tag */
+} convjit_tensor;
+
+/* A scale or a zero point. There is none while the type is zero. */
+typedef struct convjit_quantization {
+  int32_t type;
+  int32_t per_channel;
+} convjit_quantization;
+
+typedef struct convjit_post_op {
+  int32_t kind;
+  double alpha, beta;
+  convjit_tensor operand;   /* of ADD to PRELU: each size is dst's or 1, and rank 0 means dst's own format */
+  convjit_tensor condition; /* of SELECT, likewise */
+} convjit_post_op;
+
+/* What to compute. Names follow the forward pass in every direction. */
+typedef struct convjit_description {
+  size_t struct_size;
+  convjit_tensor src;     /* [n, ic, spatial...] */
+  convjit_tensor weights; /* [oc, ic/g, taps...] or [g, oc/g, ic/g, taps...], also when transposed */
+  convjit_tensor bias;    /* [oc]; there is none while both the type and the rank are zero */
+  convjit_tensor dst;     /* [n, oc, spatial...]; what is left out follows from src */
+  /* One value for each spatial axis, outermost first. Dilation 1 is dense; padding may be negative. */
+  int64_t stride[3], dilation[3], padding_begin[3], padding_end[3], output_padding[3];
+  int64_t groups;
+  int32_t direction;
+  int32_t transposed;
+  convjit_quantization src_scale, weights_scale, dst_scale;
+  convjit_quantization src_zero_point, weights_zero_point, dst_zero_point;
+  const convjit_post_op* post_ops;
+  size_t post_op_count;
+  int32_t math;
+  int32_t algorithm;
+  int32_t allow_atomics; /* gives up results that repeat bit for bit */
+  int32_t alignment;     /* bytes, promised for every tensor's address; 16 by default */
+} convjit_description;
+
+/* How to compute it. */
+typedef struct convjit_options {
+  size_t struct_size;
+  size_t workspace_limit; /* bytes, if `limit_workspace` is set; 0 always works */
+  int32_t limit_workspace;
+  int32_t exact_sizes;         /* compile the sizes in: each new size then compiles a new kernel */
+  int32_t no_structural_zeros; /* exclude plans that may spread a NaN or Inf to neighbouring results */
+  int32_t no_builtin_table;
+  const char* tiling;
+  const char* table; /* the path of a tuning table */
+} convjit_options;
+
+/* The addresses of one run, on the device. Only the direction's results are written. */
+typedef struct convjit_arguments {
+  size_t struct_size;
+  const void *src, *weights, *bias, *dst;
+  void* workspace; /* aligned to 256 bytes; it may hold anything */
+  size_t workspace_bytes;
+  const void *src_scale, *weights_scale, *dst_scale;
+  const void *src_zero_point, *weights_zero_point, *dst_zero_point;
+  const void* const* operands; /* the post-ops' tensors in order; a SELECT's condition follows its operand */
+  size_t operand_count;
+} convjit_arguments;
+
+/* Where work runs. Without one, a GPU uses its default stream and the CPU uses OpenMP. */
+typedef struct convjit_queue {
+  size_t struct_size;
+  void* stream; /* a CUstream or cudaStream_t */
+  /* On the CPU: calls task(closure, i) for each i in [0, count), and returns when all are done. */
+  void (*parallel_for)(void* pool, int64_t count, void (*task)(void* closure, int64_t index), void* closure);
+  void* pool;
+} convjit_queue;
+
+/* The text of this thread's latest failure, valid until its next. */
+const char* convjit_last_error(void);
+/* `callback` receives the lines that CONVJIT_VERBOSE=1 prints, one call at a time. Null removes it. */
+convjit_status convjit_set_log_callback(void (*callback)(void* user, const char* line), void* user);
+/* Overrides CONVJIT_CACHE_DIR. Null or an empty path turns the disk cache off. */
+convjit_status convjit_set_cache_directory(const char* path);
+
+/* `name` is "cpu", "cuda" or "cuda:N"; null picks the best. `target` may name a lower instruction set. */
+convjit_status convjit_device_create(const char* name, const char* target, convjit_device** device);
+void convjit_device_destroy(convjit_device* device);
+
+/* From the first element to the last, block padding included. */
+convjit_status convjit_tensor_bytes(const convjit_tensor* tensor, size_t* bytes);
+
+/* Sets the description's padding as ONNX's Conv or ConvTranspose defines it, from the sizes, strides,
+ * dilations and output padding already there. Each attribute may be null. `pads` has all begins and then all
+ * ends; `output_shape` has the spatial sizes only. */
+convjit_status convjit_onnx_padding(convjit_description* description, const char* auto_pad,
+                                    const int64_t* pads, const int64_t* output_shape);
+
+/* Plans and compiles, or finds the kernels in the cache. `options` may be null. */
+convjit_status convjit_convolution_create(const convjit_device* device,
+                                          const convjit_description* description,
+                                          const convjit_options* options, convjit_convolution** convolution);
+void convjit_convolution_destroy(convjit_convolution* convolution);
+/* The tensors with all that was left out or "any" decided, and the workspace that a run needs. Each result
+ * may be null. Tags and strides live as long as the convolution. */
+convjit_status convjit_convolution_query(const convjit_convolution* convolution, convjit_tensor* src,
+                                         convjit_tensor* weights, convjit_tensor* dst,
+                                         size_t* workspace_bytes);
+/* Never allocates, compiles, synchronises or touches a file. `queue` may be null. */
+convjit_status convjit_convolution_run(const convjit_convolution* convolution,
+                                       const convjit_arguments* arguments, const convjit_queue* queue);
+
+/* Copies a tensor into another format and type, such as weights into the one that a convolution chose. */
+convjit_status convjit_reorder_create(const convjit_device* device, const convjit_tensor* from,
+                                      const convjit_tensor* to, int32_t alignment, convjit_reorder** reorder);
+void convjit_reorder_destroy(convjit_reorder* reorder);
+convjit_status convjit_reorder_run(const convjit_reorder* reorder, const void* from, void* to,
+                                   const convjit_queue* queue);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+#endif
