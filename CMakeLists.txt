@@ -3,6 +3,7 @@ project(convjit VERSION 0.1.0 LANGUAGES CXX)
 
 option(CONVJIT_TESTS "Build the tests" OFF)
 option(CONVJIT_PRECOMPILE "Precompile the standard headers, which shortens a first build" OFF)
+option(CONVJIT_PYTHON "Build the Python package" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -34,6 +35,10 @@ include(cmake/OneDnnCompare.cmake)
 
 add_executable(fit_model EXCLUDE_FROM_ALL bench/fit_model.cpp)
 target_link_libraries(fit_model PRIVATE convjit_search)
+
+if(CONVJIT_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(CONVJIT_TESTS)
   enable_testing()

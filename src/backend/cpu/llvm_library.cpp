@@ -27,6 +27,9 @@ SharedLibrary open_library() {
       fail_device("CONVJIT_LLVM names a library that does not load: {}", library.rejection().reason);
     return *library;
   }
+  // The Python package carries its own, where its run path finds it.
+  if (const auto carried = SharedLibrary::open(std::vector<std::string>{"libconvjit_llvm.so"}))
+    return *carried;
   const Result<SharedLibrary> tested = SharedLibrary::open(std::vector{library_name(kTestedVersion)});
   if (tested) return *tested;
   std::vector<std::string> names;

@@ -1,0 +1,25 @@
+# The Python package. `cmake --install . --component python` lays it out as the wheel holds it.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_DOMAIN convjit NB_SUPPRESS_WARNINGS native.cpp)
+target_compile_definitions(_native PRIVATE CONVJIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE convjit_runtime)
+# The C++ interface stays inside the module, so that another copy of convjit in the process cannot mix with it.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+add_executable(convjit_command ${PROJECT_SOURCE_DIR}/cli/main.cpp)
+target_link_libraries(convjit_command PRIVATE convjit_cli)
+set_target_properties(convjit_command PROPERTIES OUTPUT_NAME convjit)
+set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(convjit_command PROPERTIES INSTALL_RPATH $ORIGIN)
+
+set(in_package COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS _native DESTINATION convjit ${in_package})
+install(TARGETS convjit_command DESTINATION convjit/lib ${in_package})
+install(DIRECTORY convjit DESTINATION . ${in_package} PATTERN __pycache__ EXCLUDE)
+
+add_custom_target(convjit_python DEPENDS _native convjit_command)
+include(Bundle.cmake)

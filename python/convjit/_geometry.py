@@ -1,0 +1,184 @@
+"""PyTorch's rules for the arguments and shapes of a convolution, and their translation into a description.
+
+The arithmetic also serves symbolic sizes, and torch.compile traces it.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from . import _native
+from ._errors import InputError
+
+Sizes: TypeAlias = tuple[int, ...]
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = str | int | Sequence[int] | Sequence[tuple[int, int]]
+
+WORKSPACE_ALIGNMENT = 256
+
+
+class Geometry(NamedTuple):
+    stride: Sizes
+    padding: Sizes  # before each axis, and then after each
+    dilation: Sizes
+    transposed: bool
+    output_padding: Sizes
+    groups: int
+
+
+class Format(NamedTuple):
+    type: _native.Type
+    sizes: Sizes
+    strides: Sizes  # in elements
+
+
+def per_axis(value: Any, rank: int, name: str) -> Sizes:
+    if isinstance(value, (tuple, list)):
+        if len(value) == rank:
+            return tuple(value)
+        if len(value) != 1:
+            raise InputError(f"{name} is {value}, but needs one value, or one for each of the {rank} axes")
+        value = value[0]
+    return (value,) * rank
+
+
+def _padding_of(padding: Any, taps: Sequence[int], stride: Sizes, dilation: Sizes, transposed: bool) -> Sizes:
+    rank = len(stride)
+    if not isinstance(padding, str):
+        sides: tuple[Any, ...] = per_axis(padding, rank, "padding")
+        if not isinstance(sides[0], (tuple, list)):
+            return sides + sides
+        if any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in sides):
+            raise InputError(
+                f"padding is {padding}, but must hold only numbers or only (before, after) pairs"
+            )
+        return tuple([pair[0] for pair in sides] + [pair[1] for pair in sides])
+    if transposed:
+        raise InputError(f"padding is {padding!r}, but a transposed convolution needs numbers")
+    if padding == "valid":
+        return (0,) * (2 * rank)
+    if padding != "same":
+        raise InputError(f"padding is {padding!r}, but the only names are 'same' and 'valid'")
+    if any(step != 1 for step in stride):
+        raise InputError(f"padding='same' needs stride 1, but the stride is {stride}")
+    totals = [dilation[i] * (taps[2 + i] - 1) for i in range(rank)]
+    return tuple([total // 2 for total in totals] + [total - total // 2 for total in totals])
+
+
+def make_geometry(
+    weight_sizes: Sequence[int],
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+    transposed: bool,
+    output_padding: PerAxis,
+    groups: int,
+) -> Geometry:
+    rank = len(weight_sizes) - 2
+    if not 1 <= rank <= 3:
+        raise InputError(f"weight has shape {tuple(weight_sizes)}, but needs 3 to 5 dimensions")
+    steps = per_axis(stride, rank, "stride")
+    gaps = per_axis(dilation, rank, "dilation")
+    sides = _padding_of(padding, weight_sizes, steps, gaps, transposed)
+    return Geometry(steps, sides, gaps, transposed, per_axis(output_padding, rank, "output_padding"), groups)
+
+
+def require_integers(geometry: Geometry) -> None:
+    for name, values in zip(geometry._fields, geometry, strict=True):
+        for value in values if isinstance(values, tuple) else (values,):
+            if not hasattr(value, "__index__"):
+                raise TypeError(f"{name} holds {value!r}, but must hold integers")
+            if abs(operator.index(value)) >= 2**62:
+                raise InputError(f"{name} holds {value}, which is past every limit")
+
+
+def output_sizes(x: Sequence[int], weight: Sequence[int], geometry: Geometry) -> Sizes:
+    stride, padding, dilation, transposed, output_padding, groups = geometry
+    rank = len(stride)
+    if len(x) != len(weight):
+        raise InputError(f"the input has shape {tuple(x)}, but weight {tuple(weight)} needs {rank + 2} axes")
+    if groups < 1 or weight[0] % groups != 0:
+        raise InputError(f"groups is {groups}, but must be positive and divide weight's {weight[0]} rows")
+    channels = weight[0] if transposed else weight[1] * groups
+    if x[1] != channels:
+        raise InputError(
+            f"the input {tuple(x)} has {x[1]} channels, but weight {tuple(weight)} with groups={groups} "
+            f"expects {channels}"
+        )
+    sizes = [x[0], weight[1] * groups if transposed else weight[0]]
+    for i in range(rank):
+        if stride[i] < 1 or dilation[i] < 1:
+            raise InputError(f"stride is {stride} and dilation is {dilation}, but both must be positive")
+        span = dilation[i] * (weight[2 + i] - 1) + 1
+        added = padding[i] + padding[rank + i]
+        if transposed:
+            sizes.append((x[2 + i] - 1) * stride[i] + span - added + output_padding[i])
+        else:
+            sizes.append((x[2 + i] + added - span) // stride[i] + 1)
+        if sizes[-1] < 1:
+            raise InputError(
+                f"along axis {2 + i}, an input of {x[2 + i]} with padding {padding[i]} and "
+                f"{padding[rank + i]} and a filter that spans {span} leave no output"
+            )
+    return tuple(sizes)
+
+
+def is_channels_last(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether the strides grow from the channels through the pixels to the batch. Like PyTorch, it reads
+    ambiguous strides as channels-first."""
+    least = strides[1]
+    if least == 0:
+        return False
+    for dim in (1, *range(len(sizes) - 1, 1, -1), 0):
+        if sizes[dim] == 0 or strides[dim] < least or (dim == 0 and least == strides[1]):
+            return False
+        least = strides[dim] * sizes[dim]
+    return True
+
+
+def dense_strides(sizes: Sequence[int], channels_last: bool) -> Sizes:
+    order = list(range(len(sizes) - 1, -1, -1))
+    if channels_last:
+        order = [1, *order[:-2], 0]
+    strides = [0] * len(sizes)
+    step = 1
+    for dim in order:
+        strides[dim] = step
+        step *= max(sizes[dim], 1)
+    return tuple(strides)
+
+
+def alignment_of(address_bits: int) -> int:
+    """The alignment to plan for, from the OR of all addresses."""
+    address_bits |= 16
+    return address_bits & -address_bits
+
+
+def describe(
+    x: Format, weight: Format, bias: Format | None, y: Format, geometry: Geometry, alignment: int
+) -> _native.Description:
+    if geometry.transposed:
+        # PyTorch keeps these as [ic, oc/g, taps...], and convjit wants [g, oc/g, ic/g, taps...].
+        (inputs, outputs, *taps), (input_step, output_step, *tap_steps) = weight.sizes, weight.strides
+        inputs //= geometry.groups
+        sizes = (geometry.groups, outputs, inputs, *taps)
+        weight = Format(weight.type, sizes, (inputs * input_step, output_step, input_step, *tap_steps))
+    rank = len(geometry.stride)
+    description = _native.Description()
+    description.transposed = geometry.transposed
+    description.src = _native.Tensor(*x)
+    description.weights = _native.Tensor(*weight)
+    description.dst = _native.Tensor(*y)
+    if bias is not None:
+        if bias.sizes != y.sizes[1:2]:
+            raise InputError(f"bias has shape {bias.sizes}, but the output has {y.sizes[1]} channels")
+        description.bias = _native.Tensor(*bias)
+    description.stride = geometry.stride
+    description.padding = geometry.padding[:rank]
+    description.padding_end = geometry.padding[rank:]
+    description.dilation = geometry.dilation
+    if geometry.transposed:
+        description.output_padding = geometry.output_padding
+    description.groups = geometry.groups
+    description.alignment = alignment
+    return description

@@ -1,0 +1,203 @@
+// convjit._native: the C++ interface over raw addresses, and DLPack. It is private to the package, and knows
+// no array library.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "convjit/convjit.hpp"
+
+namespace nb = nanobind;
+
+namespace convjit {
+namespace {
+
+using Sizes = std::vector<int64_t>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void* pointer(uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+struct NamedType {
+  const char* name;  // as NumPy, PyTorch and JAX spell it
+  Type type;
+  nb::dlpack::dtype dlpack;
+};
+constexpr NamedType kTypes[] = {{"float64", f64, {2, 64, 1}},
+                                {"float32", f32, {2, 32, 1}},
+                                {"float16", f16, {2, 16, 1}},
+                                {"bfloat16", bf16, {4, 16, 1}},
+                                {"float8_e4m3fn", f8_e4m3, {10, 8, 1}},
+                                {"float8_e5m2", f8_e5m2, {12, 8, 1}},
+                                {"float8_e8m0fnu", e8m0, {14, 8, 1}},
+                                {"int32", s32, {0, 32, 1}},
+                                {"int8", s8, {0, 8, 1}},
+                                {"uint8", u8, {1, 8, 1}}};
+
+// Another library's array, kept alive for as long as this is.
+struct View {
+  nb::ndarray<nb::ro> array;
+  uintptr_t address = 0;
+  Tensor tensor;  // its type is `automatic` if convjit has no such type
+};
+
+View view_of(nb::handle capsule, bool writable) {
+  View view{writable ? nb::ndarray<nb::ro>(nb::cast<nb::ndarray<>>(capsule, false))
+                     : nb::cast<nb::ndarray<nb::ro>>(capsule, false)};
+  const auto& array = view.array;
+  view.address = reinterpret_cast<uintptr_t>(array.data());
+  for (const NamedType& known : kTypes) {
+    if (known.dlpack == array.dtype()) view.tensor.type = known.type;
+  }
+  for (size_t i = 0; i < array.ndim(); ++i) {
+    view.tensor.sizes.push_back(static_cast<int64_t>(array.shape(i)));
+    view.tensor.strides.push_back(array.stride(i));
+  }
+  return view;
+}
+
+// Dense memory of convjit's own, as a DLPack array.
+nb::ndarray<nb::array_api> allocate(const Device& device, Type type, const std::vector<size_t>& sizes,
+                                    std::array<int, 2> dlpack_device) {
+  using Memory = std::shared_ptr<void>;
+  auto* memory = new Memory(device.allocate(Tensor{type, {sizes.begin(), sizes.end()}}.byte_size()));
+  const nb::capsule owner(memory, [](void* held) noexcept { delete static_cast<Memory*>(held); });
+  nb::dlpack::dtype dlpack_type;
+  for (const NamedType& known : kTypes) {
+    if (known.type == type) dlpack_type = known.dlpack;
+  }
+  return {memory->get(), sizes.size(), sizes.data(),     owner,
+          nullptr,       dlpack_type,  dlpack_device[0], dlpack_device[1]};
+}
+
+// `quantities` is empty, or holds the scales and then the zero points of src, weights and dst.
+void run(const Convolution& convolution, uintptr_t stream, uintptr_t workspace, uintptr_t src,
+         uintptr_t weights, uintptr_t bias, uintptr_t dst, const std::vector<uintptr_t>& quantities,
+         const std::vector<uintptr_t>& operands) {
+  const auto quantity = [&](size_t i) { return i < quantities.size() ? pointer(quantities[i]) : nullptr; };
+  std::vector<const void*> operand_pointers;
+  operand_pointers.reserve(operands.size());
+  for (const uintptr_t operand : operands) operand_pointers.push_back(pointer(operand));
+  convolution.run(
+      {pointer(src), pointer(weights), pointer(bias), pointer(dst), pointer(workspace), quantity(0),
+       quantity(1), quantity(2), quantity(3), quantity(4), quantity(5), operand_pointers},
+      pointer(stream));
+}
+
+void translate_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const char* name = error.kind() == Error::Kind::Input ? "InputError" : "Error";
+    PyErr_SetString(nb::module_::import_("convjit._errors").attr(name).ptr(), error.what());
+  }
+}
+
+void bind_enums(nb::module_& m) {
+  nb::enum_<Type> types(m, "Type");
+  types.value("automatic", automatic);
+  for (const NamedType& known : kTypes) types.value(known.name, known.type);
+  nb::enum_<Direction>(m, "Direction")
+      .value("forward", Direction::Forward)
+      .value("backward_data", Direction::BackwardData)
+      .value("backward_weights", Direction::BackwardWeights);
+  nb::enum_<MathMode>(m, "MathMode")
+      .value("strict", MathMode::Strict)
+      .value("tf32", MathMode::Tf32)
+      .value("bf16", MathMode::Bf16)
+      .value("f16", MathMode::F16);
+  using enum PostOpKind;
+  constexpr std::pair<const char*, PostOpKind> kPostOps[] = {
+      {"relu", Relu},   {"elu", Elu},   {"clip", Clip},    {"tanh", Tanh},          {"sigmoid", Logistic},
+      {"swish", Swish}, {"mish", Mish}, {"gelu", GeluErf}, {"gelu_tanh", GeluTanh}, {"hardswish", HardSwish},
+      {"add", Add},     {"mul", Mul},   {"prelu", Prelu}};
+  nb::enum_<PostOpKind> kinds(m, "PostOpKind");
+  for (const auto& [name, kind] : kPostOps) kinds.value(name, kind);
+}
+
+void bind_description(nb::module_& m) {
+  nb::class_<Tensor>(m, "Tensor")
+      .def("__init__",
+           [](Tensor* self, Type type, const Sizes& sizes, const Sizes& strides) {
+             new (self) Tensor{type, sizes, "", strides};
+           })
+      .def_ro("type", &Tensor::type)
+      .def_ro("sizes", &Tensor::sizes)
+      .def_ro("strides", &Tensor::strides);
+  nb::class_<Quantization>(m, "Quantization").def(nb::init<Type, bool>());
+  nb::class_<FusedOp>(m, "FusedOp").def(nb::init<PostOpKind, double, double, Tensor>());
+  nb::class_<Description>(m, "Description")
+      .def(nb::init<>())
+      .def_rw("direction", &Description::direction)
+      .def_rw("transposed", &Description::transposed)
+      .def_rw("src", &Description::src)
+      .def_rw("weights", &Description::weights)
+      .def_rw("bias", &Description::bias)
+      .def_rw("dst", &Description::dst)
+      .def_rw("stride", &Description::stride)
+      .def_rw("padding", &Description::padding)
+      .def_rw("padding_end", &Description::padding_end)
+      .def_rw("dilation", &Description::dilation)
+      .def_rw("output_padding", &Description::output_padding)
+      .def_rw("groups", &Description::groups)
+      .def_rw("src_scale", &Description::src_scale)
+      .def_rw("weights_scale", &Description::weights_scale)
+      .def_rw("dst_scale", &Description::dst_scale)
+      .def_rw("src_zero_point", &Description::src_zero_point)
+      .def_rw("weights_zero_point", &Description::weights_zero_point)
+      .def_rw("dst_zero_point", &Description::dst_zero_point)
+      .def_rw("post_ops", &Description::post_ops)
+      .def_rw("math", &Description::math)
+      .def_rw("alignment", &Description::alignment);
+}
+
+void bind_operations(nb::module_& m) {
+  nb::class_<View>(m, "View")
+      .def("__init__",
+           [](View* self, nb::handle capsule, bool writable) { new (self) View(view_of(capsule, writable)); })
+      .def_ro("address", &View::address)
+      .def_ro("tensor", &View::tensor);
+  nb::class_<Device>(m, "Device")
+      .def(nb::init<std::string>(), WithoutGil())
+      .def("allocate", allocate)
+      .def(
+          "wait",  // for the default stream, as a copy does
+          [](const Device& device, uintptr_t address) {
+            char byte = 0;
+            device.download(&byte, pointer(address), 1);
+          },
+          WithoutGil());
+  nb::class_<TuningTable>(m, "TuningTable")
+      .def(nb::init<>())
+      .def_static("load", &TuningTable::load)
+      .def("save", &TuningTable::save)
+      .def("merge", &TuningTable::merge);
+  nb::class_<Convolution>(m, "Convolution")
+      .def("__init__",
+           [](Convolution* self, const Device& device, const Description& description, TuningTable table) {
+             const nb::gil_scoped_release unlocked;
+             new (self) Convolution(device, description, {.table = std::move(table)});
+           })
+      .def_prop_ro("workspace_bytes", &Convolution::workspace_bytes)
+      .def("run", run, WithoutGil());
+  m.def("tune", [](const Device& device, const Description& description, double seconds) {
+    const nb::gil_scoped_release unlocked;
+    return tune(device, description, {}, {.seconds = seconds});
+  });
+}
+
+}  // namespace
+}  // namespace convjit
+
+NB_MODULE(_native, m) {
+  // Caches hold plans until the process ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(convjit::translate_error);
+  m.attr("version") = CONVJIT_VERSION;
+  convjit::bind_enums(m);
+  convjit::bind_description(m);
+  convjit::bind_operations(m);
+}
