@@ -114,7 +114,8 @@ def _read_post_ops(
     steps, operands = [], []
     for position, given in enumerate([post_ops] if isinstance(post_ops, str) else post_ops):
         field = f"post_ops[{position}]"
-        name, *values = given if isinstance(given, (tuple, list)) and given else (given,)
+        words: Sequence[Any] = given if isinstance(given, (tuple, list)) and given else (given,)
+        name, values = words[0], words[1:]
         kind, defaults, count = _choose(field, name, _POST_OPS)
         if count is None:
             if len(values) != 1:

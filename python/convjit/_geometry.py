@@ -123,6 +123,11 @@ def output_sizes(x: Sequence[int], weight: Sequence[int], geometry: Geometry) ->
     return tuple(sizes)
 
 
+def check_bias(bias: Sizes, output: Sizes) -> None:
+    if bias != output[1:2]:
+        raise InputError(f"bias has shape {bias}, but the output has {output[1]} channels")
+
+
 def is_channels_last(sizes: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether the strides grow from the channels through the pixels to the batch. Like PyTorch, it reads
     ambiguous strides as channels-first."""
@@ -170,8 +175,7 @@ def describe(
     description.weights = _native.Tensor(*weight)
     description.dst = _native.Tensor(*y)
     if bias is not None:
-        if bias.sizes != y.sizes[1:2]:
-            raise InputError(f"bias has shape {bias.sizes}, but the output has {y.sizes[1]} channels")
+        check_bias(bias.sizes, y.sizes)
         description.bias = _native.Tensor(*bias)
     description.stride = geometry.stride
     description.padding = geometry.padding[:rank]

@@ -83,6 +83,7 @@ def _measure(key: Key, tensors: list[Any], backward: bool) -> tuple[float, ...]:
         with torch.set_grad_enabled(bool(learning)):
             return _microseconds(step, x.device), float(error)
 
+    exact = exact.detach()
     ours, theirs = time_and_error(_operators.convolve), time_and_error(_pytorch_convolution)
     return ours[0], theirs[0], ours[1], theirs[1]
 
@@ -158,7 +159,7 @@ def compare(
 
     Args:
         inputs: A tensor, a tuple of arguments or a dictionary of them.
-        backward: Whether the times include the gradients; by default, if the model is training and they are on.
+        backward: Whether the times include the gradients; by default, if the model is being trained.
         leave_slower: Afterwards converts the layers that convjit ran faster, and reverts the others.
     """
     model = _warmup.unwrapped(model)

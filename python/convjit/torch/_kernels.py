@@ -1,6 +1,6 @@
 """Runs plans on real tensors, with PyTorch's allocator, stream and TF32 setting.
 
-Every eager call passes through here, so the common case is one dictionary lookup, one allocation and a launch.
+Every eager call passes through here, so the common case is one lookup, one allocation and a launch.
 """
 
 import contextlib
@@ -71,7 +71,7 @@ def _launch(plan: Plan, like: Tensor, src: int, weights: int, bias: int, dst: in
         if stream and plan not in _plans.captured and torch.cuda.is_current_stream_capturing():
             _plans.captured.add(plan)
     if plan.workspace_bytes:
-        # Freeing it while the kernel runs is safe: the allocator hands it out only to later work on the stream.
+        # It may be freed while the kernel runs: the allocator reuses it only for later work on the stream.
         workspace = like.new_empty(plan.workspace_bytes + WORKSPACE_ALIGNMENT, dtype=torch.uint8)
         start = workspace.data_ptr()
         start += -start % WORKSPACE_ALIGNMENT

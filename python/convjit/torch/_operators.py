@@ -12,13 +12,15 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .. import _geometry
-from .._errors import InputError
 from .._geometry import Geometry
 from . import _batching, _kernels, _plans
 from ._kernels import Gradients
 
 _library = torch.library.Library("convjit", "DEF")
-_GEOMETRY = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups"
+_GEOMETRY = (
+    "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
+    "SymInt groups"
+)
 # The result's format follows the inputs' strides, so a compiler must keep those.
 _TAGS = (
     torch.Tag.pt2_compliant_tag,
@@ -33,7 +35,7 @@ _library.define(
 _forward_operator: Callable[..., Tensor] = torch.ops.convjit.convolution.default
 _backward_operator: Callable[..., Gradients] = torch.ops.convjit.convolution_backward.default
 
-_is_traced_or_wrapped = torch._C._dispatch_isTensorSubclassLike  # type: ignore[attr-defined]
+_is_traced_or_wrapped = torch._C._dispatch_isTensorSubclassLike
 _in_transform = torch._C._are_functorch_transforms_active
 
 
@@ -173,7 +175,8 @@ def _for_transforms(function: Any) -> Any:
         "setup_context": staticmethod(function.remember),
         "generate_vmap_rule": True,
     }
-    return type(function.__name__, (function,), members).apply
+    subclass: Any = type(function.__name__, (function,), members)
+    return subclass.apply
 
 
 _apply_forward: Callable[..., Tensor] = Convolution.apply
@@ -240,8 +243,9 @@ def _empty(like: Tensor, sizes: Sequence[int], channels_last: bool) -> Tensor:
 def _forward_shape(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     _kernels.require_alike(x, weight, "weight")
     sizes = _plans.checked_output_sizes(x.shape, weight.shape, geometry)
-    if bias is not None and tuple(bias.shape) != sizes[1:2]:
-        raise InputError(f"bias has shape {tuple(bias.shape)}, but the output has {sizes[1]} channels")
+    if bias is not None:
+        _kernels.require_alike(x, bias, "bias")
+        _geometry.check_bias(tuple(bias.shape), sizes)
     return _empty(x, sizes, _plans.keeps_channels_last(x.shape, x.stride(), weight.shape, weight.stride()))
 
 
@@ -282,7 +286,7 @@ def _autocast_rule(kind: str, key: Any) -> Callable[..., Tensor]:
 
 
 def _register() -> None:
-    operators = [
+    operators: list[tuple[Any, ...]] = [
         (
             "convolution",
             _as_forward_operator,

@@ -95,10 +95,9 @@ def describe(key: Key) -> _native.Description:
         x = x._replace(strides=_geometry.dense_strides(x.sizes, channels_last))
     if key.direction == BACKWARD_WEIGHTS:
         weight = weight._replace(strides=weight_gradient_strides(*weight[1:]))
+    bias = Format(kind, sizes[1:2], (1,)) if key.bias else None
     if isinstance(key.bias, tuple):
         bias = Format(kind, tuple(key.bias[0]), key.bias[1])
-    else:
-        bias = Format(kind, sizes[1:2], (1,)) if key.bias else None
     description = _geometry.describe(x, weight, bias, y, key.geometry, key.alignment)
     description.direction = _native.Direction(key.direction)
     description.math = _native.MathMode.tf32 if key.tf32 else _native.MathMode.strict

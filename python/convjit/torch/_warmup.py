@@ -1,7 +1,7 @@
 """Compiles a model's kernels ahead of its first step.
 
-A first pass over the model notes each convolution and answers it with zeros. What was noted is compiled on all
-cores. A second, real pass then meets whatever the zeros hid, such as lengths that depend on values.
+A first pass over the model notes each convolution and answers it with zeros. What was noted is compiled on
+all cores. A second, real pass then meets whatever the zeros hid, such as lengths that depend on values.
 """
 
 import contextlib
@@ -111,7 +111,7 @@ def warmup(
     Args:
         inputs: A tensor, a tuple of arguments or a dictionary of them. A list or generator of those covers a
             range of sizes.
-        backward: Whether to compile the gradients too; by default, if the model is training and they are on.
+        backward: Whether to compile the gradients too; by default, if the model is being trained.
         progress: Whether to count on standard error; by default, if that is a terminal.
         tune: Seconds to spend on timing candidates for each convolution. Nothing is timed without it.
         table: A tuning table to use from now on. With `tune` it is created or extended.

@@ -1,0 +1,208 @@
+#!/usr/bin/env python3
+"""Whole PyTorch models with and without convjit, measured in turns in one process.
+
+  train    A training step of timm models under bf16 autocast, in both layouts, with its peak memory
+  host     What one eager call costs the host
+  vocoder  Inference of a HiFi-GAN-style vocoder at several lengths, eager and as a CUDA graph
+  video    The same for a causal 3D VAE decoder
+  warmup   A warmup of ResNet-50 for inference with an empty cache; CUDA_CACHE_DISABLE=1 also
+           turns the driver's off
+
+PyTorch runs with cuDNN's autotuning on, and convjit with no tuning. Times are medians on the wall clock.
+"""
+
+import argparse
+import copy
+import functools
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+import convjit.torch as cj
+import timm
+import torch
+import torch.nn.functional as F
+import torch_models
+from torch import Tensor, nn
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TIMM_MODELS = ["resnet50", "convnext_tiny", "mobilenetv2_100", "regnety_032"]
+LAYOUTS = {"nhwc": torch.channels_last, "nchw": torch.contiguous_format}
+Step = Callable[[], object]
+
+
+def wait() -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+def seconds(step: Step, repeats: int = 1, *, host_only: bool = False) -> float:
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        step()
+    if not host_only:
+        wait()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(steps: Sequence[Step], repeats: int, rounds: int = 5, *, host_only: bool = False) -> list[float]:
+    for step in steps:
+        seconds(step, 2)
+    times = [[seconds(step, repeats, host_only=host_only) for step in steps] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def versus(theirs: float, ours: float) -> str:
+    return f"torch {theirs * 1e3:8.3f} ms  convjit {ours * 1e3:8.3f} ms  {theirs / ours:5.2f}x"
+
+
+def difference(theirs: Tensor, ours: Tensor) -> str:
+    return f"difference {(ours.double() - theirs.double()).norm() / theirs.double().norm():.1e}"
+
+
+def timm_model(name: str) -> nn.Module:
+    model: nn.Module = timm.create_model(name)
+    return model.to(DEVICE)
+
+
+def peak_bytes(step: Step) -> int:
+    """What a step needs beyond what is held between steps."""
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    step()
+    return torch.cuda.max_memory_allocated() - held
+
+
+def train(name: str, layout: str, options: argparse.Namespace) -> None:
+    batch, side = (2, 32) if options.tiny else (128, 224)
+    x = torch.randn(batch, 3, side, side, device=DEVICE).contiguous(memory_format=LAYOUTS[layout])
+    labels = torch.randint(1000, (batch,), device=DEVICE)
+    theirs = timm_model(name).to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
+    ours = cj.convert(copy.deepcopy(theirs))
+    with torch.autocast(DEVICE, torch.bfloat16):
+        warming = seconds(lambda: cj.warmup(ours, x))
+        if options.layers:
+            cj.compare(ours, x)
+
+    def step(model: nn.Module, optimiser: torch.optim.Optimizer) -> Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = F.cross_entropy(model(x), labels)
+        torch.autograd.backward(loss)
+        optimiser.step()
+        optimiser.zero_grad()
+        return loss.detach()
+
+    steps = [
+        functools.partial(step, model, torch.optim.SGD(model.parameters(), 0.01, 0.9))
+        for model in (theirs, ours)
+    ]
+    line = f"{name:16} {layout}  {versus(*race(steps, 1 if options.tiny else 4, 3))}"
+    line += "  loss {:.3f} and {:.3f}".format(*(float(one()) for one in steps))
+    if DEVICE == "cuda":
+        their_peak, our_peak = map(peak_bytes, steps)
+        line += f"  peak {their_peak >> 20} and {our_peak >> 20} MiB ({our_peak / their_peak - 1:+.1%})"
+    print(f"{line}  warmup {warming:.1f} s", flush=True)
+
+
+def host() -> None:
+    """The layer is small and the bursts are short, so the host never waits for the GPU."""
+    for layout, memory_format in LAYOUTS.items():
+        for mode in ("inference", "with bias", "autograd", "autocast"):
+            dtype = torch.float32 if mode == "autocast" else torch.bfloat16
+            layer = nn.Conv2d(64, 64, 3, padding=1, bias=mode == "with bias")
+            layer.to(DEVICE, dtype, memory_format=memory_format)  # type: ignore[call-overload]
+            x = torch.randn(1, 64, 8, 8, device=DEVICE).bfloat16().contiguous(memory_format=memory_format)
+            steps = [functools.partial(one, x) for one in (layer, cj.convert(copy.deepcopy(layer)))]
+            with (
+                torch.set_grad_enabled(mode in ("autograd", "autocast")),
+                torch.autocast(DEVICE, torch.bfloat16, enabled=mode == "autocast", cache_enabled=False),
+            ):
+                theirs, ours = (1e6 * t for t in race(steps, 50, 41, host_only=True))
+            print(
+                f"{layout} {mode:9}  torch {theirs:5.1f} us  convjit {ours:5.1f} us  {ours - theirs:+5.1f} us"
+            )
+
+
+def captured(model: nn.Module, x: Tensor) -> tuple[Step, Tensor]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = model(x)
+    graph.replay()
+    return graph.replay, y
+
+
+@torch.no_grad()
+def infer(theirs: nn.Module, shapes: Sequence[Sequence[int]], options: argparse.Namespace) -> None:
+    theirs = theirs.to(DEVICE, torch.float16).eval()
+    ours = cj.convert(copy.deepcopy(theirs))
+    samples = [torch.randn(shape, device=DEVICE).half() for shape in shapes]
+    print(f"warmup {seconds(lambda: cj.warmup(ours, samples[:-1])):.1f} s, for all sizes but the last")
+    for x in samples:
+        steps = [functools.partial(model, x) for model in (theirs, ours)]
+        size = "x".join(map(str, x.shape))
+        print(f"{size:16} first  {versus(*map(seconds, steps))}")
+        repeats = max(1, int(0.05 / seconds(steps[0])))
+        print(f"{size:16} eager  {versus(*race(steps, repeats))}  {difference(theirs(x), ours(x))}")
+        if DEVICE == "cuda":
+            (their_replay, expected), (our_replay, result) = captured(theirs, x), captured(ours, x)
+            times = race([their_replay, our_replay], repeats)
+            print(f"{size:16} graph  {versus(*times)}  {difference(expected, result)}")
+    if options.layers:
+        cj.compare(ours, samples[0])
+
+
+@torch.no_grad()
+def cold_warmup(options: argparse.Namespace) -> None:
+    side = 32 if options.tiny else 224
+    model, x = timm_model("resnet50").half().eval(), torch.randn(1, 3, side, side, device=DEVICE).half()
+    expected = model(x)  # which also keeps PyTorch's own start out of the time
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["CONVJIT_CACHE_DIR"] = cache
+        cj.convert(model)
+        warming = seconds(lambda: cj.warmup(model, x))
+        kernels = sum(len(files) for _, _, files in os.walk(cache))
+        first = seconds(lambda: model(x))
+        later = sum(len(files) for _, _, files in os.walk(cache)) - kernels
+    print(
+        f"warmup {warming:.2f} s on {len(os.sched_getaffinity(0))} cores, {kernels} kernels, {later} after it"
+    )
+    print(f"first call {first * 1e3:.1f} ms  {difference(expected, model(x))}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["train", "host", "vocoder", "video", "warmup"])
+    parser.add_argument("--models", nargs="+", default=TIMM_MODELS, help="timm's names, for train")
+    parser.add_argument(
+        "--layouts", nargs="+", default=list(LAYOUTS), choices=list(LAYOUTS), help="for train"
+    )
+    parser.add_argument("--layers", action="store_true", help="also compare layer by layer")
+    parser.add_argument("--tiny", action="store_true", help="small sizes, to try the script on a CPU")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if DEVICE == 'cuda' else 'the CPU'}")
+    if options.what == "train":
+        for name in options.models:
+            for layout in options.layouts:
+                train(name, layout, options)
+    elif options.what == "host":
+        host()
+    elif options.what == "vocoder":
+        channels, lengths = (16, (3, 4)) if options.tiny else (512, (173, 400, 861, 517))
+        infer(torch_models.vocoder(channels), [(1, 80, length) for length in lengths], options)
+    elif options.what == "video":
+        decoder = torch_models.video_decoder((4,) * 4) if options.tiny else torch_models.video_decoder()
+        sizes = [(1, 2, 2), (2, 2, 2)] if options.tiny else [(3, 32, 32), (2, 30, 52)]
+        infer(decoder, [(1, 16, *size) for size in sizes], options)
+    else:
+        cold_warmup(options)
+
+
+if __name__ == "__main__":
+    main()
