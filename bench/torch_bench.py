@@ -77,7 +77,7 @@ def peak_bytes(step: Step) -> int:
 
 
 def train(name: str, layout: str, options: argparse.Namespace) -> None:
-    batch, side = (2, 32) if options.tiny else (128, 224)
+    batch, side = (8, 64) if options.tiny else (128, 224)
     x = torch.randn(batch, 3, side, side, device=DEVICE).contiguous(memory_format=LAYOUTS[layout])
     labels = torch.randint(1000, (batch,), device=DEVICE)
     theirs = timm_model(name).to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
@@ -87,20 +87,23 @@ def train(name: str, layout: str, options: argparse.Namespace) -> None:
         if options.layers:
             cj.compare(ours, x)
 
-    def step(model: nn.Module, optimiser: torch.optim.Optimizer) -> Tensor:
+    def loss(model: nn.Module) -> Tensor:
         with torch.autocast(DEVICE, torch.bfloat16):
-            loss = F.cross_entropy(model(x), labels)
-        torch.autograd.backward(loss)
+            return F.cross_entropy(model(x), labels)
+
+    def gradient(model: nn.Module) -> Tensor:
+        return torch.cat([part.flatten() for part in torch.autograd.grad(loss(model), [*model.parameters()])])
+
+    def step(model: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+        loss(model).backward()
         optimiser.step()
         optimiser.zero_grad()
-        return loss.detach()
 
+    agreement = difference(gradient(theirs), gradient(ours))
     steps = [
-        functools.partial(step, model, torch.optim.SGD(model.parameters(), 0.01, 0.9))
-        for model in (theirs, ours)
+        functools.partial(step, one, torch.optim.SGD(one.parameters(), 0.01, 0.9)) for one in (theirs, ours)
     ]
-    line = f"{name:16} {layout}  {versus(*race(steps, 1 if options.tiny else 4, 3))}"
-    line += "  loss {:.3f} and {:.3f}".format(*(float(one()) for one in steps))
+    line = f"{name:16} {layout}  {versus(*race(steps, 1 if options.tiny else 4, 3))}  gradient {agreement}"
     if DEVICE == "cuda":
         their_peak, our_peak = map(peak_bytes, steps)
         line += f"  peak {their_peak >> 20} and {our_peak >> 20} MiB ({our_peak / their_peak - 1:+.1%})"
