@@ -44,15 +44,22 @@ need_build_tools() {
     'libllvm19|libllvm20|libllvm18|libllvm17|libllvm16' "$@"
 }
 
+need_wheel_tools() {
+  need_build_tools python3 python3-dev python3-venv libzstd-dev zlib1g-dev \
+    'llvm-19-dev|llvm-20-dev|llvm-18-dev|llvm-17-dev|llvm-16-dev' "$@"
+}
+
 need_test_tools() {
-  need_build_tools libgtest-dev libgmock-dev librapidcheck-dev pkg-config python3 python3-venv "$@"
+  need_wheel_tools libgtest-dev libgmock-dev librapidcheck-dev pkg-config "$@"
   if ! cmp -s tests/requirements.txt build/venv/requirements.txt; then
-    say "Installing Python's test tools into build/venv"
+    say "Installing Python's test tools, PyTorch among them, into build/venv"
     python3 -m venv build/venv
-    build/venv/bin/python -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+    build/venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
     cp tests/requirements.txt build/venv/
   fi
 }
+
+with_python=(-DCONVJIT_PYTHON=ON "-DPython_EXECUTABLE=$PWD/build/venv/bin/python")
 
 configure() {
   local first_time=()
