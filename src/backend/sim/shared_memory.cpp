@@ -57,7 +57,7 @@ const std::byte* SharedMemory::read(int64_t address, int64_t bytes, Mark mark, c
 
 std::byte* SharedMemory::write(int64_t address, int64_t bytes, Mark mark, const Past& past) {
   for_each_chunk(address, bytes, [&](Chunk& chunk, int64_t at, int count, uint32_t covered) {
-    if (!chunk.readers.empty()) retire_readers(chunk, at, covered, past);
+    if (!chunk.readers.empty()) retire_readers(chunk, at, covered, mark, past);
     if (!chunk.mixed) {
       check_write(at, chunk.written, past);
     } else {
@@ -127,13 +127,22 @@ void SharedMemory::add_reader(Chunk& chunk, uint32_t bytes, Mark mark) const {
   (vacant != nullptr ? *vacant : chunk.readers.emplace_back()) = {mark, agent, bytes};
 }
 
-void SharedMemory::retire_readers(Chunk& chunk, int64_t address, uint32_t bytes, const Past& past) const {
+void SharedMemory::retire_readers(Chunk& chunk, int64_t address, uint32_t bytes, Mark mark,
+                                  const Past& past) const {
   for (Readers& readers : chunk.readers) {
     if ((readers.bytes & bytes) == 0) continue;
     for (uint32_t rest = readers.agents; rest != 0; rest &= rest - 1) {
       Mark read = readers.first;
       read.agent += std::countr_zero(rest);
-      if (past.includes(read)) continue;
+      if (past.includes(read)) {
+        // Seen on an H100: a tile copy overtook loads that a signal had ordered before it.
+        if (is_thread(read) && !mark.generic &&
+            past.clock->fenced(read.agent) < static_cast<int>(read.time)) {
+          conflict("missing proxy fence", address,
+                   "is written by a tile copy with no fence after an ordinary read", read);
+        }
+        continue;
+      }
       if (is_thread(read)) conflict("race", address, "is written with no synchronisation after a read", read);
       conflict("still in use", address, "is written while an asynchronous operation may be reading it", read);
     }

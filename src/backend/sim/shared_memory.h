@@ -45,7 +45,7 @@ class SharedMemory {
   void check_read(int64_t address, Mark written, Mark mark, const Past& past, bool allow_unwritten) const;
   void check_write(int64_t address, Mark written, const Past& past) const;
   void add_reader(Chunk& chunk, uint32_t bytes, Mark mark) const;
-  void retire_readers(Chunk& chunk, int64_t address, uint32_t bytes, const Past& past) const;
+  void retire_readers(Chunk& chunk, int64_t address, uint32_t bytes, Mark mark, const Past& past) const;
   bool is_thread(Mark mark) const { return static_cast<int>(mark.agent) < threads_; }
 
   int threads_;

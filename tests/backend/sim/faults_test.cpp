@@ -223,6 +223,26 @@ void expect_tile(const std::vector<std::string>& phrases,
   });
 }
 
+TEST(SimFaults, ATileCopyNeedsAFenceAfterOrdinaryReads) {
+  for (const bool fenced : {false, true}) {
+    expect(fenced ? std::vector<std::string>{}
+                  : std::vector<std::string>{"missing proxy fence", "after an ordinary read"},
+           [&](Rig& r) {
+             r.init_signal(kSignal, 1);
+             const int map = r.map(kIn, {32}, {}, {8});
+             r.by_thread(0, [&] {
+               for (const int phase : {0, 1}) {
+                 r.call(SignalArriveExpect{}, {kSignal, 32});
+                 r.call(TileLoad{map}, {0, kSignal, 0});
+                 r.call(SignalWait{}, {kSignal, phase});
+                 r.load("x", {Scalar::F32}, {Address::kShared, 0});
+                 if (fenced) r.call(ProxyFence{});
+               }
+             });
+           });
+  }
+}
+
 TEST(SimFaults, TensorMapRules) {
   using Operands = std::vector<Expr>;
   expect_tile({}, [](TensorMap&, Operands&) {});

@@ -1,0 +1,118 @@
+// What the planner makes of given tilings. That the results are right is for tests/runtime.
+#include "plan/plan.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "problem/batch.h"
+
+namespace convjit {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr std::string_view kChannelsLast = "--dt=bf16 --dir=fwd --stag=nhwc --wtag=ohwi --dtag=nhwc ";
+constexpr std::string_view kLayer = "mb8ic128oc128_ih56kh3ph1";
+constexpr std::string_view kIm2col =
+    "fuse=p:n+h+w/walk=p/loop=ic,kh,kw/stage=a,b/threads=p2/unroll=ic4/rows=p64/columns=oc128/depth=ic16/"
+    "stage=c";
+constexpr std::string_view kHalo =
+    "walk=n,h,w/loop=ic/stage=a2/loop=kh,kw/stage=b5/threads=oc2/unroll=ic4/rows=oc64/columns=h28,w8/"
+    "depth=ic16/stage=c";
+
+Result<Planned> plan(std::string_view problem, std::string_view text, const char* target = "sm_90a",
+                     bool may_spread = true) {
+  const Tiling tiling = parse_tiling(text);
+  Result<Steps> steps =
+      formulate(parse_case(format("{}{}", kChannelsLast, problem)).problem, tiling.formulation, false);
+  return make_plan(steps->main.value(), tiling, find_target(target), may_spread, steps->workspace);
+}
+
+TEST(Plan, FusedPixelsAreGatheredByTheCopyEngine) {
+  const Plan made = plan(kLayer, kIm2col)->plan;
+  const TensorMap& map = std::get<TileCopy>(made.buffers[0].copy).map;
+  EXPECT_EQ(map.im2col.value().pixels, 128);
+  EXPECT_EQ(evaluate(map.im2col->lower[0]), -1);
+  EXPECT_EQ(evaluate(map.im2col->upper[0]), -1);
+  EXPECT_EQ(made.rings.size(), 1U);
+  EXPECT_EQ(made.rings[0].depth, 6);
+  EXPECT_TRUE(std::holds_alternative<TileCopy>(made.output.value().staging.value().copy));
+  EXPECT_EQ(made.index_bits, 32);
+}
+
+TEST(Plan, AHaloIsOnePatchBehindShiftedDescriptors) {
+  const Plan made = plan(kLayer, kHalo)->plan;
+  EXPECT_THAT(std::get<TileCopy>(made.buffers[0].copy).map.box, testing::ElementsAre(64, 10, 30, 1));
+  const auto& multiply = std::get<instruction::GroupMultiply>(made.multiply.instruction.value());
+  EXPECT_EQ(multiply.b_layout.stride_bytes, 10 * 128);
+  EXPECT_EQ(made.rings.size(), 2U);
+  EXPECT_TRUE(made.output.value().write.messages[0].transposed);
+}
+
+TEST(Plan, ThreadsFillTheSameRingWhereTheEngineCannot) {
+  const Plan planar = plan(format("--stag=nchw {}", kLayer), kHalo)->plan;
+  EXPECT_TRUE(planar.rings[0].thread_stores);
+  EXPECT_EQ(planar.threads.producers, 128);
+  const Plan odd = plan("mb8ic122oc128_ih56kh3ph1", kIm2col)->plan;
+  EXPECT_EQ(std::get<ThreadCopy>(odd.buffers[0].copy).from.messages[0].lanes, 2);
+  EXPECT_TRUE(odd.rings[0].asynchronous_copies);
+}
+
+TEST(Plan, ASlidingWindowReadsEachElementOnce) {
+  const Plan made = plan("g64mb8ic64oc64_ih56kh3ph1",
+                         "blocks=g/hold=b/walk=n,h,w/threads=w4,g16/unroll=kh3,kw3,h2,w7/columns=g4")
+                        ->plan;
+  EXPECT_EQ(made.multiply.products.size(), 9U * 2 * 7);
+  EXPECT_EQ(made.multiply.reads[0].messages.size(), 4U * 9);
+  EXPECT_EQ(made.multiply.reads[0].messages[0].lanes, 4);
+}
+
+TEST(Plan, APackedPanelIsABufferAtAnOuterLoop) {
+  const Plan made = plan(format("--dt=f32 {}", kLayer),
+                         "blocks=oc/stage=b1/walk=n,h,w/loop=kh,kw,ic/unroll=w6,oc2/columns=oc8", "avx2")
+                        ->plan;
+  EXPECT_EQ(made.buffers.at(0).slot_bytes, 16 * 128 * 9 * 4);
+  EXPECT_TRUE(made.rings.empty());
+  EXPECT_EQ(made.multiply.reads[1].messages.size(), 2U);
+}
+
+TEST(Plan, PhasesSkipTheTapsOfOthers) {
+  constexpr std::string_view kStrided = "--dir=bwd_d mb8ic64oc64_ih56kh3sh2ph1";
+  constexpr std::string_view kApart =
+      "fuse=p:n+h+w/walk=fh,fw,p/loop=kh,kw,oc/stage=a,b/unroll=oc4/rows=p64/columns=ic64/depth=oc16";
+  const Plan made = plan(kStrided, kApart, "sm_90a", false)->plan;
+  int64_t taps = 0;
+  for (const int phase : {0, 1})
+    taps += evaluate(substitute(made.loops[3].end - made.loops[3].begin, {{made.loops[0].variable, phase}}));
+  EXPECT_EQ(taps, 3);
+  constexpr std::string_view kTogether =
+      "fuse=p:n+h+w,q:fh+fw+ic/walk=p/loop=kh,kw,oc/stage=a,b/unroll=oc4/rows=p64/columns=q256/depth=oc16";
+  EXPECT_TRUE(plan(kStrided, kTogether)->plan.structural_zeros);
+  EXPECT_THAT(plan(kStrided, kTogether, "sm_90a", false).rejection().reason, HasSubstr("structural zeros"));
+}
+
+TEST(Plan, OffsetsWidenPastTwoGigabytes) {
+  EXPECT_EQ(plan("mb4096ic128oc128_ih56kh3ph1", kIm2col)->plan.index_bits, 64);
+}
+
+TEST(Plan, ASplitSumEndsInAMap) {
+  const Result<Planned> made = plan("mb2ic128oc128_ih14kh3ph1", format("{}/sum=pieces3", kIm2col));
+  EXPECT_FALSE(made->plan.output);
+  EXPECT_EQ(evaluate(made->finish.value().dims[1].extent), 3);
+}
+
+TEST(Plan, RejectionsGiveTheirReason) {
+  const auto reason = [](std::string_view text, const char* target = "sm_90a") {
+    return plan(kLayer, text, target).rejection().reason;
+  };
+  EXPECT_THAT(reason(kIm2col, "sm_80"), HasSubstr("no instruction of 64 rows"));
+  EXPECT_THAT(reason(format("{}/occupancy=4", kHalo)), HasSubstr("registers"));
+  EXPECT_THAT(
+      reason("fuse=p:n+h+w/walk=p/loop=ic,kh,kw/stage=a20,b20/unroll=ic4/rows=p64/columns=oc128/depth=ic16"),
+      HasSubstr("shared memory"));
+  EXPECT_THAT(reason("fuse=p:n+h+w/walk=p/loop=ic,kh,kw/rows=p64/columns=oc128/depth=ic16"),
+              HasSubstr("from shared memory"));
+}
+
+}  // namespace
+}  // namespace convjit

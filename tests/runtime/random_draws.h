@@ -1,0 +1,18 @@
+// Random problems and tilings, drawn through RapidCheck so that a failure shrinks.
+#pragma once
+
+#include <string>
+
+#include "problem/problem.h"
+#include "search/options.h"
+#include "target/target.h"
+
+namespace convjit {
+
+Problem draw_problem();
+SearchOptions draw_options();
+
+// A tiling that may or may not be legal: a scheme's, a scheme's with changes, or one from nothing.
+std::string draw_tiling(const Problem& problem, const Target& target, const SearchOptions& options);
+
+}  // namespace convjit

@@ -1,0 +1,91 @@
+// Any legal tiling of any problem gives the reference's result.
+//
+// CONVJIT_TEST_DRAWS and CONVJIT_TEST_SEED lengthen and shard it, and CONVJIT_TEST_SHRINK=1 shrinks a
+// failure.
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <cstdlib>
+
+#include "lower/lower.h"
+#include "problem/case.h"
+#include "runtime/check.h"
+#include "runtime/devices.h"
+#include "runtime/engine.h"
+#include "runtime/executable.h"
+#include "runtime/random_draws.h"
+#include "search/search.h"
+
+namespace convjit {
+namespace {
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? otherwise : std::stoi(text);
+}
+
+Choice draw_choice(const Problem& problem, const Target& target, const SearchOptions& options) {
+  for (int attempt = 0; attempt < 10; attempt++) {
+    const std::string tiling = draw_tiling(problem, target, options);
+    RC_LOG() << "trying --tiling=" << tiling << "\n";
+    Result<Choice> choice = plan_candidate(problem, target, options, tiling);
+    if (choice) return std::move(*choice);
+  }
+  return choose(problem, target, options);
+}
+
+void check_one_draw(const Engine& engine, bool simulated) {
+  const Problem problem = draw_problem();
+  const SearchOptions options = draw_options();
+  RC_LOG() << (options.exact_sizes ? "--exact-sizes " : "")
+           << (options.structural_zeros ? "" : "--no-structural-zeros ") << to_string(problem) << "\n";
+  // With few multiprocessors, small problems too have blocks that walk several tiles.
+  Target target = engine.backend().target();
+  if (simulated || *rc::gen::arbitrary<bool>()) target.units = *rc::gen::element(1, 2, 3, 7);
+  RC_LOG() << target.units << " units\n";
+  const Choice choice = draw_choice(problem, target, options);
+  RC_LOG() << "running --tiling=" << choice.candidate.tiling << "\n";
+  RC_ASSERT(choice.workspace_bytes <= options.workspace_limit);
+  const Executable executable(engine, lower(*choice.sequence));
+  const CheckResult result =
+      check_convolution(engine.backend(), choice.problem, executable.workspace_bytes(),
+                        [&](std::span<void* const> arguments) { executable.run(arguments, {}); });
+  RC_ASSERT(result.failure == std::string());
+}
+
+struct Where {
+  const char* device;
+  const char* target;
+  int draws;
+};
+
+class RandomTilings : public testing::TestWithParam<Where> {};
+
+TEST_P(RandomTilings, AgreeWithTheReference) {
+  const auto [device, target, draws] = GetParam();
+  if (std::string_view(device) == "cuda" && !find_devices().names.front().starts_with("cuda"))
+    GTEST_SKIP() << "there is no NVIDIA GPU";
+  const OpenDevice open = open_device(device, target);
+  const Engine engine(open.backend);
+  rc::detail::TestParams parameters;
+  parameters.seed = setting("CONVJIT_TEST_SEED", 1);
+  parameters.maxSuccess = setting("CONVJIT_TEST_DRAWS", draws);
+  parameters.disableShrinking = setting("CONVJIT_TEST_SHRINK", 0) == 0;
+  const rc::detail::TestResult result = rc::detail::checkTestable(
+      [&] { check_one_draw(engine, open.simulated); }, rc::detail::TestMetadata{}, parameters);
+  if (result.is<rc::detail::FailureResult>())
+    ADD_FAILURE() << result.get<rc::detail::FailureResult>().description;
+  EXPECT_TRUE(result.is<rc::detail::SuccessResult>());
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, RandomTilings,
+                         testing::Values(Where{"cpu", "", 200}, Where{"sim", "sm_90a", 300},
+                                         Where{"sim", "sm_80", 100}, Where{"cuda", "", 200},
+                                         Where{"cuda", "sm_80", 50}),
+                         [](const auto& info) {
+                           return format("{}_{}", info.param.device,
+                                         *info.param.target != 0 ? info.param.target : "best");
+                         });
+
+}  // namespace
+}  // namespace convjit
