@@ -71,7 +71,7 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
     const Kin family{shapes.size(), tiling.stage[0].has_value(), tiling.reduction};
     families[family].offer({std::move(tiling), result->us}, keep);
   };
-  for (const Decoding& decoding : zero_point_decodings(problem, target)) {
+  for (const Decoding& decoding : zero_point_decodings(problem)) {
     if (!families.empty()) break;
     const auto shape = decoding == Decoding{}
                            ? plain

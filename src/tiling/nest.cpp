@@ -70,9 +70,10 @@ Layout Nest::layout(Binding binding) const {
 }
 
 bool multiplies_pairs(const Gemm& gemm, const Nest& nest) {
-  return gemm.b && gemm.accumulator() == Scalar::S32 && bits(gemm.a->storage.type) <= 16 &&
-         bits(gemm.b->storage.type) <= 16 && nest.count(Binding::Depth) == 2 &&
-         nest.count(Binding::Columns) > 1;
+  // An element less its zero point may need all 32 bits.
+  return gemm.b && gemm.accumulator() == Scalar::S32 && !gemm.a->zero_point && !gemm.b->zero_point &&
+         bits(gemm.a->storage.type) <= 16 && bits(gemm.b->storage.type) <= 16 &&
+         nest.count(Binding::Depth) == 2 && nest.count(Binding::Columns) > 1;
 }
 
 Result<Nest> resolve(const Gemm& gemm, const Tiling& tiling) {

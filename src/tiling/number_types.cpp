@@ -13,10 +13,9 @@ constexpr int64_t kLongestNarrowSum = 2048;
 
 }  // namespace
 
-std::vector<Decoding> zero_point_decodings(const Problem& problem, const Target& target) {
+std::vector<Decoding> zero_point_decodings(const Problem& problem) {
   std::array<bool, 2> correct = has_zero_points(problem);
-  correct[1] =
-      correct[1] && target.warp_multiply && problem.out_channels / problem.groups >= kLeastChannelsToCorrect;
+  correct[1] = correct[1] && problem.out_channels / problem.groups >= kLeastChannelsToCorrect;
   if (!correct[0] && !correct[1]) return {{}};
   return {{.correct = correct}, {}};
 }

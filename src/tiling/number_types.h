@@ -12,7 +12,7 @@
 namespace convjit {
 
 // The ways to honour the problem's zero points, best first. The last needs no workspace.
-std::vector<Decoding> zero_point_decodings(const Problem& problem, const Target& target);
+std::vector<Decoding> zero_point_decodings(const Problem& problem);
 
 // The type, if any, that is worth converting both operands to for the sake of matrix instructions of `rows`
 // rows.

@@ -41,6 +41,13 @@ TEST_P(Quantization, EachZeroPointIsSubtractedOrCorrectedFor) {
   }
 }
 
+TEST_P(Quantization, ZeroPointsMayExceed16Bits) {
+  const std::string text =
+      "--dt=u8:s8:s32 --attr-zero-points=src:common:40000,wei:common:-40000 mb1ic4oc16iw9kw3pw1";
+  expect_right(text);
+  expect_right(text, {.workspace_limit = 0});
+}
+
 TEST_P(Quantization, ChannelsThatShareMemoryKeepTheirOwnZeroPoints) {
   expect_right("--dt=u8:s8:s32 --strides=9x1x1:: --attr-zero-points=src:per_oc mb2ic3oc4iw7kw3",
                {.tiling = "blocks=n,oc,w/unroll=ic3,kw3"});
