@@ -80,7 +80,7 @@ def train(name: str, layout: str, options: argparse.Namespace) -> None:
     batch, side = (8, 64) if options.tiny else (128, 224)
     x = torch.randn(batch, 3, side, side, device=DEVICE).contiguous(memory_format=LAYOUTS[layout])
     labels = torch.randint(1000, (batch,), device=DEVICE)
-    theirs = timm_model(name).to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
+    theirs = timm_model(name).to(memory_format=LAYOUTS[layout])
     ours = cj.convert(copy.deepcopy(theirs))
     with torch.autocast(DEVICE, torch.bfloat16):
         warming = seconds(lambda: cj.warmup(ours, x))

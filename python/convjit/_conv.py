@@ -123,7 +123,7 @@ def _read_post_ops(
             operands.append(library.share(values[0], field))
             steps.append(_Step(kind, 0, 0, _with_rank(operands[-1].format, rank)))
         elif len(values) <= count and all(isinstance(value, numbers.Real) for value in values):
-            alpha, beta = (*values, *defaults[len(values) :])
+            alpha, beta = tuple(values) + defaults[len(values) :]
             steps.append(_Step(kind, float(alpha), float(beta)))
         else:
             raise InputError(f"{field} gives {name} {values}, but it takes at most {count} numbers")

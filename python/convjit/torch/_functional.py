@@ -1,5 +1,6 @@
 """torch.nn.functional's six convolutions, and the context that redirects PyTorch's own to them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,6 +12,17 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 from .._errors import InputError
 from .._geometry import Geometry, Padding, PerAxis, make_geometry
 from ._operators import convolve
+
+_remembered_geometry = functools.lru_cache(maxsize=4096, typed=True)(make_geometry)
+
+
+def _geometry_of(*arguments: Any) -> Geometry:
+    if not torch.compiler.is_compiling():
+        try:
+            return _remembered_geometry(*arguments)
+        except TypeError:  # lists and symbolic sizes have no hash
+            pass
+    return make_geometry(*arguments)
 
 
 def _convolve_complex(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
@@ -43,7 +55,7 @@ def _call(function: Callable[..., Tensor], rank: int, transposed: bool, *argumen
             f"the input has shape {tuple(x.shape)} and weight {tuple(weight.shape)}, but {function.__name__} "
             f"needs {rank + 2} dimensions in each, or {rank + 1} in an unbatched input"
         )
-    geometry = make_geometry(weight.shape, stride, padding, dilation, transposed, output_padding, groups)
+    geometry = _geometry_of(weight.shape, stride, padding, dilation, transposed, output_padding, groups)
     run = _convolve_complex if x.dtype.is_complex else convolve
     return (
         run(x.unsqueeze(0), weight, bias, geometry).squeeze(0) if missing else run(x, weight, bias, geometry)

@@ -60,8 +60,20 @@ def _key(
 ) -> tuple[Any, ...]:
     dtype = x.dtype
     tf32 = dtype is torch.float32 and x.is_cuda and _allows_tf32()
-    layout = x.shape, x.stride(), weight.shape, weight.stride()
-    return direction, x.device, dtype, *layout, bias, geometry, alignment_of(addresses), tf32
+    aligned = alignment_of(addresses) if addresses & 15 else 16
+    return (
+        direction,
+        x.device,
+        dtype,
+        x.shape,
+        x.stride(),
+        weight.shape,
+        weight.stride(),
+        bias,
+        geometry,
+        aligned,
+        tf32,
+    )
 
 
 def _launch(plan: Plan, like: Tensor, src: int, weights: int, bias: int, dst: int) -> None:

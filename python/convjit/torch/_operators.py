@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 from .. import _geometry
+from .._errors import InputError
 from .._geometry import Geometry
 from . import _batching, _kernels, _plans
 from ._kernels import Gradients
@@ -36,6 +37,7 @@ _forward_operator: Callable[..., Tensor] = torch.ops.convjit.convolution.default
 _backward_operator: Callable[..., Gradients] = torch.ops.convjit.convolution_backward.default
 
 _is_traced_or_wrapped = torch._C._dispatch_isTensorSubclassLike
+_jit_trace = torch._C._get_tracing_state
 _in_transform = torch._C._are_functorch_transforms_active
 
 
@@ -47,16 +49,16 @@ def _operator_geometry(weight: Tensor, stride: Any, padding: Any, *others: Any) 
     return _geometry.make_geometry(weight.shape, stride, padding, *others)
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return (tensor.is_cuda or tensor.is_cpu) and not (_is_traced_or_wrapped(tensor) or tensor.is_neg())
-
-
 def _takes_short_cut(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
-    return (
-        _is_plain(first)
-        and _is_plain(second)
-        and (third is None or _is_plain(third))
-        and not (torch._C._get_tracing_state() or torch.autograd.profiler._is_profiler_enabled)
+    # The kernels refuse tensors on different devices, so one device is checked here.
+    return (first.is_cuda or first.is_cpu) and not (
+        _is_traced_or_wrapped(first)
+        or _is_traced_or_wrapped(second)
+        or first.is_neg()
+        or second.is_neg()
+        or (third is not None and (_is_traced_or_wrapped(third) or third.is_neg()))
+        or _jit_trace()
+        or profiler._is_profiler_enabled
     )
 
 
@@ -68,7 +70,7 @@ def _is_differentiated(first: Tensor, second: Tensor, third: Tensor | None) -> b
 def _autocast(tensor: Any, dtype: torch.dtype) -> Any:
     if tensor is None or tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point():
         return tensor
-    return tensor.to(dtype)
+    return tensor.to(dtype=dtype)
 
 
 def _total(*terms: Tensor | None) -> Tensor | None:
@@ -108,9 +110,10 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     def remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         _, x, weight, _, ctx.geometry = inputs
-        ctx.sizes = output.shape
         ctx.save_for_backward(x, weight)
-        ctx.save_for_forward(x, weight)
+        if forward_ad._current_level >= 0:
+            ctx.sizes = output.shape
+            ctx.save_for_forward(x, weight)
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
@@ -179,14 +182,23 @@ def _for_transforms(function: Any) -> Any:
     return subclass.apply
 
 
-_apply_forward: Callable[..., Tensor] = Convolution.apply
-_apply_backward: Callable[..., Gradients] = ConvolutionGradients.apply
+def _outside_transforms(function: Any) -> Any:
+    """Function.apply, without the Python wrapper that serves only torch.func."""
+    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
+
+
+_apply_forward: Callable[..., Tensor] = _outside_transforms(Convolution)
+_apply_backward: Callable[..., Gradients] = _outside_transforms(ConvolutionGradients)
 _transform_forward: Callable[..., Tensor] = _for_transforms(Convolution)
 _transform_backward: Callable[..., Gradients] = _for_transforms(ConvolutionGradients)
 
 
 def _differentiable(apply: Callable[..., Any], kernel: Callable[..., Any], *arguments: Any) -> Any:
-    return apply(kernel, *arguments) if _is_differentiated(*arguments[:3]) else kernel(*arguments)
+    if not _is_differentiated(*arguments[:3]):
+        return kernel(*arguments)
+    if _in_transform():
+        raise InputError("torch.func can differentiate convjit.torch's functions, but not the bare operators")
+    return apply(kernel, *arguments)
 
 
 def _dispatch_forward(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
