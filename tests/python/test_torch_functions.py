@@ -110,7 +110,9 @@ def test_gradcheck_and_gradgradcheck(device, name):
     def function(*inputs):
         return getattr(cj, name)(*inputs, **options)
 
-    assert torch.autograd.gradcheck(function, tensors(device, *shapes), check_forward_ad=True)
+    assert torch.autograd.gradcheck(
+        function, tensors(device, *shapes), check_forward_ad=True, check_batched_grad=True
+    )
     assert torch.autograd.gradgradcheck(function, tensors(device, *shapes), check_fwd_over_rev=True)
 
 
@@ -173,6 +175,7 @@ def test_function_transforms(device):
         return (
             torch.vmap(torch.func.grad(loss), in_dims=(None, 0))(weights[0], x),
             torch.vmap(loss, in_dims=(0, None))(weights, x[0]),
+            torch.func.hessian(loss)(weights[0], x[0]),
             torch.func.jvp(loss, (weights[0], x[0]), (weights[1], x[1])),
         )
 

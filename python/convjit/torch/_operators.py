@@ -5,6 +5,7 @@ tracing take a short cut: the same rules, applied by `convolve` itself.
 """
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ _forward_operator: Callable[..., Tensor] = torch.ops.convjit.convolution.default
 _backward_operator: Callable[..., Gradients] = torch.ops.convjit.convolution_backward.default
 
 _is_traced_or_wrapped = torch._C._dispatch_isTensorSubclassLike
-_jit_trace = torch._C._get_tracing_state
+_jit_trace = getattr(torch._C, "_get_tracing_state", lambda: None)
 _in_transform = torch._C._are_functorch_transforms_active
 
 
@@ -173,13 +174,22 @@ class ConvolutionGradients(torch.autograd.Function):
 
 def _for_transforms(function: Any) -> Any:
     """torch.func needs `setup_context`, which would slow every other call down severalfold."""
+
+    # The kernel and three tensors come first. The rest is boxed, or vmap would take its tuples apart.
+    def unboxed(inputs: Sequence[Any]) -> list[Any]:
+        return [*inputs[:4], *(box.value for box in inputs[4:])]
+
     members = {
-        "forward": staticmethod(lambda *inputs: inputs[0](*inputs[1:])),
-        "setup_context": staticmethod(function.remember),
+        "forward": staticmethod(lambda *inputs: inputs[0](*unboxed(inputs)[1:])),
+        "setup_context": staticmethod(
+            lambda ctx, inputs, output: function.remember(ctx, unboxed(inputs), output)
+        ),
         "generate_vmap_rule": True,
     }
     subclass: Any = type(function.__name__, (function,), members)
-    return subclass.apply
+    return lambda *inputs: subclass.apply(
+        *inputs[:4], *(SimpleNamespace(value=value) for value in inputs[4:])
+    )
 
 
 def _outside_transforms(function: Any) -> Any:
