@@ -52,8 +52,9 @@ class CpuLaunch final : public Launch {
           [](void* closure, int64_t share) { (*static_cast<decltype(task)*>(closure))(share); }, &task);
     } else {
       // The team's size stays the same from kernel to kernel, since OpenMP ends and starts threads when it
-      // changes. It may be smaller than asked for, as inside another parallel region.
-#pragma omp parallel num_threads(threads_)
+      // changes. It may be smaller than asked for, as inside another parallel region, or once the host
+      // has lowered its own count, as torch.set_num_threads does.
+#pragma omp parallel num_threads(std::min(threads_, omp_get_max_threads()))
       run_share(pointers.data(), omp_get_thread_num(), omp_get_num_threads());
     }
   }
