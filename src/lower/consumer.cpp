@@ -4,6 +4,7 @@
 #include "lower/copy.h"
 #include "lower/messages.h"
 #include "lower/output.h"
+#include "lower/pipeline.h"
 #include "lower/ring.h"
 #include "lower/roles.h"
 #include "lower/sums.h"
@@ -32,6 +33,7 @@ class Consumer : public Visitor {
                         multiply_.threads, number + kFirstMemberBarrier};
     context.bind(plan_.member, number % (plan_.threads.per_team / multiply_.threads));
     context.bind(plan_.lane, together.thread);
+    if (plan_.pipeline_level) pipeline_.emplace(context, everyone_);
     stores_.emplace(context, together, number);
     for (const Ring& ring : plan_.rings) cursors_.emplace_back(context, ring);
     if (plan_.threads.teams > 1) {
@@ -67,7 +69,9 @@ class Consumer : public Visitor {
     }
     resume_sums(context_, sums_);
     summing_ = true;
+    if (pipeline_) pipeline_->start();
     inner();
+    if (pipeline_) pipeline_->drain([&] { walk_inside(context_, *this, plan_.pipeline_level.value()); });
     summing_ = false;
     if (plan_.threads.teams > 1)
       b_.when(leads_, [&] {
@@ -80,6 +84,7 @@ class Consumer : public Visitor {
   }
 
   void level(int level, const Inner& inner) override {
+    if (pipeline_ && level == plan_.pipeline_level) return pipeline_->step(inner);
     const bool filled = fill_own_buffers(level);
     for (RingCursor& cursor : cursors_) {
       if (cursor.ring().level == level) cursor.wait_full();
@@ -105,6 +110,7 @@ class Consumer : public Visitor {
 
   void body() override {
     if (multiply_.asynchronous) return issue_multiplies();
+    for (const Access& ahead : multiply_.prefetches) prefetch(context_, ahead);
     for (size_t r = 0; r < multiply_.reads.size(); r++) {
       if (!multiply_.hold[r]) start_reading(r);
     }
@@ -194,6 +200,7 @@ class Consumer : public Visitor {
   Crew everyone_;
   std::vector<std::optional<Reader>> readers_;
   std::optional<Stores> stores_;
+  std::optional<Pipeline> pipeline_;
   std::vector<RingCursor> cursors_;
   std::vector<Expr> sums_;
   std::vector<Expr> totals_;

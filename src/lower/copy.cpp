@@ -40,6 +40,23 @@ void copy_alone(Context& context, const ThreadCopy& copy, std::span<const Counte
   });
 }
 
+int64_t count_pieces(const ThreadCopy& copy) {
+  int64_t total = 1;
+  for (const Counter& piece : copy.pieces) total *= evaluate(piece.end);
+  return total;
+}
+
+// Binds a thread's piece of a turn, and returns whether there is one.
+Expr enter_piece(Context& context, const ThreadCopy& copy, const Crew& crew, const Expr& turn) {
+  const Expr number = turn * crew.threads + crew.thread;
+  Expr rest = number;
+  for (auto piece = copy.pieces.rbegin(); piece != copy.pieces.rend(); ++piece) {
+    context.bind(piece->variable, piece + 1 == copy.pieces.rend() ? rest : rest % piece->end);
+    rest = rest / piece->end;
+  }
+  return number < count_pieces(copy);
+}
+
 }  // namespace
 
 void copy_tiles(Context& context, const TileCopy& copy, const Expr& slot, const Expr& signal) {
@@ -58,26 +75,27 @@ void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew)
     copy_alone(context, copy, copy.pieces);
     return;
   }
-  int64_t total = 1;
-  for (const Counter& piece : copy.pieces) total *= evaluate(piece.end);
-  const int64_t turns = ceil_div(total, crew.threads);
+  const int64_t turns = ceil_div(count_pieces(copy), crew.threads);
   const int64_t rounds = ceil_div(turns, copy.batch);
   const int64_t batch = ceil_div(turns, rounds);
   context.b.loop("round", 0, rounds, [&](const Expr& round) {
-    // Binds a turn's piece, and returns whether there is one.
-    const auto enter = [&](int64_t turn) {
-      const Expr number = (round * batch + turn) * crew.threads + crew.thread;
-      Expr rest = number;
-      for (auto piece = copy.pieces.rbegin(); piece != copy.pieces.rend(); ++piece) {
-        context.bind(piece->variable, piece + 1 == copy.pieces.rend() ? rest : rest % piece->end);
-        rest = rest / piece->end;
-      }
-      return number < total;
-    };
+    const auto enter = [&](int64_t turn) { return enter_piece(context, copy, crew, round * batch + turn); };
     std::vector<std::vector<Expr>> values;
     for (int64_t turn = 0; turn < batch; turn++) values.push_back(read_piece(context, copy, enter(turn)));
     for (int64_t turn = 0; turn < batch; turn++) write_piece(context, copy, values[turn], enter(turn));
   });
+}
+
+Share fetch_share(Context& context, const ThreadCopy& copy, const Crew& crew) {
+  Share share;
+  for (int64_t turn = 0; turn * crew.threads < count_pieces(copy); turn++)
+    share.push_back(read_piece(context, copy, enter_piece(context, copy, crew, turn)));
+  return share;
+}
+
+void store_share(Context& context, const ThreadCopy& copy, const Crew& crew, const Share& share) {
+  for (int64_t turn = 0; turn < std::ssize(share); turn++)
+    write_piece(context, copy, share[turn], enter_piece(context, copy, crew, turn));
 }
 
 }  // namespace convjit

@@ -10,4 +10,9 @@ void copy_tiles(Context& context, const TileCopy& copy, const Expr& slot, const 
 
 void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew);
 
+// The same in two halves, between which a thread holds the groups of all its pieces.
+using Share = std::vector<std::vector<Expr>>;
+Share fetch_share(Context& context, const ThreadCopy& copy, const Crew& crew);
+void store_share(Context& context, const ThreadCopy& copy, const Crew& crew, const Share& share);
+
 }  // namespace convjit

@@ -11,7 +11,27 @@ Mask mask_of(const Context& context, const Message& message, const Expr& active)
   return {context(message.predicate) & active, context(message.first), context(message.end)};
 }
 
+template <class Kind>
+void call_rectangle(Context& context, const Message& message, const Address& address, const Expr& stored,
+                    const Expr& result) {
+  Kind kind{message.rectangle.value()};
+  kind.pointer = address.pointer;
+  std::vector<Expr> arguments{address.offset};
+  for (const Expr& field : message.surface) arguments.push_back(context(field));
+  if (stored.defined()) arguments.push_back(stored);
+  context.b.call(kind, std::move(arguments), result);
+}
+
 }  // namespace
+
+void prefetch(Context& context, const Access& access) {
+  context.b.when(context(access.messages[0].predicate), [&] {
+    for (const Message& message : access.messages) {
+      call_rectangle<instruction::RectanglePrefetch>(
+          context, message, context.address(access.storage, message.offset, false), {}, {});
+    }
+  });
+}
 
 Expr concatenate(std::vector<Expr> vectors) {
   int count = 0;
@@ -41,6 +61,13 @@ const Expr& Reader::message(int number) {
     value = variable(storage.name, type);
     context_->b.call(instruction::LoadMatrices{message.matrices, message.transposed}, {address.offset},
                      value);
+  } else if (message.rectangle) {
+    value = variable(storage.name, type);
+    call_rectangle<instruction::RectangleLoad>(*context_, message, address, {}, value);
+  } else if (message.word_bytes != 0) {
+    value = variable(storage.name, type);
+    context_->b.call(instruction::BlockLoad{address.pointer, message.word_bytes},
+                     {address.offset, (*context_)(message.predicate)}, value);
   } else if (storage.type == Scalar::E2M1) {
     value = load_fp4(context_->b, storage.name, message.lanes, address, mask_of(*context_, message, active_),
                      (*context_)(message.nibble));
@@ -80,6 +107,11 @@ void Writer::group(int number, const Expr& value) {
     if (message.matrices != 0) {
       context_.b.call(instruction::StoreMatrices{message.matrices, message.transposed},
                       {address.offset, vector});
+    } else if (message.rectangle) {
+      call_rectangle<instruction::RectangleStore>(context_, message, address, vector, {});
+    } else if (message.word_bytes != 0) {
+      context_.b.call(instruction::BlockStore{address.pointer, message.word_bytes},
+                      {address.offset, mask.predicate, vector});
     } else if (access_.storage.type == Scalar::E2M1) {
       store_fp4(context_.b, vector, address, mask, context_(message.nibble));
     } else if (!is_false(mask.predicate)) {

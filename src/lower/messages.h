@@ -47,6 +47,9 @@ class Writer {
   std::vector<Pending> pending_;
 };
 
+// Of rectangles, under the predicate that they all share.
+void prefetch(Context& context, const Access& access);
+
 Expr concatenate(std::vector<Expr> vectors);
 
 }  // namespace convjit

@@ -22,6 +22,8 @@ class Walk {
     });
   }
 
+  void inside(int level) { descend(level); }
+
  private:
   std::span<const Counter> counters(int outer, int inner) const {
     return std::span(plan_.loops).subspan(outer, inner - outer);
@@ -64,6 +66,8 @@ class Walk {
 }  // namespace
 
 void walk(Context& context, Visitor& visitor) { Walk(context, visitor).items(); }
+
+void walk_inside(Context& context, Visitor& visitor, int level) { Walk(context, visitor).inside(level); }
 
 Expr entries_per_item(const Context& context, int level) {
   const Plan& plan = context.plan;

@@ -25,6 +25,9 @@ class Visitor {
 // The Blocks loops and the schedule's walker must be bound.
 void walk(Context& context, Visitor& visitor);
 
+// Only the loops inside `level`.
+void walk_inside(Context& context, Visitor& visitor, int level);
+
 // How often one work item enters `level`.
 Expr entries_per_item(const Context& context, int level);
 

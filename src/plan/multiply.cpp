@@ -6,6 +6,7 @@
 #include <set>
 
 #include "plan/descriptor.h"
+#include "plan/warp_access.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
@@ -55,6 +56,11 @@ Layout over_dims(const MultiplyShape& shape, const Layout& layout) {
 Access plan_fragment_read(const Plan& plan, const MultiplyShape& shape, const Fragment& fragment,
                           const OperandSource& source, std::span<const Point> corners) {
   Position position = source.position;
+  if (shape.matrix->rows == kSystolicRows) {
+    position.base = position.base + over_dims(shape, fragment.threads).point(plan.lane, plan.nest.rank);
+    return plan_warp_access(plan, source.view, position,
+                            groups_at(corners, over_dims(shape, fragment.values)), Way::Load);
+  }
   const Matrices matrices = matrices_of(plan, shape, fragment, corners, position);
   const int per_group = static_cast<int>(matrices.corners.size() / corners.size());
   if (std::optional<Access> access =
@@ -102,8 +108,11 @@ std::optional<Rejection> plan_matrix_reads(const Plan& plan, const MultiplyShape
   const Scalar right = sides[1]->view.storage.type;
   if (matrix.left && matrix.right) {
     multiply.instruction = instruction::WarpMultiply{left, right};
+    if (matrix.rows == kSystolicRows)
+      multiply.instruction = instruction::SystolicMultiply{left, right, matrix.columns};
     multiply.reads = {plan_fragment_read(plan, shape, *matrix.left, *sides[0], corners[0].points),
                       plan_fragment_read(plan, shape, *matrix.right, *sides[1], corners[1].points)};
+    multiply.prefetches = plan_prefetches(plan, multiply.reads, {shape.left, other(shape.left)});
     return std::nullopt;
   }
   std::array<instruction::MatrixInShared, 2> layouts;

@@ -6,6 +6,7 @@
 
 #include "plan/copy.h"
 #include "plan/guard.h"
+#include "plan/warp_access.h"
 
 namespace convjit {
 namespace {
@@ -35,7 +36,9 @@ Position sums_position(const Plan& plan, int level) {
 
 void write_directly(const Plan& plan, const View& view, int level, std::span<const Group> groups,
                     Output& output) {
-  output.write = plan_access(view, sums_position(plan, level), groups, plan.target);
+  const Position position = sums_position(plan, level);
+  output.write = output.atomic ? plan_access(view, position, groups, plan.target)
+                               : plan_warp_access(plan, view, position, groups, Way::Store);
   output.chunks.emplace_back().pieces.resize(groups.size());
   std::iota(output.chunks[0].pieces.begin(), output.chunks[0].pieces.end(), 0);
 }

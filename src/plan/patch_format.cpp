@@ -19,6 +19,22 @@ std::vector<int> dims_of(const Layout& layout) {
   return dims;
 }
 
+// Both sides have k innermost. The left one is cut into rows one instruction deep, so that a fragment is one
+// block. Each lane reads its own row of the right one, and rows an odd number of chunks long keep lanes in
+// different banks.
+PatchFormat systolic_format(const MultiplyShape& shape, Operand operand, const View& view,
+                            std::span<const PatchCoordinate> coordinates) {
+  const bool is_left = operand == shape.left;
+  PatchFormat format{
+      .type = view.storage.type,
+      .order = concat(dims_of(shape.digits[kDepth]), dims_of(shape.digits[is_left ? kRow : kColumn]))};
+  const int64_t extent =
+      coordinates[coordinate_of(coordinates, format.order[0]).value()].extent * bytes(format.type);
+  if (is_left) format.row_bytes = kMatrixDepthBytes;
+  if (!is_left && ceil_div(extent, kChunk) % 2 == 0) format.pad_bytes = kChunk;
+  return format;
+}
+
 PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& depth, const View& view,
                           std::span<const PatchCoordinate> coordinates) {
   const int element = bytes(view.storage.type);
@@ -121,6 +137,8 @@ PatchFormat vector_format(const Plan& plan, const MultiplyShape& shape, Operand 
 
 PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand operand, const View& view,
                        std::span<const PatchCoordinate> coordinates) {
+  if (shape.matrix && shape.matrix->rows == kSystolicRows)
+    return systolic_format(shape, operand, view, coordinates);
   PatchFormat format = shape.matrix
                            ? matrix_format(plan, shape.digits[operand == shape.left ? kRow : kColumn],
                                            shape.digits[kDepth], view, coordinates)

@@ -6,11 +6,21 @@
 namespace convjit {
 namespace {
 
+std::string warp_message_text(const Message& message, int element_bytes) {
+  if (!message.rectangle)
+    return format("block of {} words", message.lanes * element_bytes / message.word_bytes);
+  constexpr std::string_view kForms[] = {"", "packed ", "transposed "};
+  return format("{}rectangle of {} rows of {} bytes", kForms[static_cast<int>(message.rectangle->form)],
+                message.rectangle->rows, message.rectangle->row_bytes());
+}
+
 // "4 x 16 bytes, 1 x 8 bytes"
 std::string messages_text(const Access& access) {
   std::map<std::string, int> counts;
   for (const Message& message : access.messages) {
-    counts[message.matrices != 0
+    counts[message.rectangle || message.word_bytes != 0
+               ? warp_message_text(message, bytes(access.storage.type))
+           : message.matrices != 0
                ? format("{} {}matrices", message.matrices, message.transposed ? "transposed " : "")
                : format("{} bytes", message.lanes * bits(access.storage.type) / 8.0)]++;
   }
@@ -59,6 +69,8 @@ std::string to_string(const Plan& plan) {
   for (const Access& read : multiply.reads) {
     if (!multiply.asynchronous) text += format("  read {}: {}\n", read.storage.name, messages_text(read));
   }
+  for (const Access& ahead : multiply.prefetches)
+    text += format("  prefetch {}: {}\n", ahead.storage.name, messages_text(ahead));
   if (plan.carry)
     text += format("  sums wait in {} bytes between the turns of the outer k loops\n", plan.carry->bytes);
   if (plan.output) text += output_text(*plan.output);

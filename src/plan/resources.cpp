@@ -4,6 +4,7 @@
 #include <set>
 
 #include "gemm/tensor.h"
+#include "plan/pipeline.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
@@ -15,6 +16,8 @@ constexpr int kMaxBarrierGroups = 8;
 constexpr int64_t kReservedBytes = 1024;  // that the driver keeps for each block
 
 std::optional<Rejection> form_rings(Plan& plan) {
+  if (std::optional<Rejection> rejection = plan_pipeline(plan); rejection || plan.pipeline_level)
+    return rejection;
   for (size_t i = 0; i < plan.buffers.size(); i++) {
     Buffer& buffer = plan.buffers[i];
     const bool once = buffer.level == plan.nest.blocks_level;
@@ -49,6 +52,7 @@ int count_registers(const Plan& plan) {
   const int per_sum = registers(multiply.sum_type.scalar, multiply.sum_type.lanes);
   int total = multiply.accumulates ? per_sum * static_cast<int>(multiply.sums.size()) : 0;
   if (multiply.promotion_level) total *= 2;
+  if (plan.pipeline_level) total += pipeline_registers(plan);
   for (size_t r = 0; r < multiply.reads.size(); r++) {
     if (!multiply.hold[r]) continue;
     std::set<Place> places;

@@ -27,7 +27,7 @@ class WorkCounter {
         target_(target),
         rows_(nest.count(Binding::Rows)),
         members_(nest.count(Binding::Threads)),
-        warps_(rows_ > 1 ? members_ * rows_ / kWarpRows : ceil_div(members_, target.lanes)) {
+        warps_(rows_ > 1 ? members_ * rows_ / kWarpRows : ceil_div(members_, static_cast<int64_t>(kWarp))) {
     thread_tile_.assign(nest.rank, 1);
     for (const NestLoop& loop : nest.loops)
       thread_tile_[loop.dim] *= loop.binding > Binding::Threads ? loop.count : 1;

@@ -4,6 +4,8 @@
 #include <tuple>
 
 #include "search/model.h"
+#include "search/model_systolic.h"
+#include "target/matrix.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
@@ -31,6 +33,8 @@ struct Shortlist {
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Target& target) {
   const Result<Nest> nest = resolve(shape.gemm, tiling);
   if (!nest) return nest.rejection();
+  if (target.systolic_multiply && nest->count(Binding::Rows) == kSystolicRows)
+    return estimate_systolic(shape, tiling, *nest, target);
   return target.lanes == 1 ? estimate_for_cores(shape, tiling, *nest, target)
                            : estimate_for_gpu(shape, tiling, *nest, target);
 }

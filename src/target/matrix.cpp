@@ -30,6 +30,24 @@ Fragment operand_fragment(MatrixDim outer, int outer_size, Scalar type) {
   return operand;
 }
 
+// A lane has a column of the sums and of the right side, and a part of each row of the left side: of every
+// other row, where there are more lanes than a row has elements.
+MatrixRecord systolic_record(int lanes, Scalar type) {
+  const int depth = kMatrixDepthBytes / bytes(type);
+  const int per_lane = std::max(1, depth / lanes);
+  const int rows_at_once = std::max(1, lanes / depth);
+  Fragment sum;
+  Fragment left;
+  Fragment right;
+  sum.threads.append(kColumn, lanes, 1);
+  sum.values.append(kRow, kSystolicRows, 1);
+  left.threads.append(kDepth, depth / per_lane, per_lane).append(kRow, rows_at_once, 1);
+  left.values.append(kDepth, per_lane, 1).append(kRow, kSystolicRows / rows_at_once, rows_at_once);
+  right.threads = sum.threads;
+  right.values.append(kDepth, depth, 1);
+  return {lanes, kSystolicRows, lanes, depth, std::move(sum), std::move(left), std::move(right)};
+}
+
 }  // namespace
 
 int swizzled_row_bytes(int64_t bytes) {
@@ -39,6 +57,11 @@ int swizzled_row_bytes(int64_t bytes) {
 }
 
 bool multiplies(const Target& target, int rows, Scalar left, Scalar right) {
+  if (rows == kSystolicRows) {
+    if (left == Scalar::F32) return right == left && target.systolic_tf32;
+    return target.systolic_multiply &&
+           (is_int8(left) ? is_int8(right) : right == left && is_float(left) && bits(left) == 16);
+  }
   if (rows == kGroupRows ? !target.group_multiply : rows != kWarpRows || !target.warp_multiply) return false;
   if (is_fp8(left) && is_fp8(right)) return rows == kGroupRows;
   if (is_int8(left) && is_int8(right)) return true;
@@ -50,6 +73,11 @@ Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int
   if (!multiplies(target, rows, left, right)) {
     return reject("{} has no instruction of {} rows for {} by {}", target.name, rows, name(left),
                   name(right));
+  }
+  if (rows == kSystolicRows) {
+    if (columns != target.lanes)
+      return reject("the instruction has {} columns, not {}", target.lanes, columns);
+    return systolic_record(target.lanes, left);
   }
   const int step = is_int8(left) && columns > 32 ? 16 : 8;
   if (columns % step != 0 || columns > (rows == kGroupRows ? 256 : 8)) {

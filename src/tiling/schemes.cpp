@@ -2,6 +2,7 @@
 
 #include "target/matrix.h"
 #include "tiling/number_types.h"
+#include "tiling/scheme_systolic.h"
 
 namespace convjit {
 
@@ -10,14 +11,15 @@ void propose(const Proposals& proposals) {
     propose_vector_tiles(proposals);
     return;
   }
-  propose_matrix(proposals);
   const Target& target = proposals.target;
+  const auto with_matrices = target.systolic_multiply ? propose_systolic : propose_matrix;
+  with_matrices(proposals);
   if (const std::optional<Scalar> type =
           matrix_conversion(proposals.problem, target, target.group_multiply ? kGroupRows : kWarpRows)) {
     Proposals converted = proposals;
     converted.plain =
         make_shape(proposals.problem, {.decoding = {.convert = type}}, target, proposals.exact_sizes);
-    propose_matrix(converted);
+    with_matrices(converted);
   }
   propose_windows(proposals);
   propose_thread_tiles(proposals);

@@ -1,0 +1,32 @@
+// Spells out plan/pipeline.h: the multiply runs one step behind the copies.
+#pragma once
+
+#include <functional>
+
+#include "lower/context.h"
+
+namespace convjit {
+
+class Pipeline {
+ public:
+  using Work = std::function<void()>;
+
+  Pipeline(Context& context, Crew crew);
+
+  void start();
+  // Fills the buffers, and meanwhile has `multiply` work on what the step before left in them.
+  void step(const Work& multiply);
+  // Has it work on the last step, if there was one.
+  void drain(const Work& multiply);
+
+ private:
+  void enter(const Expr& slot);
+
+  Context& context_;
+  Crew crew_;
+  // It runs on from tile to tile, so that a tile's first copy cannot overtake the last multiply before it.
+  Expr free_slot_;
+  Expr primed_;
+};
+
+}  // namespace convjit

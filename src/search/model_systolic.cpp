@@ -1,0 +1,79 @@
+#include "search/model_systolic.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "target/matrix.h"
+
+namespace convjit {
+namespace {
+
+// In cycles of one core.
+constexpr double kLaunch = 5000;
+constexpr double kItem = 400;
+constexpr double kStepLatency = 300;
+constexpr double kAddress = 0.25;  // of a message in which each lane has its own
+constexpr double kCacheByte = 1.0 / 64;
+constexpr double kNearByte = 1.0 / 256;  // from shared memory or the first cache, to registers
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+// The cycles that one step spends on an operand.
+double feed(const Shape& shape, const Tiling& tiling, const Nest& nest, Operand operand) {
+  const ViewTraits& traits = shape.of(operand);
+  double of_block = traits.element_bytes;
+  double of_warps = traits.element_bytes;
+  for (const NestLoop& loop : std::span(nest.loops).subspan(nest.body_level)) {
+    if (spans(operand, loop.role)) of_block *= real(loop.count);
+    if (spans(operand, loop.role) || loop.binding == Binding::Threads) of_warps *= real(loop.count);
+  }
+  const double moving = of_block * kCacheByte + of_warps * kNearByte;
+  if (!tiling.stage[static_cast<int>(operand)]) return moving;
+  const bool along_k = traits.unit && shape.gemm.dims[*traits.unit].role == Role::K;
+  const double message =
+      along_k ? traits.vector_bytes : std::min(traits.vector_bytes, 2 * traits.element_bytes);
+  return moving + of_block * kNearByte + of_block / message * kAddress * (traits.affine ? 1 : 1.5);
+}
+
+}  // namespace
+
+Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, const Nest& nest,
+                                   const Target& target) {
+  const int64_t tiles = nest.turns(0, nest.walk_level);
+  const int64_t places = int64_t{target.units} * tiling.occupancy;
+  const bool split = tiling.reduction != Reduction::Whole;
+  const int64_t all_steps = nest.turns(nest.walk_level, nest.body_level);
+  const int64_t steps = ceil_div(all_steps, !split               ? 1
+                                            : tiling.pieces != 0 ? tiling.pieces
+                                                                 : std::max<int64_t>(1, places / tiles));
+  if (split && steps == all_steps) return Rejection{"k use: there is only one piece"};
+  const int64_t items = tiles * ceil_div(all_steps, steps);
+  const int64_t per_unit = ceil_div(items, target.units);
+  const double together = real(std::min<int64_t>(per_unit, tiling.occupancy));
+
+  const Point tile = nest.tile(nest.walk_level);
+  double results = 1;
+  for (int d = 0; d < nest.rank; d++) results *= shape.gemm.dims[d].role == Role::K ? 1 : real(tile[d]);
+  const double instructions = real(nest.count(Binding::Unroll) * nest.count(Binding::Threads));
+  // Every execution unit has an array of its own, which idles unless a warp lives there.
+  const double busy = std::min(1.0, together * real(nest.count(Binding::Threads) * target.lanes) / 256);
+  const double multiply =
+      instructions * kSystolicRows * target.lanes * 16 / target.matrix_fma_per_cycle / busy;
+  const double feeding = feed(shape, tiling, nest, Operand::A) + feed(shape, tiling, nest, Operand::B);
+  const double step =
+      std::max({multiply, feeding, kStepLatency / together}) + std::min(multiply, feeding) / 4;
+  const double item =
+      real(steps) * step + kItem / together + results * shape.of(Operand::C).element_bytes * kCacheByte;
+
+  const double partial_bytes = split ? real(items) * results * 4 : 0;
+  double helper_bytes = 2 * partial_bytes;
+  for (const Shape& map : shape.maps) helper_bytes += tensor_bytes(map.gemm);
+  const double launches = real(std::ssize(shape.maps) + (split ? 2 : 1));
+  const double main_us = real(per_unit) * item / target.cycles_per_us;
+  const double memory_us = tensor_bytes(shape.gemm) / target.memory_bytes_per_us;
+  return Estimate{std::max(main_us, memory_us) + std::min(main_us, memory_us) / 8 +
+                      helper_bytes / target.memory_bytes_per_us + launches * kLaunch / target.cycles_per_us,
+                  static_cast<int64_t>(partial_bytes)};
+}
+
+}  // namespace convjit
