@@ -32,6 +32,16 @@ endforeach()
 foreach(stage ir cuda)
   target_link_libraries(test_${stage} PRIVATE convjit_sim)
 endforeach()
+# The OpenCL printer gets the PTX printer's samples, and whole convolutions.
+convjit_tests(opencl backend/opencl runtime)
+target_sources(test_opencl PRIVATE backend/cuda/value_samples.cpp)
+# Oclgrind reports races, divergent barriers and stray accesses, and then exits with 0 all the same.
+find_program(OCLGRIND oclgrind)
+if(OCLGRIND)
+  add_test(NAME Oclgrind COMMAND ${OCLGRIND} --data-races --uniform-writes $<TARGET_FILE:test_opencl>
+                                 --gtest_filter=*XeTextIsRight/pipeline:*PlainPipelineIsRight)
+  set_tests_properties(Oclgrind PROPERTIES FAIL_REGULAR_EXPRESSION "data race|divergence|Invalid|SKIPPED| 0 tests")
+endif()
 
 # What a formulation computes shows only when it runs.
 target_link_libraries(test_gemm PRIVATE convjit_runtime)

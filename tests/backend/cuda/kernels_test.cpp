@@ -1,52 +1,14 @@
 // Every sample is optimised, assembled and, where there is a GPU, run.
-#include <cmath>
 #include <thread>
 
 #include "backend/cuda/assembler.h"
 #include "backend/cuda/backend.h"
 #include "backend/cuda/compiler.h"
-#include "backend/cuda/samples.h"
+#include "backend/cuda/on_device.h"
 #include "ir/passes.h"
 
 namespace convjit::cuda_test {
 namespace {
-
-using Tensors = std::vector<std::vector<char>>;
-
-Tensors tensors_of(const Sample& sample) {
-  Tensors tensors;
-  for (int pointer = 0; pointer < std::ssize(sample.types); pointer++) {
-    const Scalar type = sample.types[pointer];
-    std::vector<char>& data = tensors.emplace_back(evaluate(sample.kernel.pointers[pointer].span));
-    for (int64_t i = 0; i < std::ssize(data) / bytes(type); i++) {
-      store_element(type, data.data(), i, sample.at(pointer, i));
-    }
-  }
-  return tensors;
-}
-
-// Bit for bit, except that all NaNs are alike.
-void expect_results(const Sample& simulated, const Tensors& tensors) {
-  for (int pointer = 0; pointer < std::ssize(tensors); pointer++) {
-    if (!simulated.kernel.pointers[pointer].written) continue;
-    const Scalar type = simulated.types[pointer];
-    for (int64_t i = 0; i < std::ssize(tensors[pointer]) / bytes(type); i++) {
-      const double wanted = simulated.at(pointer, i);
-      const double found = load_element(type, tensors[pointer].data(), i);
-      if (std::isnan(wanted) ? std::isnan(found)
-                             : found == wanted && std::signbit(found) == std::signbit(wanted))
-        continue;
-      ADD_FAILURE() << format("element {} of tensor {} ({}) is {}, not {}", i, pointer, name(type), found,
-                              wanted);
-      break;
-    }
-  }
-}
-
-Sample optimised(Sample sample) {
-  sample.kernel = optimise(sample.finish());
-  return sample;
-}
 
 std::string ptx_of(Sample sample) {
   const Sample done = optimised(std::move(sample));
@@ -63,34 +25,6 @@ Result<std::shared_ptr<const Backend>> find_gpu(const std::string& target) {
   }
   return cuda::make_backend(0, target);
 }
-
-class OnGpu {
- public:
-  OnGpu(const Backend& gpu, const Sample& sample) : gpu_(gpu), tensors_(tensors_of(sample)) {
-    const Kernel& kernel = sample.kernel;
-    launch_ = gpu.bind(gpu.load(gpu.compile(gpu.print(kernel)), kernel), kernel);
-    for (const std::vector<char>& tensor : tensors_) {
-      memory_.push_back(gpu.allocate(tensor.size()));
-      addresses_.push_back(memory_.back().get());
-      gpu.upload(addresses_.back(), tensor.data(), tensor.size());
-    }
-  }
-
-  void run(const Queue& queue = {}) const { launch_->run(addresses_, queue); }
-
-  const Tensors& results() {
-    for (size_t i = 0; i < tensors_.size(); i++)
-      gpu_.download(tensors_[i].data(), addresses_[i], tensors_[i].size());
-    return tensors_;
-  }
-
- private:
-  const Backend& gpu_;
-  Tensors tensors_;
-  std::unique_ptr<const Launch> launch_;
-  std::vector<std::shared_ptr<void>> memory_;
-  std::vector<void*> addresses_;
-};
 
 class CudaSamples : public testing::TestWithParam<Recipe> {};
 

@@ -1,0 +1,125 @@
+// Stands in for Intel's sub-group built-ins on any OpenCL device, as their extensions define them. LANES and
+// THREADS come first. Lanes exchange values through local memory and barriers of the whole work-group, so all
+// sub-groups must make the same calls. A message that breaks an alignment or surface rule moves wrong data.
+#define OVERLOAD static __attribute__((overloadable))
+#define LANE ((int)get_local_id(0) % LANES)
+#define FIRST ((int)get_local_id(0) - LANE)
+
+#define intel_reqd_sub_group_size(size)
+#define get_sub_group_id() (get_local_id(0) / LANES)
+// A kernel calls this once, at its top, which is the only place where local memory can be declared.
+#define get_sub_group_local_id() LANE; local uint8 exchange[THREADS]
+#define sub_group_barrier barrier
+
+static void share(local uint8* exchange, uint8 value) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  exchange[get_local_id(0)] = value;
+  barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+OVERLOAD uint8 padded(uint x) { return x; }
+OVERLOAD uint8 padded(float x) { return as_uint(x); }
+OVERLOAD uint8 padded(int8 x) { return as_uint8(x); }
+OVERLOAD uint8 padded(uint8 x) { return x; }
+OVERLOAD uint8 padded(short8 x) { return convert_uint8(as_ushort8(x)); }
+OVERLOAD uint8 padded(ushort8 x) { return convert_uint8(x); }
+OVERLOAD uint8 padded(float4 x) { return (uint8)(as_uint4(x), (uint4)0); }
+OVERLOAD uint like(uint type, uint bits) { return bits; }
+OVERLOAD float like(float type, uint bits) { return as_float(bits); }
+
+#define intel_sub_group_shuffle(x, lane) (share(exchange, padded(x)), like(x, exchange[FIRST + (lane)].s0))
+#define sub_group_broadcast intel_sub_group_shuffle
+
+// Element i of a word, the lowest first.
+static float bf16_at(uint word, int i) { return as_float(word >> 16 * i << 16); }
+static float f16_at(uint word, int i) { return vload_half(i, (const private half*)&word); }
+static float tf32_at(uint word, int i) { return as_float(word & ~0x1fff); }
+static int i8_at(uint word, int i) { return (char)(word >> 8 * i); }
+static int u8_at(uint word, int i) { return (uchar)(word >> 8 * i); }
+
+// Component m of A is row m, whose 32 bytes are spread over the lanes; for tf32, the upper lanes have the odd
+// rows. A lane has one column of B and of the sum.
+#define MULTIPLY(A, B, DEPTH, RIGHT, SUM) \
+  static __attribute__((noinline)) SUM##8 multiply_##A##_##B(local uint8* left, RIGHT right, SUM##8 sum) { \
+    const int per_lane = max(1, DEPTH / LANES), per_word = DEPTH / 8; \
+    for (int m = 0; m < 8; m++) { \
+      for (int k = 0; k < DEPTH; k++) { \
+        const int lane = DEPTH == 8 ? m % 2 * 8 + k : k / per_lane; \
+        const uint word = ((local uint*)(left + lane))[DEPTH == 8 ? m / 2 : m]; \
+        ((SUM*)&sum)[m] += A##_at(word, k % per_lane) * B##_at(((uint*)&right)[k / per_word], k % per_word); \
+      } \
+    } \
+    return sum; \
+  }
+MULTIPLY(bf16, bf16, 16, int8, float)
+MULTIPLY(f16, f16, 16, int8, float)
+MULTIPLY(tf32, tf32, 8, float8, float)
+MULTIPLY(i8, i8, 32, int8, int)
+MULTIPLY(u8, i8, 32, int8, int)
+MULTIPLY(i8, u8, 32, uint8, int)
+MULTIPLY(u8, u8, 32, uint8, int)
+#define MAD(types, a, b, sum) (share(exchange, padded(a)), multiply_##types(exchange + FIRST, b, sum))
+#define intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, sum) MAD(bf16_bf16, a, b, sum)
+#define intel_sub_group_f16_f16_matrix_mad_k16(a, b, sum) MAD(f16_f16, a, b, sum)
+#define intel_sub_group_tf32_tf32_matrix_mad_k8(a, b, sum) MAD(tf32_tf32, a, b, sum)
+#define intel_sub_group_i8_i8_matrix_mad_k32(a, b, sum) MAD(i8_i8, a, b, sum)
+#define intel_sub_group_u8_i8_matrix_mad_k32(a, b, sum) MAD(u8_i8, a, b, sum)
+#define intel_sub_group_i8_u8_matrix_mad_k32(a, b, sum) MAD(i8_u8, a, b, sum)
+#define intel_sub_group_u8_u8_matrix_mad_k32(a, b, sum) MAD(u8_u8, a, b, sum)
+
+#define BLOCK(SPACE, ALIGNMENT, SUFFIX, WORD, VECTOR) \
+  OVERLOAD VECTOR intel_sub_group_block_read##SUFFIX(const SPACE WORD* from) { \
+    VECTOR words = 0x5555; \
+    for (int i = 0; i < sizeof(VECTOR) / sizeof(WORD) && (size_t)from % ALIGNMENT == 0; i++) \
+      ((WORD*)&words)[i] = from[i * LANES + LANE]; \
+    return words; \
+  } \
+  OVERLOAD void intel_sub_group_block_write##SUFFIX(SPACE WORD* to, VECTOR words) { \
+    for (int i = 0; i < sizeof(VECTOR) / sizeof(WORD) && (size_t)to % 16 == 0; i++) \
+      to[i * LANES + LANE] = ((WORD*)&words)[i]; \
+  }
+#define BLOCKS(COUNT) \
+  BLOCK(global, 4, COUNT, uint, uint##COUNT) \
+  BLOCK(local, 16, COUNT, uint, uint##COUNT) \
+  BLOCK(global, 4, _us##COUNT, ushort, ushort##COUNT) \
+  BLOCK(local, 16, _us##COUNT, ushort, ushort##COUNT)
+BLOCKS() BLOCKS(2) BLOCKS(4) BLOCKS(8)
+
+typedef enum { read, read_transform, read_transpose, write } Action;
+
+static __attribute__((noinline)) void move_rectangle(Action action, int size, int rows, int columns, int blocks, global uchar* base,
+                           int width, int height, int pitch, int2 corner, uchar* held) {
+  const bool legal = (size_t)base % 64 == 0 && width >= 64 && width % 4 == 0 && height >= 1 && pitch >= width &&
+                     pitch % 16 == 0 && corner.x * size % 4 == 0;
+  const int per_row = columns / 16;
+  for (int byte = 0; byte < size * rows * columns * blocks / 16; byte++) {
+    const int i = byte / size;
+    const int x = corner.x + (action == read_transpose ? i : i / (rows * per_row) * columns + LANE * per_row + i % per_row);
+    const int y = corner.y + (action == read_transpose ? LANE : i / per_row % rows);
+    const bool inside = legal && x >= 0 && x * size < width && y >= 0 && y < height;
+    global uchar* const place = base + (long)y * pitch + x * size + byte % size;
+    if (action != write) held[byte] = inside ? *place : legal ? 0 : 0x55;
+    if (action == write && inside) *place = held[byte];
+  }
+}
+
+#define RECTANGLE(ACTION, BITS, ROWS, COLUMNS, COUNT, WORD) \
+  static void intel_sub_group_2d_block_##ACTION##_##BITS##b_##ROWS##r##COLUMNS##x##COUNT##c( \
+      global void* base, int width, int height, int pitch, int2 corner, private WORD* held) { \
+    move_rectangle(ACTION, BITS / 8, ROWS, COLUMNS, COUNT, base, width, height, pitch, corner, (uchar*)held); \
+  }
+#define PREFETCH(BITS, ROWS, COLUMNS, COUNT) \
+  static void intel_sub_group_2d_block_prefetch_##BITS##b_##ROWS##r##COLUMNS##x##COUNT##c( \
+      global void* base, int width, int height, int pitch, int2 corner) {}
+#define PLAIN(BITS, COLUMNS, COUNT, WORD) \
+  RECTANGLE(read, BITS, 8, COLUMNS, COUNT, WORD) PREFETCH(BITS, 8, COLUMNS, COUNT) \
+  RECTANGLE(read, BITS, 16, COLUMNS, COUNT, WORD) PREFETCH(BITS, 16, COLUMNS, COUNT) \
+  RECTANGLE(read, BITS, 32, COLUMNS, COUNT, WORD) PREFETCH(BITS, 32, COLUMNS, COUNT)
+PLAIN(8, 32, 1, ushort) PLAIN(8, 32, 2, ushort) PLAIN(16, 16, 1, ushort) PLAIN(16, 16, 2, ushort) PLAIN(32, 16, 1, uint)
+RECTANGLE(read_transform, 8, 32, 16, 1, uint) PREFETCH(8, 32, 16, 1)
+RECTANGLE(read_transform, 8, 32, 16, 2, uint) PREFETCH(8, 32, 16, 2)
+RECTANGLE(read_transform, 8, 32, 16, 4, uint) PREFETCH(8, 32, 16, 4)
+RECTANGLE(read_transform, 16, 16, 16, 1, uint) RECTANGLE(read_transform, 16, 16, 16, 2, uint)
+RECTANGLE(read_transform, 16, 32, 16, 1, uint) RECTANGLE(read_transform, 16, 32, 16, 2, uint)
+RECTANGLE(read_transpose, 32, 16, 8, 1, uint) PREFETCH(32, 16, 8, 1)
+RECTANGLE(write, 16, 8, 16, 1, ushort) RECTANGLE(write, 32, 8, 16, 1, uint)
