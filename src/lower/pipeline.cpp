@@ -1,7 +1,5 @@
 #include "lower/pipeline.h"
 
-#include "lower/copy.h"
-
 namespace convjit {
 
 Pipeline::Pipeline(Context& context, Crew crew)
@@ -19,29 +17,41 @@ void Pipeline::enter(const Expr& slot) {
 
 void Pipeline::start() { primed_ = context_.b.mutable_variable("primed", boolean(false)); }
 
-void Pipeline::step(const Work& multiply) {
-  Builder& b = context_.b;
-  const std::vector<Buffer>& buffers = context_.plan.buffers;
-  b.comment("Fetch this step");
-  std::vector<Share> shares;
-  for (const Buffer& buffer : buffers)
-    shares.push_back(fetch_share(context_, std::get<ThreadCopy>(buffer.copy), crew_));
-  drain(multiply);
-  b.comment("Leave this step in the free slots");
+void Pipeline::deposit(const std::vector<Share>& shares) {
   enter(free_slot_);
-  for (size_t i = 0; i < buffers.size(); i++)
-    store_share(context_, std::get<ThreadCopy>(buffers[i].copy), crew_, shares[i]);
+  for (size_t i = 0; i < shares.size(); i++)
+    store_share(context_, std::get<ThreadCopy>(context_.plan.buffers[i].copy), crew_, shares[i]);
   crew_.synchronize(context_);
-  b.assign(free_slot_, 1 - free_slot_);
-  b.assign(primed_, boolean(true));
+  context_.b.assign(free_slot_, 1 - free_slot_);
 }
 
-void Pipeline::drain(const Work& multiply) {
-  context_.b.comment("Multiply the step that was filled last");
-  context_.b.when(primed_, [&] {
+void Pipeline::step(const Work& multiply) {
+  Builder& b = context_.b;
+  b.comment("Fetch this step");
+  shares_.clear();
+  for (const Buffer& buffer : context_.plan.buffers)
+    shares_.push_back(fetch_share(context_, std::get<ThreadCopy>(buffer.copy), crew_));
+  b.comment("Multiply the step before");
+  b.when(primed_, [&] {
     enter(1 - free_slot_);
     multiply();
   });
+  b.comment("Leave this step in the free slots");
+  deposit(shares_);
+  b.assign(primed_, boolean(true));
+}
+
+// A branch around this multiply would make Intel's compiler hold every sum twice.
+void Pipeline::drain(const Work& multiply) {
+  for (Share& share : shares_) {
+    for (std::vector<Expr>& piece : share) {
+      for (Expr& group : piece) group = constant(group->type, 0);
+    }
+  }
+  context_.b.comment("Multiply the last step, or zeros if there was none");
+  context_.b.when(!primed_, [&] { deposit(shares_); });
+  enter(1 - free_slot_);
+  multiply();
 }
 
 }  // namespace convjit

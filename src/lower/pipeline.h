@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "lower/context.h"
+#include "lower/copy.h"
 
 namespace convjit {
 
@@ -16,17 +16,19 @@ class Pipeline {
   void start();
   // Fills the buffers, and meanwhile has `multiply` work on what the step before left in them.
   void step(const Work& multiply);
-  // Has it work on the last step, if there was one.
+  // Has it work on the last step.
   void drain(const Work& multiply);
 
  private:
   void enter(const Expr& slot);
+  void deposit(const std::vector<Share>& shares);
 
   Context& context_;
   Crew crew_;
   // It runs on from tile to tile, so that a tile's first copy cannot overtake the last multiply before it.
   Expr free_slot_;
   Expr primed_;
+  std::vector<Share> shares_;  // by buffer
 };
 
 }  // namespace convjit
