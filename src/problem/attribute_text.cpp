@@ -122,7 +122,7 @@ PostOpKind parse_post_op_kind(std::string_view word) {
   }
   // These twins differ only in a backward pass of their own.
   for (const std::string_view suffix : {"_use_dst_for_bwd", "_dst", "_v2"}) {
-    if (lower.ends_with(suffix)) lower.resize(lower.size() - suffix.size());
+    if (lower.ends_with(suffix)) lower.erase(lower.size() - suffix.size());
   }
   if (lower == "srelu") return PostOpKind::SoftRelu;
   if (lower == "sigmoid") return PostOpKind::Logistic;
