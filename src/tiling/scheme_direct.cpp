@@ -92,7 +92,7 @@ std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
   const std::vector<int> outputs = by_stride(
       shape, Operand::C, concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
   Draft draft(shape);
-  if (!shape.gemm.b) add_vectors(draft, shape, target, outputs);
+  if (shape.dims(Role::N).empty()) add_vectors(draft, shape, target, outputs);
   if (target.lanes == 1) return for_cores(draft, shape, outputs);
 
   const std::vector<int> sums =
