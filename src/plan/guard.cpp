@@ -118,7 +118,10 @@ View guarded(const Plan& plan, View view, bool result, const std::vector<int>& u
       continue;
     }
     for (Axis& axis : view.axes) {
-      if (axis.bound == Bound::Inside && uses(axis.index, dim.index)) axis.bound = Bound::Checked;
+      // Block padding may already cover the overhang.
+      const bool padded = axis.index == dim.index && as_constant(dim.extent) &&
+                          as_constant(axis.extent) >= plan.nest.tile(0)[d];
+      if (axis.bound == Bound::Inside && uses(axis.index, dim.index) && !padded) axis.bound = Bound::Checked;
     }
   }
   view.axes.insert(view.axes.end(), tails.begin(), tails.end());

@@ -48,6 +48,15 @@ std::vector<int> optional_tails(const Plan& plan, Operand operand) {
   return dims;
 }
 
+// No integer spoils a product with zero, so A's mask on a channel serves B as well. A pair's lanes could not
+// be masked by a range.
+std::vector<int> harmless_tails(const Plan& plan, Operand operand) {
+  if (operand != Operand::B || !multiplies_pairs(plan.gemm, plan.nest)) return {};
+  std::vector<int> dims = k_dims(plan.gemm);
+  std::erase_if(dims, [&](int dim) { return plan.gemm.dims[dim].kind != Kind::Channel; });
+  return dims;
+}
+
 // A tail whose dimension shares a coordinate cannot be masked. With `relaxed`, none is that need not be.
 Staged stage(const Plan& plan, const MultiplyShape& shape, Operand operand, int level, const Expr& slot,
              bool relaxed) {
@@ -95,7 +104,9 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
   plan.structural_zeros =
       plan.structural_zeros || std::any_of(view.axes.begin(), view.axes.end(),
                                            [](const Axis& axis) { return axis.bound == Bound::Ragged; });
-  if (!wanted) return OperandSource{guarded(plan, view, false, {}, Reach::Products), plan.position(0)};
+  if (!wanted)
+    return OperandSource{guarded(plan, view, false, harmless_tails(plan, operand), Reach::Products),
+                         plan.position(0)};
 
   const int level = wanted->level;
   if (std::optional<Rejection> rejection = check_level(plan, operand, level)) return *rejection;

@@ -176,7 +176,7 @@ class CoreModel {
     const double loading = (a.loads + b.loads) / kLoadsPerCycle;
     const double issuing =
         (products + additions + a.loads + b.loads + shuffles + a.masks + b.masks + 2) / kIssuedPerCycle;
-    const double bounds[] = {multiplying * (pairs_ || additions == 0 ? 1 : 1.5) + kShuffleCycles * shuffles,
+    const double bounds[] = {multiplying * (pairs_ || additions == 0 ? 1 : 2) + kShuffleCycles * shuffles,
                              loading, issuing, (additions > 0 ? 1 : kMultiplyLatency) * products / sums_};
     // Limits that are nearly reached cost something too.
     double norm = 0;

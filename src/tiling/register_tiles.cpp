@@ -32,7 +32,7 @@ class Enumeration {
     const int64_t channels = shape_.extents[channel_];
     const bool narrow = 2 * channels <= lanes_;
     if (channels > 1 || !group_) add_family({.columns = {vector_of(channel_)}}, channel_, row_);
-    if (shape_.gemm.accumulator() == Scalar::S32 && channels > 1 && shape_.extents[summed_] % 2 == 0) {
+    if (shape_.gemm.accumulator() == Scalar::S32 && channels > 1 && shape_.extents[summed_] > 1) {
       // The products of pairs pass through registers of their own.
       registers_ -= 2;
       add_family({.depth = {{summed_, 2}}, .columns = {vector_of(channel_)}}, channel_, row_);
@@ -175,9 +175,8 @@ class Enumeration {
         tile.unroll.push_back({*tap, shape_.extents[*tap]});
     }
     const int64_t steps = tile.draft(shape_).left(summed_);
-    int64_t count = taps == 1 && across != group_ && channels % tile.draft(shape_).covered(summed_) == 0
-                        ? kMostUnrolledChannels
-                        : 1;
+    const bool whole_vectors = !tile.columns.empty() || channels % lanes_ == 0;
+    int64_t count = taps == 1 && across != group_ && whole_vectors ? kMostUnrolledChannels : 1;
     while (steps % count != 0) count--;
     tile.unroll.push_back({summed_, count});
     variants.push_back(std::move(tile));

@@ -63,7 +63,7 @@ INSTANTIATE_TEST_SUITE_P(
         "--dir=fwd_b,bwd_d,bwd_w g5mb1ic20oc10iw70kw3dw1pw2",
         "--dir=fwd_b,bwd_d,bwd_w mb1ic20oc3id3ih5iw9kd2kh3kw3pd0ph1pw1",
         "--dt=bf16 --dir=fwd_b,bwd_w mb3ic10oc18ih7kh1",
-        "--dt=u8:s8:s32 --wtag=any,ohwi mb1ic14oc21ih9kh3ph1"));
+        "--dt=u8:s8:s32 --wtag=any,ohwi mb1ic14oc21ih9kh3ph1 g2mb1ic6oc20iw20kw3"));
 
 TEST(ForcedTilings, CarrySumsAcrossOuterKLoops) {
   const Problem problem = parse_case("--dir=fwd_b --attr-post-ops=relu mb2ic22oc20iw23kw3pw1").problem;
