@@ -344,7 +344,10 @@ int compare_all(const Settings& settings) {
       speedups[problem.direction].push_back(speedup);
       all_equal = all_equal && row.equal;
       print(format("{:28} {:5} {:10.1f} {:10.1f} {:8.1f} {:8.2f}{}", label, direction, row.us, row.peer_us,
-                   flops / row.us / 1e3, speedup, row.equal ? "" : "  RESULTS DIFFER"));
+                   flops / row.us / 1e3, speedup,
+                   !row.equal                              ? "  RESULTS DIFFER"
+                   : row.implementation.starts_with("ref") ? "  (against reference code)"
+                                                           : ""));
       csv << format("{},{},{},{:.2f},{:.2f},{:.3f},{},{},{},{}\n", csv_field(label), problem.batch, direction,
                     row.us, row.peer_us, speedup, row.equal, csv_field(row.implementation),
                     csv_field(to_string(problem)), csv_field(row.tiling));

@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t kWayBytes = 4096;  // addresses this far apart compete for a set
 constexpr double kUsableShare = 0.75;
-constexpr double kLinesBeforePrefetch = 1;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -98,8 +97,7 @@ CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile
                                   pitch == 0 ? run_bytes + kCacheLine : pitch_bytes);
   const double period = pitch == 0 ? 0 : real(power_of_two_in(pitch * traits.element_bytes, kWayBytes));
   const double runs = total / run_bytes;
-  return {runs * std::max(fetched, period),
-          runs * (fetched / kCacheLine + (fetched < pitch_bytes ? kLinesBeforePrefetch : 0))};
+  return {runs * std::max(fetched, period), runs * fetched / kCacheLine, fetched < pitch_bytes ? runs : 0};
 }
 
 CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
@@ -111,6 +109,7 @@ CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
   const auto add = [&](const Footprint& part, double times) {
     total.room += part.room;
     total.lines += times * part.lines;
+    total.jumps += part.jumps;
   };
   const int sum_bytes = bytes(shape_.gemm.accumulator());
   for (const Operand operand : {Operand::A, Operand::B}) {
@@ -130,8 +129,10 @@ CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
   return total;
 }
 
-double CoreTraffic::lines(int64_t capacity) const {
-  const auto fetched = [&](int level) { return turns_[level] * footprints_[level].lines; };
+double CoreTraffic::lines(int64_t capacity, double jump_lines) const {
+  const auto fetched = [&](int level) {
+    return turns_[level] * (footprints_[level].lines + jump_lines * footprints_[level].jumps);
+  };
   // A footprint near the capacity is partly kept.
   double total = 0;
   double missing = 1;

@@ -22,13 +22,16 @@ class CoreTraffic {
   double elements(Operand operand, const Point& tile) const;
   int64_t result_bytes(int level) const;  // as sums
   double shared_bytes() const;
-  // Fetched into a cache of that size, with lines that prefetchers miss counting for more.
-  double lines(int64_t capacity) const;
+  // Between the contiguous runs of the operand's tile at that level.
+  double jumps(Operand operand, int level) const { return in_tensor(operand, tiles_[level]).jumps; }
+  // Fetched into a cache of that size. Each jump, which prefetchers miss, counts as `jump_lines` more.
+  double lines(int64_t capacity, double jump_lines) const;
 
  private:
   struct Footprint {
     double room = 0;  // bytes of cache, with the sets that its strides leave unused
     double lines = 0;
+    double jumps = 0;
   };
   Footprint in_tensor(Operand operand, const Point& tile) const;
   Footprint at_level(int level) const;

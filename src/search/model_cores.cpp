@@ -16,15 +16,20 @@ constexpr double kIssuedPerCycle = 4.5;
 constexpr double kMultiplyLatency = 4;
 constexpr double kShuffleCycles = 0.4;  // beside the multiplications, with which they share some ports
 constexpr double kMaskInstructions = 4;
-constexpr double kLoopCycles = 4;
-constexpr double kTileCycles = 12;
+constexpr double kLoopCycles = 6;
+constexpr double kTileCycles = 20;
 constexpr double kBlockCycles = 80;
 constexpr double kFusedRowCycles = 2;    // to find a fused pixel's address and mask, at each tap
-constexpr double kCopyCycles = 1.5;      // of a vector
+constexpr double kCopyCycles = 2;        // of a vector
 constexpr double kTransposeCycles = 4;   // likewise
+constexpr double kCopyJumpCycles = 16;   // a copy has no other work to do while it waits
 constexpr double kNearLineCycles = 2.2;  // from the second cache to the first
-constexpr double kFarLineCycles = 4.5;   // from beyond the second
-constexpr double kNearExposed = 0.2;     // the share of those that is not hidden
+constexpr double kFarLineCycles = 2.6;   // from beyond the second
+constexpr double kMemoryLineCycles = 4;  // more, from beyond a thread's share of the last
+constexpr int64_t kLastCacheBytes = int64_t{8} << 20;
+constexpr double kFarJumpLines = 8;  // the wait at the start of a run, which no prefetcher foresaw
+constexpr double kMemoryJumpLines = 30;
+constexpr double kNearExposed = 0.2;  // the share of those that is not hidden
 constexpr double kFarExposed = 0.4;
 constexpr double kKernelCycles = 4000;
 
@@ -65,8 +70,10 @@ class CoreModel {
         kept * (traffic.turns(nest_.body_level) * body_cycles() + loop_cycles(traffic));
     const double working = multiplying + traffic.turns(nest_.sum_level) * tile_cycles() +
                            traffic.turns(nest_.walk_level) * kBlockCycles + copy_cycles(traffic);
-    const double near = kept * kNearLineCycles * traffic.lines(target_.near_cache_bytes);
-    const double far = kFarLineCycles * traffic.lines(target_.cache_bytes);
+    const double near = kept * kNearLineCycles * traffic.lines(target_.near_cache_bytes, 1);
+    double far = kFarLineCycles * traffic.lines(target_.cache_bytes, kFarJumpLines);
+    if (tensor_bytes(shape_.gemm) > kLastCacheBytes)
+      far += kMemoryLineCycles * traffic.lines(kLastCacheBytes, kMemoryJumpLines);
     const double busy = std::max(working + kNearExposed * near, near);
     double cycles = std::max(busy + kFarExposed * far, far + kFarExposed * busy);
 
@@ -110,6 +117,15 @@ class CoreModel {
     return true;
   }
 
+  // A buffer keeps the gaps between strided pixels, which other taps fill.
+  bool lanes_are_strided(Operand operand) const {
+    const std::vector<ViewTraits::Window>& windows = shape_.of(operand).windows;
+    return !lane_dims_.empty() &&
+           std::any_of(windows.begin(), windows.end(), [&](const ViewTraits::Window& window) {
+             return window.factors[lane_dims_[0]] > 1 && dims_[lane_dims_[0]].kind == Kind::Pixel;
+           });
+  }
+
   // The share of tiles that meet the padding of the axis that `window` describes.
   double border_share(const ViewTraits::Window& window) const {
     const Overlap overlap = overlap_of(window);
@@ -135,7 +151,7 @@ class CoreModel {
     Instructions cost{.loads = groups};
     if (repeats && traits.unit && body_[*traits.unit] == shape_.extents[*traits.unit]) {
       cost = {.loads = groups / real(body_[*traits.unit]), .shuffles = groups};
-    } else if (repeats || (!is_staged(operand) && !lanes_are_adjacent(operand))) {
+    } else if (repeats || (is_staged(operand) ? lanes_are_strided(operand) : !lanes_are_adjacent(operand))) {
       cost = {.loads = groups * lanes, .shuffles = groups * (repeats ? 2 * (lanes - 1) : 2 * lanes)};
     } else if (!slides && lanes > 1 && !traits.windows.empty()) {
       cost.loads *= 1.4;  // many straddle two lines
@@ -233,6 +249,7 @@ class CoreModel {
       const double run = real(std::min(unit ? tile[*unit] : 1, interleaves ? 2 : full_lanes_));
       cycles += traffic.turns(level) * traffic.elements(operand, tile) / run *
                 (straight ? kCopyCycles : kTransposeCycles);
+      cycles += traffic.turns(level) * traffic.jumps(operand, level) * kCopyJumpCycles;
     }
     return cycles;
   }

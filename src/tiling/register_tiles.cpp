@@ -131,7 +131,9 @@ class Enumeration {
   int64_t most_rows(bool groups, int64_t vectors, int64_t phases, int64_t taps) const {
     const int64_t shared = (groups ? 1 : vectors) * phases;
     vectors *= phases;
-    if (!pixel_) return (registers_ - 1 - shared) / (vectors * taps);
+    if (!pixel_)
+      return std::max((registers_ - 1 - shared) / (vectors * taps),
+                      (registers_ - 1) / ((vectors + 1) * taps));
     // A window's taps are live together, but no more of them than there are rows.
     const int64_t most =
         std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));

@@ -63,7 +63,8 @@ class Blocking {
           chunk.rest(Binding::Loop, phases);
           if (stage_b) chunk.stage(Operand::B, 1);
           for (Draft& block :
-               with_chunks(chunk, channels_, stage_a ? channel_scales : std::vector<int64_t>{1})) {
+               with_chunks(chunk, channels_,
+                           stage_a || summed_turns != kAll ? channel_scales : std::vector<int64_t>{1})) {
             if (stage_a) block.stage(Operand::A, 1);
             add_blocks(block.rest(Binding::Loop, {summed}), pixels);
           }
@@ -123,6 +124,12 @@ class Blocking {
 
   void add_blocks(const Draft& draft, const std::vector<int>& pixels) const {
     proposals_.add(owner_, Draft(draft).rest(Binding::Blocks, concat(pixels, channels_)).finish());
+    if (shape_.dims(Kind::Pixel).size() == 3) {
+      // A few rows at every depth, where whole planes would leave the cache before their next tap.
+      std::vector<int> rows_first = pixels;
+      std::swap(rows_first[pixels.size() - 3], rows_first[pixels.size() - 2]);
+      proposals_.add(owner_, Draft(draft).rest(Binding::Blocks, concat(rows_first, channels_)).finish());
+    }
     if (turns_left(draft, pixels) > 1 && turns_left(draft, channels_) > 1)
       proposals_.add(owner_, Draft(draft).rest(Binding::Blocks, concat(channels_, pixels)).finish());
   }
