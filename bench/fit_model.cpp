@@ -173,7 +173,8 @@ class Fit {
       for (Trial& trial : trials) {
         const double behind =
             std::min(std::log(trial.us / best->us), std::log(predict(trial) / predict(*chosen)));
-        const double error = std::log(predict(trial) / trial.us) / 0.3;
+        // A tiling that is far slower than predicted gets chosen, so only the opposite error is discounted.
+        const double error = std::max(0.0, std::log(predict(trial) / trial.us)) / 0.3;
         trial.weight = (0.15 + std::exp(-8 * behind)) / std::pow(1 + error * error, 0.25);
       }
     }

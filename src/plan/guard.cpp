@@ -89,12 +89,19 @@ void trim_loops(Plan& plan) {
   }
 }
 
-std::vector<int> k_dims(const Gemm& gemm) {
-  std::vector<int> dims;
-  for (size_t d = 0; d < gemm.dims.size(); d++) {
-    if (gemm.dims[d].role == Role::K) dims.push_back(static_cast<int>(d));
+View guarded_input(const Plan& plan, const View& view, Reach reach) {
+  // The result's old values are read only where this thread will write: others may be writing the rest.
+  if (view.storage.argument == plan.gemm.c.storage.argument &&
+      view.storage.start == plan.gemm.c.storage.start) {
+    View result = guarded(plan, plan.gemm.c, true, {}, reach);
+    result.storage = view.storage;
+    return result;
   }
-  return dims;
+  std::vector<int> k_dims;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    if (plan.gemm.dims[d].role == Role::K) k_dims.push_back(d);
+  }
+  return guarded(plan, view, false, k_dims, reach);
 }
 
 bool bounds_tail(const View& view, const Dim& dim) {

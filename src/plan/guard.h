@@ -21,7 +21,8 @@ enum class Reach : uint8_t { Tiles, Products };
 View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked = {},
              Reach reach = Reach::Tiles);
 
-std::vector<int> k_dims(const Gemm& gemm);
+// The same for an input of the epilogue.
+View guarded_input(const Plan& plan, const View& view, Reach reach = Reach::Tiles);
 
 // Whether keeping the view inside its tensor already masks the tail of `dim`.
 bool bounds_tail(const View& view, const Dim& dim);

@@ -144,7 +144,7 @@ Result<Output> plan_output(const Plan& plan, const MultiplyShape& shape) {
   Output output{.epilogue = plan.gemm.epilogue, .atomic = plan.tiling.reduction == Reduction::Atomic};
   const std::vector<Group> groups = cut_pieces(plan, shape, output);
   for (const Epilogue::Input& input : output.epilogue.inputs) {
-    output.inputs.push_back(plan_access(guarded(plan, input.view, false, k_dims(plan.gemm), Reach::Products),
+    output.inputs.push_back(plan_access(guarded_input(plan, input.view, Reach::Products),
                                         sums_position(plan, 0), groups, plan.target));
   }
   const View view = guarded(plan, plan.gemm.c, true, {}, Reach::Products);

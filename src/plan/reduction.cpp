@@ -64,8 +64,7 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
            .dims = {number, piece},
            .c = guarded(plan, gemm.c, true),
            .epilogue = gemm.epilogue};
-  for (Epilogue::Input& input : map.epilogue.inputs)
-    input.view = guarded(plan, input.view, false, k_dims(gemm));
+  for (Epilogue::Input& input : map.epilogue.inputs) input.view = guarded_input(plan, input.view);
 
   ExprMap<Expr> loop_values;
   Expr rest = slots.first_tile + number.index;

@@ -22,7 +22,8 @@ double engine_cycles(const CopyWork& copies, const GpuCosts& c) {
 }
 
 double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
-  return copies.async_messages * c[kAsyncMessage] + copies.plain_messages * c[kPlainMessage] +
+  return copies.async_messages * c[kAsyncMessage] + copies.ragged_messages * c[kRaggedMessage] +
+         copies.plain_messages * c[kPlainMessage] + copies.transposed_messages * c[kTransposedMessage] +
          copies.round_trips * c[kRoundTrip];
 }
 
@@ -30,7 +31,8 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
 
 double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   const double together = std::max(1.0, w.together);
-  const double thread_messages = w.copies.async_messages + w.copies.plain_messages;
+  const double thread_messages =
+      w.copies.async_messages + w.copies.plain_messages + w.copies.transposed_messages;
   const double issue = w.vector_instructions * c[kVectorInstruction] + w.shared_loads * c[kSharedLoad] +
                        w.global_loads * c[kGlobalLoad] + thread_messages * c[kProducerIssue] +
                        w.results * c[kVectorResult];
@@ -53,7 +55,8 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
                 : c[kVectorItem]) +
       w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue];
   const double storing = w.store_sectors * c[kStoreSector] + w.store_rows * c[kStoreRow] +
-                         w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
+                         w.split_words * c[kSplitWord] + w.split_sectors * c[kSplitSector] +
+                         w.split_lines * c[kSplitLine];
   // Items in flight together hide one another's epilogues.
   const double leaving = soft_max({epilogue, storing * c[kExposedStore]}, 2);
   const double item =
@@ -66,7 +69,8 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
 
   const double cycles_per_byte = target.cycles_per_us / target.memory_bytes_per_us;
   const double memory = (w.read_bytes * c[kReadByte] + w.reread_bytes * c[kRereadByte] +
-                         w.fragmented_bytes * c[kFragmentedByte] + w.written_bytes * c[kWrittenByte]) *
+                         w.fragmented_bytes * c[kFragmentedByte] + w.written_bytes * c[kWrittenByte] +
+                         w.interleaved_bytes * c[kInterleavedByte]) *
                         cycles_per_byte;
   const double helpers = w.maps * c[kMapLaunch] +
                          (w.map_bytes * c[kMapByte] + w.partial_bytes * c[kPartialByte]) * cycles_per_byte +

@@ -182,6 +182,8 @@ class WorkCounter {
   // The contiguous bytes of a tile's rows in the operand's tensor.
   double run_bytes(Operand operand, const Point& tile) const {
     const ViewTraits& traits = shape_.of(operand);
+    if (traits.unit && tile[*traits.unit] > traits.unit_run)
+      return real(traits.unit_run * traits.element_bytes);
     int64_t run = 1;
     for (bool grew = true; grew;) {
       grew = false;
@@ -294,11 +296,13 @@ class WorkCounter {
       copies.tile_rows += times * bytes / std::min(piece, 128.0);
       copies.tile_boxes += times * std::ceil(length / piece);
     } else if (uniform >= 4) {
+      if (along_pixels && !traits.windows.empty()) copies.ragged_messages += times * bytes / uniform / kWarp;
       copies.async_messages += times * bytes / uniform / kWarp * (traits.affine ? 1 : 1.5);
       by_threads_ = by_threads_ || !once;
     } else {
       const double messages = bytes / traits.element_bytes / kWarp;
-      copies.plain_messages += times * messages * (traits.affine ? 1 : 1.5);
+      (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
+          times * messages * (traits.affine ? 1 : 1.5);
       copies.round_trips +=
           times * std::ceil(messages / (once ? real(warps_ * tiling_.teams) : kProducers / kWarp) / 32);
       by_threads_ = by_threads_ || !once;
@@ -339,10 +343,23 @@ class WorkCounter {
     const ViewTraits& traits = shape_.of(Operand::C);
     const Point tile = nest_.tile(nest_.sum_level);
     const double bytes = work_.results * traits.element_bytes;
-    const double run = run_bytes(Operand::C, tiling_.stage_result ? chunk() : tile);
+    double run = run_bytes(Operand::C, tiling_.stage_result ? chunk() : tile);
+    if (tiling_.stage_result && nest_.loops.size() > 1 &&
+        traits.unit == nest_.loops[nest_.loops.size() - 2].dim) {
+      // Long rows of columns leave in equal parts of at most 80, which need not be whole sectors.
+      int64_t part = std::min<int64_t>(nest_.count(Binding::Columns), 80);
+      while (part > 8 && nest_.count(Binding::Columns) % part != 0) part -= 8;
+      if (part * traits.element_bytes % 32 != 0 && part < shape_.extents[*traits.unit])
+        run = std::min(run, 24.0);
+    }
+    const bool phases_apart =
+        std::any_of(nest_.loops.begin(), nest_.loops.begin() + nest_.walk_level,
+                    [&](const NestLoop& loop) { return dims_[loop.dim].kind == Kind::Phase; });
+    if (phases_apart && run < 128)
+      work_.interleaved_bytes = real(evaluate(shape_.gemm.c.storage.span)) * (run < kSector ? 2 : 1);
     const bool to_result = tiling_.reduction != Reduction::Pieces;
     if (to_result && run < 64) {
-      (run < kSector ? work_.split_sectors : work_.split_lines) = bytes / run;
+      (run < 8 ? work_.split_words : run < kSector ? work_.split_sectors : work_.split_lines) = bytes / run;
     }
     if (tiling_.reduction == Reduction::Pieces || tiling_.reduction == Reduction::Atomic) {
       work_.store_messages = work_.results / kWarp / 2;

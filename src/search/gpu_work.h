@@ -15,9 +15,11 @@ struct CopyWork {
   double lines = 0;      // of the cache, that it asks for
   double tile_rows = 0;  // that the tile-copy engine moves, each at most 128 bytes
   double tile_boxes = 0;
-  double async_messages = 0;  // per warp
-  double plain_messages = 0;  // likewise
-  double round_trips = 0;     // that threads wait for, one after another
+  double async_messages = 0;       // per warp
+  double ragged_messages = 0;      // those among them that each need an address and masks of their own
+  double plain_messages = 0;       // likewise
+  double transposed_messages = 0;  // likewise, of single elements along rows of pixels
+  double round_trips = 0;          // that threads wait for, one after another
 };
 
 // Unless stated, for one work item of one block.
@@ -46,6 +48,7 @@ struct GpuWork {
   double store_messages = 0;  // per warp
   double store_sectors = 0;
   double store_rows = 0;     // of the tile-copy engine
+  double split_words = 0;    // results stored nearly one by one
   double split_sectors = 0;  // runs of results shorter than a sector
   double split_lines = 0;    // and than two
   double slice_values = 0;   // per warp, exchanged to add up slices
@@ -55,6 +58,7 @@ struct GpuWork {
   double reread_bytes = 0;
   double fragmented_bytes = 0;  // read a small part of a row at a time
   double written_bytes = 0;
+  double interleaved_bytes = 0;  // written in parts of lines, whose other parts come much later
   double partial_bytes = 0;
   double partial_pieces = 0;  // per tile
   double map_bytes = 0;

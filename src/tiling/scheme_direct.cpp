@@ -109,6 +109,8 @@ std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
 
   int64_t room = kThreads;
   const auto spread = [&](int dim, int64_t most) {
+    // A block that stays in one phase skips the taps of the others, and so meets no structural zero.
+    if (shape.gemm.b && shape.gemm.dims[dim].kind == Kind::Phase) return;
     const int64_t count = share(shape, draft, dim, std::min(most, room));
     draft.add(Binding::Threads, dim, count);
     room /= count;

@@ -33,8 +33,9 @@ class WindowScheme {
     for (int64_t vector = along_groups_ ? std::min<int64_t>(2, widest) : 1;
          vector <= (along_groups_ ? widest : 1); vector *= 2) {
       if (vector > 2 && shape_.extent(group_) % vector != 0) continue;
-      for (const int64_t wide : counts(w_, along_groups_ ? std::vector<int64_t>{2, 4, 7, 8, 14, 16}
-                                                         : std::vector<int64_t>{1, 2, 4, 7, 8})) {
+      for (const int64_t wide :
+           counts(w_, along_groups_ ? std::vector<int64_t>{2, 4, 7, 8, 14, 16}
+                                    : std::vector<int64_t>{1, 2, 4, shape_.extents[w_] == 7 ? 7 : 8})) {
         for (const int64_t tall : h_ ? counts(*h_, {1, 2, 4, 7}) : std::vector<int64_t>{1})
           thread_tile(vector, wide, tall);
       }
@@ -59,6 +60,7 @@ class WindowScheme {
   }
 
   void thread_tile(int64_t vector, int64_t wide, int64_t tall) {
+    pixels_per_thread_ = wide * tall;
     Draft draft(shape_);
     draft.add(Binding::Columns, group_, vector);
     for (const int channel : shape_.dims(Kind::Channel))
@@ -119,6 +121,8 @@ class WindowScheme {
     for (const int sample : shape_.dims(Kind::Sample)) spread(sample, room);
     const int most = static_cast<int>(std::clamp<int64_t>(65536 / (registers * threads), 1, 1024 / threads));
     for (const bool staged : {false, true}) {
+      // A loop that sums over many pixels straight from memory waits for its loads a few at a time.
+      if (!staged && sums_pixels_ && proposals_.target.signals && pixels_per_thread_ > 8) continue;
       finish(draft, staged, holds, staged ? std::min(most, threads == 128 ? 3 : 2) : most);
       if (staged && most > 1) finish(draft, staged, holds, threads == 128 ? 2 : 1);
     }
@@ -163,6 +167,7 @@ class WindowScheme {
   std::optional<int> h_;
   bool sums_pixels_ = false;
   bool along_groups_ = false;
+  int64_t pixels_per_thread_ = 1;  // of the tile at hand
 };
 
 }  // namespace

@@ -48,12 +48,12 @@ int vector_width(const View& view, const Expr& variable, int limit, bool masks) 
   return width;
 }
 
-int64_t stride_along(const View& view, const Expr& variable) {
+int64_t stride_along(const View& view, const Expr& variable, int64_t steps) {
   int64_t distance = 0;
   for (const Axis& axis : view.axes) {
     if (!uses(axis.index, variable)) continue;
     distance +=
-        (value_at(axis.index, variable, 1) - value_at(axis.index, variable, 0)) * evaluate(axis.stride);
+        (value_at(axis.index, variable, steps) - value_at(axis.index, variable, 0)) * evaluate(axis.stride);
   }
   return distance;
 }
@@ -72,6 +72,10 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
   if (traits.unit) {
     const Expr& variable = dims[*traits.unit].index;
     const int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, false);
+    for (int64_t run = 64; run > 2 && !dims[*traits.unit].parts.empty(); run /= 2) {
+      if (run <= evaluate(dims[*traits.unit].extent) && stride_along(view, variable, run - 1) != run - 1)
+        traits.unit_run = run / 2;
+    }
     traits.aligned_bytes *= aligned;
     traits.vector_bytes *= vector_width(view, variable, aligned, true);
   }

@@ -19,12 +19,13 @@ struct ViewTraits {
   };
 
   int element_bytes = 1;
-  Point strides;            // elements per unit of each dimension, at the origin
-  std::optional<int> unit;  // the dimension along which elements are neighbours
-  int aligned_bytes = 1;    // of the widest provably aligned piece along it
-  int vector_bytes = 1;     // the same, if one mask must also serve the whole piece
-  int row_bytes = 1;        // the alignment of the tensor's own rows, wherever a tile starts in them
-  int pitch_bytes = 1;      // the same up to a cache line, at the present sizes
+  Point strides;                  // elements per unit of each dimension, at the origin
+  std::optional<int> unit;        // the dimension along which elements are neighbours
+  int64_t unit_run = kUnbounded;  // about how many, if a fused dimension jumps after a few
+  int aligned_bytes = 1;          // of the widest provably aligned piece along it
+  int vector_bytes = 1;           // the same, if one mask must also serve the whole piece
+  int row_bytes = 1;              // the alignment of the tensor's own rows, wherever a tile starts in them
+  int pitch_bytes = 1;            // the same up to a cache line, at the present sizes
   std::vector<Window> windows;
   int rank = 0;        // axes in memory
   bool affine = true;  // no division in any index
@@ -36,8 +37,8 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
 // that number along `variable`. With `masks` they must also be in or out of bounds together.
 int vector_width(const View& view, const Expr& variable, int limit, bool masks);
 
-// How far `view` moves when `variable` goes from 0 to 1 and all else is 0.
-int64_t stride_along(const View& view, const Expr& variable);
+// How far `view` moves when `variable` goes from 0 to `steps` and all else is 0.
+int64_t stride_along(const View& view, const Expr& variable, int64_t steps = 1);
 
 // The elements that a tile reads. With `halo`, overlapping windows count once, unless that would make a
 // dimension in `runs` skip elements, or join two of them.
