@@ -113,7 +113,8 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
   }
   const auto maybe_stage = [&] {
     if (one_in(3))
-      draft.stage(one_in(2) ? Operand::A : Operand::B, target.signals ? static_cast<int>(between(0, 2)) : 1);
+      draft.stage(one_in(2) ? Operand::A : Operand::B,
+                  target.lanes > 1 ? static_cast<int>(between(0, 2)) : 1);
   };
   maybe_stage();
   draft.add(Binding::Loop, pick(sums), between(1, 3));

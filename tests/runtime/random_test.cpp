@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "lower/lower.h"
@@ -65,6 +66,8 @@ TEST_P(RandomTilings, AgreeWithTheReference) {
   const auto [device, target, draws] = GetParam();
   if (std::string_view(device) == "cuda" && !find_devices().names.front().starts_with("cuda"))
     GTEST_SKIP() << "there is no NVIDIA GPU";
+  if (std::string_view(device) == "opencl" && !find_devices().names.back().starts_with("opencl"))
+    GTEST_SKIP() << "there is no OpenCL device";
   const OpenDevice open = open_device(device, target);
   const Engine engine(open.backend);
   rc::detail::TestParams parameters;
@@ -81,10 +84,15 @@ TEST_P(RandomTilings, AgreeWithTheReference) {
 INSTANTIATE_TEST_SUITE_P(Devices, RandomTilings,
                          testing::Values(Where{"cpu", "", 200}, Where{"sim", "sm_90a", 300},
                                          Where{"sim", "sm_80", 100}, Where{"cuda", "", 200},
-                                         Where{"cuda", "sm_80", 50}),
+                                         Where{"cuda", "sm_80", 50}, Where{"sim", "xe-lp", 30},
+                                         Where{"sim", "xe-hpg", 80}, Where{"sim", "xe-hpc", 120},
+                                         Where{"sim", "xe2", 30}, Where{"sim", "opencl", 30},
+                                         Where{"opencl", "opencl", 8}),
                          [](const auto& info) {
-                           return format("{}_{}", info.param.device,
-                                         *info.param.target != 0 ? info.param.target : "best");
+                           std::string name = format("{}_{}", info.param.device,
+                                                     *info.param.target != 0 ? info.param.target : "best");
+                           std::ranges::replace(name, '-', '_');
+                           return name;
                          });
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include <cstdio>
 #include <fstream>
-#include <random>
 #include <sstream>
 
 #include "backend/opencl/device.h"
@@ -56,48 +55,32 @@ std::string expect_right(const Backend& device, const Target& target, const Choi
   return sources;
 }
 
-// Small problems with tails, padding and strides, each under one of its candidate tilings.
-void expect_random_tilings_right(const Backend& device, int count) {
-  std::mt19937 random(static_cast<unsigned>(testing::UnitTest::GetInstance()->random_seed() *
-                                            (GTEST_FLAG_GET(shuffle) ? 1 : 0)));
-  const auto any = [&]<class T>(std::initializer_list<T> values) {
-    return values.begin()[random() % values.size()];
-  };
-  for (int done = 0; done < count; done++) {
-    const int groups = any({1, 1, 1, 2, 16});
-    const auto channels = [&] { return groups * (groups > 2 ? any({1, 2}) : any({3, 20, 32, 64, 64, 96})); };
-    const bool is_forward = done % 3 == 0;
-    const char* types = is_forward
-                            ? any({"bf16", "f16", "u8:s8:s32", "s8:s8:u8", "f32", "f32 --attr-fpmath=tf32"})
-                            : any({"bf16", "bf16", "f16", "f32 --attr-fpmath=tf32"});
-    const int taps = any({1, 2, 3});
-    const int sizes[] = {groups,      any({1, 2}), channels(),     channels(),
-                         any({3, 5}), any({1, 2}), any({7, 9, 18})};
-    const Problem problem =
-        parse(format("{}{}--dt={} g{}mb{}ic{}oc{}ih{}kh{}sh{}ph{}iw{}kw{}sw{}pw{}", kDirections[done % 3],
-                     any({kLast, kLast, kFirst}), types, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4],
-                     taps, sizes[5], taps / 2, sizes[6], taps, sizes[5], taps / 2));
-    std::vector<Candidate> candidates = rank_candidates(problem, device.target(), {});
-    candidates.resize(std::min<size_t>(candidates.size(), 64));
-    std::shuffle(candidates.begin(), candidates.end(), random);
-    const auto planned = std::ranges::find_if(candidates, [&](const Candidate& candidate) {
-      const Result<Choice> choice = plan_candidate(problem, device.target(), {}, candidate.tiling);
-      if (choice) expect_right(device, device.target(), *choice);
-      return static_cast<bool>(choice);
-    });
-    EXPECT_TRUE(planned != candidates.end()) << to_string(problem);
+// Tails, padding, strides and dilation along the rows, which the bounds check must cover, for each type and
+// form.
+TEST(OpenClRectangles, AreRightInTheSimulator) {
+  const Target target = find_target("xe-hpc");
+  const auto simulator = make_sim_backend(target);
+  for (const char* line : {"--dir=FWD_B --dt=bf16 mb2ic64oc80ih3kh3ph1iw13kw3pw1",
+                           "--dir=FWD_B --dt=f16:f16:f32 mb1ic96oc64ih2kh1iw45kw3sw2dw4pw9",
+                           "--dir=FWD_D --dt=u8:s8:s32 mb1ic128oc32ih3kh2iw35kw2pw-1",
+                           "--dir=FWD_D --dt=bf16 --alignment=64 --attr-post-ops=sum mb1ic64oc64ih9kh1",
+                           "--dir=BWD_D --dt=bf16 mb2ic64oc64ih3kh3ph1iw21kw3pw1",
+                           "--dir=BWD_D --dt=bf16 mb1ic64oc96ih4kh3sh2ph1iw37kw3sw2pw1",
+                           "--deconv --dir=FWD_D --dt=s8:s8:f32 --wtag=ihwo mb1ic128oc64ih2kh1iw11kw3pw1"}) {
+    const Problem problem = parse(kLast + line);
+    int checked = 0;
+    for (const Candidate& candidate : rank_candidates(problem, target, {})) {
+      if (checked == 4 || candidate.tiling.find("stage") != std::string::npos ||
+          candidate.tiling.find("rows") == std::string::npos)
+        continue;
+      const Result<Choice> choice = plan_candidate(problem, target, {}, candidate.tiling);
+      if (!choice) continue;
+      EXPECT_THAT(expect_right(*simulator, target, *choice), HasSubstr("2d_block_read"));
+      checked++;
+    }
+    EXPECT_GT(checked, 0) << line;
   }
 }
-
-class Simulated : public testing::TestWithParam<std::string> {};
-
-TEST_P(Simulated, RandomTilingsAreRight) {
-  expect_random_tilings_right(*make_sim_backend(find_target(GetParam())), 18);
-}
-
-INSTANTIATE_TEST_SUITE_P(Targets, Simulated, testing::Values("xe-lp", "xe-hpg", "xe-hpc", "xe2", "opencl"));
-
-TEST_F(OnOpenCl, RandomTilingsAreRight) { expect_random_tilings_right(*device_, 6); }
 
 TEST_F(OnOpenCl, PlainPipelineIsRight) {
   const Problem problem = parse(kLast + "--dir=FWD_B --dt=f32 mb3ic6oc10ih5kh3ph1");
@@ -131,32 +114,32 @@ TEST_P(BehindThePrelude, XeTextIsRight) {
 const Emulation kEmulations[] = {
     {"pipeline",
      "xe-hpg",
-     kLast + "--dir=FWD_D --dt=bf16:bf16:f32 mb1ic24oc16ih3kh2",
+     kLast + "--dir=FWD_D --dt=bf16:bf16:f32 mb2ic24oc16ih3kh2",
      "fuse=p:n+h+w/walk=p/loop=ic,kh,kw/stage=a2,b2/threads=p2/unroll=oc2/rows=p8/columns=oc8/depth=ic16",
      {"bf16_bf16_matrix_mad_k16", "block_read8", "block_write2"}},
     {"integers",
      "xe-hpc",
-     kFirst + "--dir=FWD_D --dt=u8:s8:s32 mb1ic40oc20ih3kh1",
+     kFirst + "--dir=FWD_D --dt=u8:s8:s32 mb2ic40oc20ih3kh1",
      "fuse=p:n+h+w/walk=p,oc/loop=ic/stage=a2,b2/threads=p2/rows=p8/columns=oc16/depth=ic32",
      {"u8_i8_matrix_mad_k32", "block_read_us8"}},
     {"tf32",
      "xe2",
-     kLast + "--dir=BWD_W --dt=f32 --attr-fpmath=tf32 mb1ic12oc20ih5kh1",
+     kLast + "--dir=BWD_W --dt=f32 --attr-fpmath=tf32 mb2ic12oc20ih5kh1",
      "fuse=p:n+h+w/walk=ic,oc/loop=p/stage=a2,b2/threads=ic2/rows=ic8/columns=oc16/depth=p8",
      {"tf32_tf32_matrix_mad_k8"}},
     {"transposed",
      "xe-hpc",
-     kLast + "--dir=FWD_D --dt=f16 mb1ic64oc64ih1kh1iw21kw3sw2pw1",
+     kLast + "--dir=FWD_D --dt=f16 mb2ic64oc64ih1kh1iw21kw3sw2pw1",
      "walk=n,h,w,oc/loop=ic,kw/threads=oc2/unroll=w2/rows=w8/columns=oc16/depth=ic16",
      {"read_16b_16r16x1c", "read_transpose_32b_16r8x1c", "write_16b_8r16x1c", "prefetch_16b_16r16x1c"}},
     {"packed",
      "xe2",
-     kLast + "--dir=BWD_D --dt=bf16 mb1ic64oc64ih1kh1iw6kw3pw1",
+     kLast + "--dir=BWD_D --dt=bf16 mb2ic64oc64ih1kh1iw6kw3pw1",
      "walk=n,h,w,ic/loop=oc,kw/unroll=ic2/rows=w8/columns=ic16/depth=oc16",
      {"read_transform_16b_16r16x2c"}},
     {"shuffles",
      "xe-lp",
-     kLast + "--dir=FWD_D --dt=f32 mb1ic32oc2ih2kh1",
+     kLast + "--dir=FWD_D --dt=f32 mb2ic32oc2ih2kh1",
      "blocks=n,h,w/loop=ic/threads=oc2,ic16",
      {"intel_sub_group_shuffle"}},
 };
