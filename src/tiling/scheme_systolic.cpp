@@ -15,9 +15,9 @@ struct Grid {
 };
 
 // Instructions of a warp, and warps of a block.
-constexpr Grid kUnrolls[] = {{4, 4}, {4, 2}, {2, 4}, {4, 1}, {2, 2}, {2, 1}, {1, 1}};
-constexpr Grid kWarps[] = {{8, 8}, {8, 4}, {4, 8}, {8, 2}, {4, 4}, {2, 8}, {8, 1},
-                           {4, 2}, {2, 4}, {4, 1}, {2, 2}, {1, 4}, {1, 1}};
+constexpr Grid kUnrolls[] = {{4, 4}, {4, 2}, {2, 4}, {4, 1}, {2, 2}, {1, 4}, {2, 1}, {1, 2}, {1, 1}};
+constexpr Grid kWarps[] = {{8, 8}, {8, 4}, {4, 8}, {8, 2}, {4, 4}, {2, 8}, {8, 1}, {4, 2},
+                           {2, 4}, {1, 8}, {4, 1}, {2, 2}, {1, 4}, {1, 2}, {1, 1}};
 constexpr int64_t kMostFetchedBytes = 64;  // of a step, by one thread
 constexpr int64_t kLeastPitch = 128;       // bytes, of a rectangle at any address
 
