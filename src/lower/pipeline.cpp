@@ -43,6 +43,7 @@ void Pipeline::step(const Work& multiply) {
 
 // A branch around this multiply would make Intel's compiler hold every sum twice.
 void Pipeline::drain(const Work& multiply) {
+  if (shares_.empty()) return;  // the loops provably never turn
   for (Share& share : shares_) {
     for (std::vector<Expr>& piece : share) {
       for (Expr& group : piece) group = constant(group->type, 0);

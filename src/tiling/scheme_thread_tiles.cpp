@@ -22,6 +22,8 @@ void propose_thread_tiles(const Proposals& proposals) {
   };
   for (const int64_t vectors : {1, 2}) {
     for (const int64_t rows : {vector, 2 * vector}) {
+      // Operands and addresses take about twice the registers of the sums, whose vectors take four each.
+      if (3 * rows * vectors * 4 > proposals.target.registers) continue;
       Draft draft(*shape);
       // A thread's vectors are a row of threads apart, so that a warp's reads are contiguous.
       draft.add(Binding::Columns, n, up_to(shape->extents[n], vector));

@@ -82,6 +82,18 @@ TEST(OpenClRectangles, AreRightInTheSimulator) {
   }
 }
 
+// Every tap lies in the padding: provably with exact sizes, and else only as it turns out.
+TEST(OpenClPipeline, MayHaveNoStep) {
+  const Target target = find_target("xe-lp");
+  const Problem problem = parse(kLast + "--dir=FWD_B --dt=f32 mb2ic8oc8iw1ow1kw2dw2pw1");
+  const std::string tiling = "walk=n,w/loop=ic,kw/stage=a2,b2/unroll=ic4/threads=oc8";
+  for (const bool exact : {false, true}) {
+    SearchOptions options{.tiling = tiling};
+    options.exact_sizes = exact;
+    expect_right(*make_sim_backend(target), target, choose(problem, target, options));
+  }
+}
+
 TEST_F(OnOpenCl, PlainPipelineIsRight) {
   const Problem problem = parse(kLast + "--dir=FWD_B --dt=f32 mb3ic6oc10ih5kh3ph1");
   const std::string tiling =
