@@ -52,8 +52,10 @@ std::vector<int> optional_tails(const Plan& plan, Operand operand) {
 // be masked by a range.
 std::vector<int> harmless_tails(const Plan& plan, Operand operand) {
   if (operand != Operand::B || !multiplies_pairs(plan.gemm, plan.nest)) return {};
-  std::vector<int> dims = k_dims(plan.gemm);
-  std::erase_if(dims, [&](int dim) { return plan.gemm.dims[dim].kind != Kind::Channel; });
+  std::vector<int> dims;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    if (plan.gemm.dims[d].role == Role::K && plan.gemm.dims[d].kind == Kind::Channel) dims.push_back(d);
+  }
   return dims;
 }
 
