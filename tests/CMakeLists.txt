@@ -36,11 +36,13 @@ endforeach()
 convjit_tests(opencl backend/opencl runtime)
 target_sources(test_opencl PRIVATE backend/cuda/value_samples.cpp)
 # Oclgrind reports races, divergent barriers and stray accesses, and then exits with 0 all the same.
-find_program(OCLGRIND oclgrind)
-if(OCLGRIND)
-  add_test(NAME Oclgrind COMMAND ${OCLGRIND} --data-races --uniform-writes $<TARGET_FILE:test_opencl>
-                                 --gtest_filter=*XeTextIsRight/pipeline:*PlainPipelineIsRight)
-  set_tests_properties(Oclgrind PROPERTIES FAIL_REGULAR_EXPRESSION "data race|divergence|Invalid|SKIPPED| 0 tests")
+find_file(OCLGRIND_DRIVER liboclgrind-rt-icd.so PATHS /usr/lib/oclgrind)
+if(OCLGRIND_DRIVER)
+  add_test(NAME Oclgrind COMMAND test_opencl --gtest_filter=*XeTextIsRight/pipeline:*PlainPipelineIsRight)
+  set_tests_properties(
+    Oclgrind PROPERTIES
+    ENVIRONMENT "OCL_ICD_VENDORS=${OCLGRIND_DRIVER};OCLGRIND_DATA_RACES=1;OCLGRIND_UNIFORM_WRITES=1"
+    FAIL_REGULAR_EXPRESSION "data race|divergence|Invalid|SKIPPED| 0 tests")
 endif()
 
 # What a formulation computes shows only when it runs.

@@ -1,7 +1,7 @@
 // Stands in for Intel's sub-group built-ins on any OpenCL device, as their extensions define them. LANES and
 // THREADS come first. Lanes exchange values through local memory and barriers of the whole work-group, so all
 // sub-groups must make the same calls. A message that breaks an alignment or surface rule moves wrong data.
-#define OVERLOAD static __attribute__((overloadable))
+#define OVERLOAD __attribute__((overloadable))
 #define LANE ((int)get_local_id(0) % LANES)
 #define FIRST ((int)get_local_id(0) - LANE)
 
