@@ -150,13 +150,15 @@ class SystolicScheme {
 
 }  // namespace
 
+bool suits_systolic(const Gemm& gemm, const Target& target) {
+  const View& a = gemm.a.value();
+  const View& b = gemm.b.value();
+  return multiplies(target, kSystolicRows, a.storage.type, b.storage.type) && !a.needs_decoding() &&
+         !b.needs_decoding() && (a.storage.type != Scalar::F32 || gemm.may_round);
+}
+
 void propose_systolic(const Proposals& proposals) {
-  const View& a = proposals.plain->gemm.a.value();
-  const View& b = proposals.plain->gemm.b.value();
-  if (!multiplies(proposals.target, kSystolicRows, a.storage.type, b.storage.type) || a.needs_decoding() ||
-      b.needs_decoding())
-    return;
-  if (a.storage.type == Scalar::F32 && !proposals.plain->gemm.may_round) return;
+  if (!suits_systolic(proposals.plain->gemm, proposals.target)) return;
   for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals))
     SystolicScheme(proposals, shape).propose();
 }

@@ -6,6 +6,9 @@
 
 namespace convjit {
 
+// Whether the target has one for the operands as they are.
+bool suits_systolic(const Gemm& gemm, const Target& target);
+
 void propose_systolic(const Proposals& proposals);
 
 }  // namespace convjit

@@ -22,7 +22,8 @@ void propose(const Proposals& proposals) {
     with_matrices(converted);
   }
   propose_windows(proposals);
-  propose_thread_tiles(proposals);
+  // They would make the same copies as a systolic tile, and then multiply more slowly.
+  if (!suits_systolic(proposals.plain->gemm, target)) propose_thread_tiles(proposals);
 }
 
 }  // namespace convjit
