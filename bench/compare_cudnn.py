@@ -95,17 +95,22 @@ def pytorch_us(layer: Layer, direction: str, layout: str, dtype: torch.dtype) ->
 
     size = dtype.itemsize * sum(math.prod(shape) for shape in layer.shapes)
     sets = min(512, max(3, int(ROTATED_BYTES // size)))
-    return replay_us([partial(call, *map(draw, layer.shapes)) for _ in range(sets)])
+    src, weights, dst = layer.shapes
+    return replay_us([partial(call, draw(src), draw(weights), draw(dst)) for _ in range(sets)])
 
 
-def convjit_rows(args: argparse.Namespace, suite: Path, layout: str, options: list[str]) -> list[dict[str, str]]:
+def convjit_rows(
+    args: argparse.Namespace, suite: Path, layout: str, options: list[str]
+) -> list[dict[str, str]]:
     activations, weights = TAGS[layout]
     types = ["--dt=f32", "--attr-fpmath=tf32"] if args.dtype == "tf32" else [f"--dt={args.dtype}"]
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "times.csv"
         command = [args.convjit, "bench", "--device=cuda", f"--csv={table}", *types, f"--dir={args.dirs}"]
         command += [f"--stag={activations}", f"--wtag={weights}", f"--dtag={activations}", f"--mb={args.mb}"]
-        done = subprocess.run([*command, *options, f"--batch={suite}"], capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [*command, *options, f"--batch={suite}"], capture_output=True, text=True, check=False
+        )
         if done.returncode != 0:
             sys.exit(f"{done.stdout}{done.stderr}convjit failed on {suite}")
         with table.open(newline="") as file:
@@ -123,7 +128,9 @@ def main() -> None:
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(["suite", "name", "layout", "dir", "floor_us", "pytorch_us", "us", "model_us", "workspace_bytes"])
+    out.writerow(
+        ["suite", "name", "layout", "dir", "floor_us", "pytorch_us", "us", "model_us", "workspace_bytes"]
+    )
     for suite in args.suites:
         for layout in args.layouts.split(","):
             tuned = convjit_rows(args, suite, layout, [])

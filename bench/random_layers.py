@@ -36,7 +36,8 @@ def draw(rng: random.Random) -> tuple[str, float, float]:
     batch = rng.choice(BATCHES)
     axis = "whd"[rank - 1]
     pad = dilation * (taps - 1) // 2
-    text = f"mb{batch}ic{inputs}oc{outputs}_i{axis}{side}k{axis}{taps}s{axis}{stride}d{axis}{dilation - 1}p{axis}{pad}"
+    sizes = {"i": side, "k": taps, "s": stride, "d": dilation - 1, "p": pad}
+    text = f"mb{batch}ic{inputs}oc{outputs}_" + "".join(f"{key}{axis}{size}" for key, size in sizes.items())
     pixels = batch * math.pow(side / stride, rank)
     flops = 2 * pixels * outputs * inputs / groups * taps**rank
     return (f"g{groups}" if groups > 1 else "") + text, flops, batch * side**rank * inputs + pixels * outputs

@@ -26,7 +26,11 @@ def print_tables(groups: dict[str, list[Row]], layouts: list[str], loss: float) 
         cells = []
         for layout in layouts:
             some = where(rows, layout=layout)
-            cells += [f"{ratio(some):.2f}", f"{ratio(some, below='model_us'):.2f}", f"{ratio(some, 'floor_us'):.0%}"]
+            cells += [
+                f"{ratio(some):.2f}",
+                f"{ratio(some, below='model_us'):.2f}",
+                f"{ratio(some, 'floor_us'):.0%}",
+            ]
         print(f"| {name} | " + " | ".join(cells) + " |")
     print("\n| Layer | Layout | Direction | PyTorch, µs | convjit, µs | Ratio |\n|---|---|---|---|---|---|")
     for row in sorted(groups["all"], key=lambda row: ratio([row])):
@@ -66,7 +70,9 @@ def main() -> None:
     with args.table.open(newline="") as file:
         rows = list(csv.DictReader(file))
     layouts = [layout for layout in LAYOUTS if where(rows, layout=layout)]
-    suites = {suite: where(rows, suite=suite) for suite in sorted({row["suite"] for row in rows})} | {"all": rows}
+    suites = {suite: where(rows, suite=suite) for suite in sorted({row["suite"] for row in rows})} | {
+        "all": rows
+    }
     directions = {name: where(rows, dir=name) for name in dict.fromkeys(row["dir"] for row in rows)}
     print_tables(suites | directions, layouts, args.loss)
     if args.chart:

@@ -25,7 +25,7 @@ struct Message {
   Expr end;
   int matrices = 0;  // if not 0, a warp moves this many 8-row matrices, and `offset` is one row's
   bool transposed = false;
-  Expr nibble;  // of a single 4-bit element: which half of its byte it is
+  Expr nibble;         // of a single 4-bit element: which half of its byte it is
   int word_bytes = 0;  // if not 0, a warp moves a block of such words, which starts at `offset`
   std::optional<instruction::Rectangle> rectangle;  // or a rectangle, whose row 0 starts there
   std::vector<Expr> surface;                        // its pitch, height and first row

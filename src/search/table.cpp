@@ -130,6 +130,14 @@ std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_vi
   }
   std::vector<const TableEntry*> found;
   for (const auto& [ratio, entry] : by_ratio) found.push_back(entry);
+  if (found.empty() && problem.src.type == Scalar::F16) {
+    // The two 16-bit types take the same instructions at the same rates.
+    Problem twin = problem;
+    for (TensorFormat* tensor : {&twin.src, &twin.weights, &twin.dst}) {
+      if (tensor->type == Scalar::F16) tensor->type = Scalar::BF16;
+    }
+    return find(chip, target, twin, batch_ratio);
+  }
   return found;
 }
 

@@ -91,7 +91,8 @@ class MatrixScheme {
     if (sums_pixels_) {
       std::vector<Side> sides =
           style_.rows == kGroupRows ? tap_sides(shape_, a_channel_, as_rows, style_) : std::vector<Side>{};
-      return pixels_.size() > 1 && !sides.empty()
+      const bool halo_in_plane = !sliding_.empty() && pixels_.size() > 1;
+      return halo_in_plane && !sides.empty()
                  ? sides
                  : concat(sides, linear_sides(shape_, a_channel_, as_rows, style_));
     }
@@ -168,10 +169,12 @@ class MatrixScheme {
   }
 
   void sum_over_pixels(Draft draft) {
-    draft.add(Binding::Threads, threads_)
-        .stage(Operand::A)
-        .stage(Operand::B)
-        .rest(Binding::Loop, shape_.dims(Role::K));
+    // Taps along the depth meet a plane again one step later, while it is still in the cache, if depth is
+    // innermost.
+    std::vector<int> steps = shape_.dims(Role::K);
+    if (pixels_.size() > 2 && shape_.tap_of(pixels_[0]))
+      std::rotate(steps.end() - 3, steps.end() - 2, steps.end());
+    draft.add(Binding::Threads, threads_).stage(Operand::A).stage(Operand::B).rest(Binding::Loop, steps);
     draft.rest(Binding::Walk,
                concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::N)), shape_.dims(Role::M)));
     schedules(draft.finish(), false);

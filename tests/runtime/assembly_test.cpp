@@ -10,7 +10,7 @@
 #include "backend/cuda/backend.h"
 #include "lower/lower.h"
 #include "problem/batch.h"
-#include "search/search.h"
+#include "runtime/driver.h"
 
 namespace convjit::cuda_test {
 namespace {
@@ -30,7 +30,7 @@ TEST_P(BenchmarkKernels, AssembleCleanly) {
   ASSERT_FALSE(layers.empty());
   std::set<std::string> seen;
   for (const Case& layer : layers) {
-    const Choice choice = choose(layer.problem, target, {});
+    const Choice choice = select_plan(layer.problem, target, "", {}).choice;
     for (const Kernel& kernel : lower(*choice.sequence).kernels) {
       const auto [source, is_new] = seen.insert(cuda::print_ptx(kernel, target));
       if (!is_new) continue;

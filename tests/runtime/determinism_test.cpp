@@ -1,0 +1,100 @@
+// Every way of sharing a sum gives the same bits in every run, whatever else the device is doing.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <future>
+
+#include "backend/sim/backend.h"
+#include "problem/arguments.h"
+#include "problem/batch.h"
+#include "runtime/devices.h"
+#include "runtime/driver.h"
+#include "runtime/engine.h"
+#include "runtime/test_data.h"
+
+namespace convjit {
+namespace {
+
+// A problem with random real inputs, ready to run.
+class Loaded {
+ public:
+  Loaded(const Engine& engine, const std::string& text, const std::string& tiling)
+      : backend_(engine.backend()),
+        problem_(parse_case(text).problem),
+        built_(build(engine, problem_, {.search = {.tiling = tiling}})),
+        pointers_(argument::kCount) {
+    for (const Argument& tensor : list_arguments(problem_)) {
+      std::vector<uint8_t> host(tensor.bytes());
+      fill_argument(problem_, tensor, TestData::Reals, 1, host.data());
+      pointers_[tensor.index] = memory_.emplace_back(backend_.allocate(host.size())).get();
+      backend_.upload(pointers_[tensor.index], host.data(), host.size());
+      if (tensor.index == result_argument(problem_)) result_bytes_ = host.size();
+    }
+    pointers_[argument::kWorkspace] =
+        memory_.emplace_back(backend_.allocate(built_.executable.workspace_bytes() + 1)).get();
+  }
+
+  void run(const Queue& queue) const { built_.executable.run(pointers_, queue); }
+
+  std::vector<uint8_t> result() const {
+    std::vector<uint8_t> bytes(result_bytes_, 0xff);
+    backend_.upload(pointers_[result_argument(problem_)], bytes.data(), bytes.size());
+    run({});
+    backend_.download(bytes.data(), pointers_[result_argument(problem_)], bytes.size());
+    return bytes;
+  }
+
+ private:
+  const Backend& backend_;
+  Problem problem_;
+  Built built_;
+  std::vector<void*> pointers_;
+  std::vector<std::shared_ptr<void>> memory_;
+  size_t result_bytes_ = 0;
+};
+
+// One problem under each reduction: whole, sliced among warps, in pieces and streamed.
+std::vector<Loaded> reductions(const Engine& engine, int batch) {
+  const std::string problem = format(
+      "--dir=bwd_w --dt=bf16:f32:bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb{}ic64oc64_ih14kh3ph1", batch);
+  std::vector<Loaded> kinds;
+  for (const auto& [slices, sum] :
+       {std::pair("", ""), {"threads=p2/", ""}, {"", "/sum=pieces"}, {"", "/sum=stream"}}) {
+    kinds.emplace_back(
+        engine, problem,
+        format("fuse=p:n+h+w/walk=kh,kw/loop=p/stage=a,b/{}unroll=p2/rows=oc64/columns=ic64/depth=p16{}",
+               slices, sum));
+  }
+  return kinds;
+}
+
+TEST(Determinism, UnderTwoSimulatedSchedules) {
+  const Engine one(make_sim_backend(find_target("sm_90a"), 1));
+  const Engine another(make_sim_backend(find_target("sm_90a"), 2));
+  const std::vector<Loaded> first = reductions(one, 2);
+  const std::vector<Loaded> second = reductions(another, 2);
+  for (size_t kind = 0; kind < first.size(); kind++)
+    EXPECT_TRUE(first[kind].result() == second[kind].result()) << kind;
+}
+
+TEST(Determinism, WhileAnotherStreamKeepsTheGpuBusy) {
+  if (!find_devices().names.front().starts_with("cuda") ||
+      open_device("cuda", "").backend->target().name != "sm_90a")
+    GTEST_SKIP() << "there is no Hopper GPU";
+  const Engine engine(open_device("cuda", "").backend);
+  const std::vector<Loaded> kinds = reductions(engine, 256);
+  const Loaded other(engine, "--dt=bf16 mb256ic32oc32_ih28kh3ph1", "");
+  std::atomic<bool> done = false;
+  std::future<void> noise = std::async(std::launch::async, [&] {
+    while (!done) engine.backend().time([&](const Queue& queue) { other.run(queue); }, 2000);
+  });
+  for (const Loaded& kind : kinds) {
+    const std::vector<uint8_t> first = kind.result();
+    for (int run = 0; run < 100; run++) EXPECT_TRUE(kind.result() == first);
+  }
+  done = true;
+  noise.get();
+}
+
+}  // namespace
+}  // namespace convjit
