@@ -57,14 +57,16 @@ Result<std::vector<DeviceInfo>> list_devices() {
   if (!loader) return loader.rejection();
   std::vector<DeviceInfo> devices;
   for (const api::Handle platform : list_handles(cl().clGetPlatformIDs)) {
-    for (const api::Handle device : list_handles(cl().clGetDeviceIDs, platform, api::kAllTypes))
-      devices.push_back(inspect(device));
+    for (const api::Handle device : list_handles(cl().clGetDeviceIDs, platform, api::kAllTypes)) {
+      DeviceInfo info = inspect(device);
+      const auto place = info.is_gpu ? std::ranges::find(devices, false, &DeviceInfo::is_gpu) : devices.end();
+      devices.insert(place, std::move(info));
+    }
   }
   if (devices.empty())
     return reject(
         "the OpenCL loader finds no device; it looks for drivers in /etc/OpenCL/vendors, or in "
         "OCL_ICD_VENDORS");
-  std::ranges::stable_partition(devices, &DeviceInfo::is_gpu);
   return devices;
 }
 
