@@ -55,7 +55,7 @@ def parse_layer(problem: str) -> Layer:
     return Layer(shapes, along("s", 1), along("p", 0), [gaps + 1 for gaps in along("d", 0)], groups)
 
 
-def replay_us(calls: list[Callable[[], torch.Tensor]]) -> float:
+def replay_us(calls: list[Callable[[], object]]) -> float:
     calls[0]()  # autotunes
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
@@ -80,15 +80,11 @@ def pytorch_us(layer: Layer, direction: str, layout: str, dtype: torch.dtype) ->
     order = channels_last if layout == "nhwc" else torch.contiguous_format
     geometry = (layer.stride, layer.padding, layer.dilation, False, [0] * rank, layer.groups)
 
-    def call(src: torch.Tensor, weights: torch.Tensor, dst: torch.Tensor) -> torch.Tensor:
-        result: torch.Tensor
+    def call(src: torch.Tensor, weights: torch.Tensor, dst: torch.Tensor) -> object:
         if direction == "fwd":
-            result = torch.ops.aten.convolution(src, weights, None, *geometry)
-        else:
-            wanted = [direction == "bwd_d", direction == "bwd_w", False]
-            gradients = torch.ops.aten.convolution_backward(dst, src, weights, None, *geometry, wanted)
-            result = gradients[wanted.index(True)]
-        return result
+            return torch.ops.aten.convolution(src, weights, None, *geometry)
+        wanted = [direction == "bwd_d", direction == "bwd_w", False]
+        return torch.ops.aten.convolution_backward(dst, src, weights, None, *geometry, wanted)
 
     def draw(shape: list[int]) -> torch.Tensor:
         return torch.empty(shape, device="cuda", dtype=dtype, memory_format=order).normal_()

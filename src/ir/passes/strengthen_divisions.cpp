@@ -20,12 +20,14 @@ struct Reciprocal {
   Expr shift;
 };
 
-// Both numbers are sizes in their own right: only the host sees their values.
+// For a size, both numbers are sizes in their own right: only the host sees their values. A constant needs
+// them too, since ptxas divides by one as by any other number.
 Reciprocal reciprocal_of(const Expr& divisor) {
   // An empty tensor gives 0, and then no thread divides.
   const auto d = static_cast<uint64_t>(std::clamp<int64_t>(evaluate(divisor), 1, int64_t{1} << 31));
   const int shift = std::bit_width(d - 1);
   const uint64_t magic = (((uint64_t{1} << shift) - d) << 32) / d + 1;
+  if (as_constant(divisor)) return {static_cast<int32_t>(magic), shift};
   const std::string name = divisor->op == Op::Variable ? divisor->name : "divisor";
   return {size_variable(name + "_magic", static_cast<int32_t>(magic), {INT32_MIN, INT32_MAX}),
           size_variable(name + "_shift", shift, {0, 31})};
@@ -40,9 +42,7 @@ class Divisions {
     if (!divides) return e;
     const Expr& n = e->operands[0];
     const Expr& d = e->operands[1];
-    if (const auto value = as_constant(d)) {
-      // Compilers know the magic numbers of other constants.
-      if (!std::has_single_bit(static_cast<uint64_t>(*value))) return e;
+    if (const auto value = as_constant(d); value && std::has_single_bit(static_cast<uint64_t>(*value))) {
       return e->op == Op::Mod ? raw_operation(Op::And, kIndex, {n, *value - 1})
                               : raw_operation(Op::ShiftRight, kIndex,
                                               {n, std::countr_zero(static_cast<uint64_t>(*value))});
