@@ -190,7 +190,7 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
     const auto found =
         std::find_if(rest.begin(), rest.end(), [&](const Axis& axis) { return uses(axis.index, variable); });
     if (found == rest.end()) return std::nullopt;
-    const Axis axis = *found;
+    Axis axis = std::move(*found);
     rest.erase(found);
     return axis;
   };

@@ -137,6 +137,18 @@ class PassesOnOneKernel : public testing::Test {
   Expr height = size_variable("height", 5, {1, 1000});
 };
 
+TEST(Passes, ScaleSizesOnTheHost) {
+  Rig rig(32);
+  const int out = rig.output(Scalar::S32, 32);
+  const Expr width = size_variable("width", 5, {1, 1000});
+  rig.store(cast(Scalar::S32, rig.thread / 3 * width * 8 + rig.thread), {out, rig.thread * 4});
+  rig.kernel = optimise(rig.finish());
+  ASSERT_EQ(rig.kernel.parameters.size(), 1U);
+  EXPECT_EQ(evaluate(rig.kernel.parameters[0].value), 40);
+  ASSERT_EQ(rig.run(), "");
+  for (int i = 0; i < 32; i++) EXPECT_EQ(rig.at(out, i), i / 3 * 40 + i);
+}
+
 TEST(Passes, DivideExactlyAtTheEdges) {
   for (const int64_t divisor : {1, 2, 3, 7, 641, 65535, 65536, 65537, (1 << 30) + 1, INT32_MAX}) {
     Rig rig(32);

@@ -51,6 +51,9 @@ class Extraction {
     for (size_t i = 0; i < e->operands.size(); i++) {
       if (host_can_evaluate(e->operands[i])) {
         sizes = sizes + e->operands[i] * e->integers[i];
+      } else if (const Expr scaled = scale_on_host(e->operands[i], e->integers[i], self); scaled.defined()) {
+        coefficients.push_back(1);
+        terms.push_back(scaled);
       } else {
         coefficients.push_back(e->integers[i]);
         terms.push_back(self(e->operands[i]));
@@ -62,6 +65,19 @@ class Extraction {
       terms.push_back(parameter(sizes - constant));
     }
     return raw_sum(e->integer + constant, std::move(coefficients), std::move(terms), e->range, e->multiple);
+  }
+
+  // (x * size) * factor as x * parameter, or undefined for another term. That saves a multiplication, and
+  // avoids a fault of ptxas 13.0: it takes common powers of two out of such sums by shifting the size, and
+  // can then use one shifted copy in place of another.
+  Expr scale_on_host(const Expr& term, int64_t factor, Rewriter& self) {
+    if (term->op != Op::Mul || factor == 1) return {};
+    for (const int side : {0, 1}) {
+      if (!host_can_evaluate(term->operands[side])) continue;
+      return raw_operation(Op::Mul, term->type,
+                           {self(term->operands[1 - side]), parameter(term->operands[side] * factor)});
+    }
+    return {};
   }
 
   Expr parameter(const Expr& value) {
