@@ -3,7 +3,7 @@
 
 Both sides replay a CUDA graph over rotating random tensors that together exceed the L2 cache, and report
 the median. `convjit bench` checks every kernel that it times. The column model_us is convjit without its
-tuning table.
+tuning table, in NHWC.
 """
 
 import argparse
@@ -130,10 +130,10 @@ def main() -> None:
     for suite in args.suites:
         for layout in args.layouts.split(","):
             tuned = convjit_rows(args, suite, layout, [])
-            untuned = convjit_rows(args, suite, layout, ["--no-builtin-table"])
-            for row, model in zip(tuned, untuned, strict=True):
+            untuned = convjit_rows(args, suite, layout, ["--no-builtin-table"]) if layout == "nhwc" else None
+            for i, row in enumerate(tuned):
                 peer = pytorch_us(parse_layer(row["problem"]), row["dir"], layout, TYPES[args.dtype])
-                times = [row["floor_us"], f"{peer:.3f}", row["us"], model["us"]]
+                times = [row["floor_us"], f"{peer:.3f}", row["us"], untuned[i]["us"] if untuned else ""]
                 out.writerow([suite.stem, row["name"], layout, row["dir"], *times, row["workspace_bytes"]])
             sys.stdout.flush()
 

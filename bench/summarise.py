@@ -20,17 +20,16 @@ def where(rows: list[Row], **wanted: str) -> list[Row]:
 
 
 def print_tables(groups: dict[str, list[Row]], layouts: list[str], loss: float) -> None:
-    columns = [f"{layout.upper()}{what}" for layout in layouts for what in ("", ", no table", ", of floor")]
+    columns = [f"{layout.upper()}{what}" for layout in layouts for what in ("", ", of floor")]
+    columns.append("NHWC, no table")
     print("| | " + " | ".join(columns) + " |\n|---|" + "---|" * len(columns))
     for name, rows in groups.items():
         cells = []
         for layout in layouts:
             some = where(rows, layout=layout)
-            cells += [
-                f"{ratio(some):.2f}",
-                f"{ratio(some, below='model_us'):.2f}",
-                f"{ratio(some, 'floor_us'):.0%}",
-            ]
+            cells += [f"{ratio(some):.2f}", f"{ratio(some, 'floor_us'):.0%}"]
+        untuned = where(rows, layout="nhwc")
+        cells.append(f"{ratio(untuned, below='model_us'):.2f}" if untuned else "")
         print(f"| {name} | " + " | ".join(cells) + " |")
     print("\n| Layer | Layout | Direction | PyTorch, µs | convjit, µs | Ratio |\n|---|---|---|---|---|---|")
     for row in sorted(groups["all"], key=lambda row: ratio([row])):
