@@ -6,6 +6,7 @@
 #include "gemm/tensor.h"
 #include "plan/pipeline.h"
 #include "support/arithmetic.h"
+#include "target/matrix.h"
 
 namespace convjit {
 namespace {
@@ -107,9 +108,7 @@ std::optional<Rejection> assign_threads(Plan& plan) {
           std::max(target.threads_per_unit, target.lanes == 1 ? plan.tiling.occupancy : 0)) {
     return reject("{} blocks of {} threads do not fit", plan.tiling.occupancy, threads.total());
   }
-  // The assembler fits each wgmma into the registers that a thread starts with, whatever it gains later.
-  constexpr int kBesideOneSum = 26;
-  if (plan.multiply.asynchronous && plan.multiply.sum_type.lanes + kBesideOneSum > limit())
+  if (plan.multiply.asynchronous && plan.multiply.sum_type.lanes + kRegistersBesideSum > limit())
     return reject("one multiply does not fit the {} registers that a thread starts with", limit());
   if (plan.registers > available)
     return reject("it needs about {} registers a thread, and has {}", plan.registers, available);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "search/model.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
@@ -10,8 +11,6 @@ namespace {
 
 constexpr int64_t kWayBytes = 4096;  // addresses this far apart compete for a set
 constexpr double kUsableShare = 0.75;
-
-double real(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace
 

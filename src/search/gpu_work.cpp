@@ -15,8 +15,6 @@ constexpr double kSector = 32;
 constexpr double kWarp = 32;
 constexpr double kProducers = 128;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 class WorkCounter {
  public:
   WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
@@ -419,7 +417,7 @@ class WorkCounter {
     const int64_t producers = by_threads_ ? 4 : work_.refills > 0 ? 1 : 0;
     double available =
         std::min(255.0, 512.0 / real(ceil_div((consumers + producers) * tiling_.occupancy, 4)));
-    if (rows_ == kGroupRows && real(nest_.count(Binding::Columns)) / 2 + 26 > available)
+    if (rows_ == kGroupRows && real(nest_.count(Binding::Columns)) / 2 + kRegistersBesideSum > available)
       return Rejection{"registers: one instruction needs more than a thread starts with"};
     if (target_.group_multiply && producers > 0 && consumers % 4 == 0) {
       available = std::max(available, std::min(232.0, (512.0 / tiling_.occupancy - (by_threads_ ? 88 : 40)) /

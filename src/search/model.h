@@ -7,6 +7,9 @@
 
 namespace convjit {
 
+// The models count in doubles.
+constexpr double real(int64_t count) { return static_cast<double>(count); }
+
 struct Estimate {
   double us = 0;
   int64_t workspace_bytes = 0;  // beyond the formulation's

@@ -33,8 +33,6 @@ constexpr double kNearExposed = 0.2;  // the share of those that is not hidden
 constexpr double kFarExposed = 0.4;
 constexpr double kKernelCycles = 4000;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 struct Instructions {
   double loads = 0;
   double shuffles = 0;

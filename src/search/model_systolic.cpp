@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "search/model.h"
 #include "support/arithmetic.h"
 #include "target/matrix.h"
 
@@ -15,8 +16,6 @@ constexpr double kStepLatency = 300;
 constexpr double kAddress = 0.25;  // of a message in which each lane has its own
 constexpr double kCacheByte = 1.0 / 64;
 constexpr double kNearByte = 1.0 / 256;  // from shared memory or the first cache, to registers
-
-double real(int64_t value) { return static_cast<double>(value); }
 
 // The cycles that one step spends on an operand.
 double feed(const Shape& shape, const Tiling& tiling, const Nest& nest, Operand operand) {

@@ -27,6 +27,9 @@ constexpr int kGroupRows = 64;
 constexpr int kWarpRows = 16;
 constexpr int kSystolicRows = 8;
 constexpr int kMatrixDepthBytes = 32;
+// The assembler fits each wgmma, and this many registers beside its sum, into those that a thread starts
+// with, whatever it gains later.
+constexpr int kRegistersBesideSum = 26;
 
 // The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else
 // long ones that leave little unused.
