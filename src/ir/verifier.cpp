@@ -356,7 +356,10 @@ class Verifier {
   Signature signature(const SystolicMultiply& i, const Call& /*call*/) const {
     const Scalar product = product_type(i.a, i.b);
     require(is_one_of(i.columns, 8, 16), "no such number of columns");
-    return {{{i.a, 256 / i.columns / bytes(i.a)}, {i.b, 32 / bytes(i.b)}}, ValueType{product, 8}, true};
+    require(!i.paired || (i.columns == 8 && i.a != Scalar::F32), "pairs have 8 columns each, and no tf32");
+    return {{{i.a, (i.paired ? 128 : 256) / i.columns / bytes(i.a)}, {i.b, 32 / bytes(i.b)}},
+            ValueType{product, 8},
+            true};
   }
 
   static Expr last_argument(const Call& call) {

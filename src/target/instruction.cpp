@@ -14,6 +14,9 @@ InstructionRecord record(const Instruction& instruction) {
                         [](const WarpBarrier&) {
                           return R{"warp_barrier", Scope::Warp};
                         },
+                        [](const SplitBarrier& b) {
+                          return R{b.wait ? "split_barrier_wait" : "split_barrier_arrive", Scope::Warp};
+                        },
                         [](const ReadLane&) {
                           return R{"read_lane", Scope::Warp, false};
                         },
@@ -52,8 +55,9 @@ InstructionRecord record(const Instruction& instruction) {
                         [](const StoreMatrices&) {
                           return R{"store_matrices", Scope::Warp};
                         },
-                        [](const SystolicMultiply&) {
-                          return R{"systolic_multiply", Scope::Warp};
+                        [](const SystolicMultiply& m) {
+                          return m.paired ? R{"paired_systolic_multiply", Scope::WarpPair}
+                                          : R{"systolic_multiply", Scope::Warp};
                         },
                         [](const BlockLoad&) {
                           return R{"block_load", Scope::Warp, false};

@@ -18,6 +18,11 @@ struct Barrier {
 };
 // (). The same among the lanes of one warp.
 struct WarpBarrier {};
+// (). A barrier of the whole block in two halves, which every warp executes in turn, with no Barrier between
+// them. What any warp did before it arrived comes before what any does after it has waited.
+struct SplitBarrier {
+  bool wait = false;
+};
 // result = (value, lane): `value` of that lane; all lanes take part. Index, S32, F32 or F64; one lane wide.
 struct ReadLane {};
 // (offset). Asks for the cache line at that byte offset from a pointer; never faults.
@@ -109,6 +114,8 @@ struct SystolicMultiply {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
   int columns = 8;
+  // dpasw: warps 2i and 2i + 1 issue it together, and give only rows 0-3 and 4-7 of the A that they share.
+  bool paired = false;
 };
 
 // A warp moves consecutive words of 2 or 4 bytes, 1, 2, 4 or 8 for each lane: word i of lane l is number
@@ -173,10 +180,10 @@ using Instruction =
                  instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
                  instruction::WaitForPrevious, instruction::AllowNext, instruction::SystolicMultiply,
                  instruction::BlockLoad, instruction::BlockStore, instruction::RectangleLoad,
-                 instruction::RectangleStore, instruction::RectanglePrefetch>;
+                 instruction::RectangleStore, instruction::RectanglePrefetch, instruction::SplitBarrier>;
 
 // Who must execute an instruction together.
-enum class Scope : uint8_t { Lane, Warp, WarpGroup, Block };
+enum class Scope : uint8_t { Lane, Warp, WarpPair, WarpGroup, Block };
 
 struct InstructionRecord {
   std::string_view name;

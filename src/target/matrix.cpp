@@ -32,20 +32,23 @@ Fragment operand_fragment(MatrixDim outer, int outer_size, Scalar type) {
 
 // A lane has a column of the sums and of the right side, and a part of each row of the left side: of every
 // other row, where there are more lanes than a row has elements.
-MatrixRecord systolic_record(int lanes, Scalar type) {
+// Each warp of a pair has its own columns, and half the rows of the left side.
+MatrixRecord systolic_record(int lanes, int warps, Scalar type) {
   const int depth = kMatrixDepthBytes / bytes(type);
   const int per_lane = std::max(1, depth / lanes);
   const int rows_at_once = std::max(1, lanes / depth);
   Fragment sum;
   Fragment left;
   Fragment right;
-  sum.threads.append(kColumn, lanes, 1);
+  sum.threads.append(kColumn, lanes * warps, 1);
   sum.values.append(kRow, kSystolicRows, 1);
   left.threads.append(kDepth, depth / per_lane, per_lane).append(kRow, rows_at_once, 1);
-  left.values.append(kDepth, per_lane, 1).append(kRow, kSystolicRows / rows_at_once, rows_at_once);
+  if (warps > 1) left.threads.append(kRow, warps, kSystolicRows / warps);
+  left.values.append(kDepth, per_lane, 1).append(kRow, kSystolicRows / warps / rows_at_once, rows_at_once);
   right.threads = sum.threads;
   right.values.append(kDepth, depth, 1);
-  return {lanes, kSystolicRows, lanes, depth, std::move(sum), std::move(left), std::move(right)};
+  return {lanes * warps,  kSystolicRows,   lanes * warps,   depth,
+          std::move(sum), std::move(left), std::move(right)};
 }
 
 }  // namespace
@@ -75,9 +78,11 @@ Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int
                   name(right));
   }
   if (rows == kSystolicRows) {
-    if (columns != target.lanes)
-      return reject("the instruction has {} columns, not {}", target.lanes, columns);
-    return systolic_record(target.lanes, left);
+    if (columns != target.lanes && !(target.systolic_pairs && columns == 2 * target.lanes)) {
+      return reject("the instruction has {} columns{}, not {}", target.lanes,
+                    target.systolic_pairs ? " for each of one or two warps" : "", columns);
+    }
+    return systolic_record(target.lanes, columns / target.lanes, left);
   }
   const int step = is_int8(left) && columns > 32 ? 16 : 8;
   if (columns % step != 0 || columns > (rows == kGroupRows ? 256 : 8)) {

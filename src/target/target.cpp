@@ -97,7 +97,7 @@ Target xe_lp() {
   target.registers = 128;
   target.registers_per_unit = 128 * target.threads_per_unit;
   target.shared_bytes = target.shared_bytes_per_unit = 64 * kKiB;
-  target.warp_exchange = target.block_messages = true;
+  target.warp_exchange = target.block_messages = target.split_barriers = true;
   target.cycles_per_us = 1300;
   target.memory_bytes_per_us = 6e4;
   target.fma_per_cycle = 128;
@@ -115,7 +115,7 @@ Target xe_hpg() {
   target.registers_per_unit = 128 * target.threads_per_unit;
   target.shared_bytes_per_unit = 128 * kKiB;
   target.cache_bytes = 16 * kKiB * kKiB;
-  target.systolic_multiply = true;
+  target.systolic_multiply = target.systolic_pairs = true;
   target.cycles_per_us = 2100;
   target.memory_bytes_per_us = 5e5;
   target.matrix_fma_per_cycle = 1024;
@@ -131,6 +131,7 @@ Target xe_hpc() {
   target.shared_bytes = 128 * kKiB;
   target.near_cache_bytes = 256 * kKiB;
   target.cache_bytes = 192 * kKiB * kKiB;
+  target.systolic_pairs = false;
   target.systolic_tf32 = target.rectangle_messages = true;
   target.cycles_per_us = 1600;
   target.memory_bytes_per_us = 1.2e6;

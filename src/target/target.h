@@ -40,6 +40,8 @@ struct Target {
   bool warp_exchange = true;        // instruction::ReadLane and WarpBarrier
   bool systolic_multiply = false;   // instruction::SystolicMultiply
   bool systolic_tf32 = false;       // the same, of F32
+  bool systolic_pairs = false;      // the same, `paired`
+  bool split_barriers = false;      // instruction::SplitBarrier
   bool block_messages = false;      // instruction::BlockLoad and BlockStore
   bool rectangle_messages = false;  // instruction::Rectangle*
 

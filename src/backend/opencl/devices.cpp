@@ -95,6 +95,8 @@ Target target_for(const DeviceInfo& device, std::string_view name) {
   target.shared_bytes = std::min(target.shared_bytes, device.local_bytes - kReservedBytes);
   target.systolic_multiply &= device.has(kMatrixExtension);
   target.systolic_tf32 &= device.has(format("{}_tf32", kMatrixExtension));
+  target.systolic_pairs &= device.has("cl_intel_subgroup_split_matrix_multiply_accumulate");
+  target.split_barriers &= device.has("cl_intel_split_work_group_barrier");
   target.block_messages &=
       device.has("cl_intel_subgroups_short") && device.has("cl_intel_subgroup_local_block_io");
   target.rectangle_messages &= device.has("cl_intel_subgroup_2d_block_io");

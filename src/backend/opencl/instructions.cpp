@@ -33,6 +33,14 @@ class CallPrinter {
     text_.line("barrier(CLK_LOCAL_MEM_FENCE);");
   }
 
+  // Intel's compilers leave the extension's own names unresolved. These are what they stand for.
+  void operator()(const SplitBarrier& i) {
+    const std::string function = format("__builtin_IB_thread_group_barrier_{}", i.wait ? "wait" : "signal");
+    text_.define(format("void {}(void);", function));
+    if (!i.wait) text_.line("mem_fence(CLK_LOCAL_MEM_FENCE);");
+    text_.line(function + "();");
+  }
+
   void operator()(const WarpBarrier&) { text_.line("sub_group_barrier(CLK_LOCAL_MEM_FENCE);"); }
 
   void operator()(const Prefetch& i) {
@@ -59,12 +67,13 @@ class CallPrinter {
                     expressions_.words(call_.arguments[index], size));
     };
     const Held& sum = expressions_.held(call_.result);
-    const std::string product = format("intel_sub_group_{}_{}_matrix_mad_k{}({}, {}, {})", matrix_type(i.a),
-                                       matrix_type(i.b), 32 / bytes(i.a),
+    const std::string product = format("intel_sub_group_{}_{}_{}matrix_mad_k{}({}, {}, {})", matrix_type(i.a),
+                                       matrix_type(i.b), i.paired ? "split_" : "", 32 / bytes(i.a),
                                        operand(0, i.a,
-                                               tf32     ? "float4"
-                                               : narrow ? "short8"
-                                                        : "int8",
+                                               tf32       ? "float4"
+                                               : narrow   ? "short8"
+                                               : i.paired ? "int4"
+                                                          : "int8",
                                                narrow ? 2 : 4),
                                        operand(1, i.b, tf32 ? "float8" : "int8", 4),
                                        is_float(i.a) ? sum.name : format("as_int8({})", sum.name));

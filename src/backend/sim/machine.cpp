@@ -88,6 +88,7 @@ void Machine::start_block(int64_t block) {
   }
   free_registers_ = 0;
   barriers_ = {};
+  split_barrier_ = {};
   signals_.clear();
   tile_stores_.clear();
   agent_names_.clear();

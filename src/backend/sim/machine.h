@@ -37,7 +37,16 @@ struct Batches {
 };
 
 struct Warp {
-  enum class State : uint8_t { Ready, AtSignal, AtBarrier, AtGroup, AtRegisters, Ended };
+  enum class State : uint8_t {
+    Ready,
+    AtSignal,
+    AtBarrier,
+    AtSplitBarrier,
+    AtPair,
+    AtGroup,
+    AtRegisters,
+    Ended
+  };
   // Lanes that have synchronised with the same things.
   struct Knowledge {
     Lanes lanes = 0;
@@ -59,6 +68,8 @@ struct Warp {
   std::vector<Branch> branches;
   Lanes passed = 0;     // lanes whose signal has come, while others still wait
   int64_t awaited = 0;  // the signal's address, or the barrier's number
+  // Between the halves of a split barrier: the number of its phase, from 1.
+  int split_phase = 0;
 
   int time = 1;
   std::vector<Knowledge> knowledge;
@@ -108,6 +119,13 @@ class Machine {
     int threads = 0;
     std::vector<Warp*> arrived;
     Clock gathered;
+  };
+
+  struct SplitBarrier {
+    size_t arrived = 0;  // warps
+    int phases = 0;      // that have ended
+    Clock gathered;
+    Clock released;  // by the last of them
   };
 
   struct Group {
@@ -191,6 +209,7 @@ class Machine {
   bool deliver_awaited();
   void execute(Warp& warp, const Effect& effect, const instruction::Barrier& barrier);
   void execute(Warp& warp, const Effect& effect, const instruction::WarpBarrier& barrier);
+  void execute(Warp& warp, const Effect& effect, const instruction::SplitBarrier& half);
   void execute(Warp& warp, const Effect& effect, const instruction::SignalInit& init);
   void execute(Warp& warp, const Effect& effect, const instruction::SignalArrive& arrival);
   void execute(Warp& warp, const Effect& effect, const instruction::SignalArriveExpect& arrival);
@@ -233,6 +252,8 @@ class Machine {
   void execute(Warp& warp, const Effect& effect, const instruction::WarpMultiply& multiply);
 
   // sub_groups.cpp
+  // Returns both warps to the second of them to come, and holds the first.
+  std::span<Warp> gather_pair(Warp& warp);
   void move_block(Warp& warp, const Effect& effect, int pointer, int word_bytes, Slot vector, Use use);
   void move_rectangle(Warp& warp, const Effect& effect, const instruction::Rectangle& shape, Slot vector,
                       Use use);
@@ -263,6 +284,7 @@ class Machine {
   std::vector<Warp> warps_;
   std::vector<Group> groups_;
   std::array<Barrier, 16> barriers_;
+  SplitBarrier split_barrier_;
   std::unordered_map<int64_t, Signal> signals_;
   std::unordered_map<int, TileStores> tile_stores_;  // by thread
   std::vector<Delivery> deliveries_;

@@ -33,6 +33,9 @@ std::string Machine::describe_wait(const Warp& warp) const {
       return format("barrier {}, which has {} of {} threads", warp.awaited,
                     barrier.arrived.size() * code_.lanes, barrier.threads);
     }
+    case Warp::State::AtSplitBarrier:
+      return format("the split barrier, which has {} of {} warps", split_barrier_.arrived, warps_.size());
+    case Warp::State::AtPair: return "the other warp of its pair";
     case Warp::State::AtRegisters:
       return format("registers, of which {} per thread are free", free_registers_);
     default: return "the rest of its warp group";
@@ -79,6 +82,7 @@ void Machine::check_nothing_in_flight() {
     }
   }
   for (const Warp& warp : warps_) {
+    if (warp.split_phase != 0) unfinished("the split barrier", std::nullopt);
     for (int lane = 0; lane < code_.lanes; ++lane) {
       if (static_cast<int>(warp.copied[lane].time) > warp.settled[lane])
         unfinished("an asynchronous copy", warp.copied[lane]);

@@ -22,10 +22,11 @@ bool is_available(const Instruction& i, const Target& target) {
   if (is_any<TileLoad, TileStore, TileStoreCommit, TileStoreWait, TensorMapPrefetch>(i))
     return target.tile_copies;
   if (is_any<ReadLane, WarpBarrier>(i)) return target.warp_exchange;
+  if (is_any<SplitBarrier>(i)) return target.split_barriers;
   if (is_any<BlockLoad, BlockStore>(i)) return target.block_messages;
   if (is_any<RectangleLoad, RectangleStore, RectanglePrefetch>(i)) return target.rectangle_messages;
   if (const auto* multiply = std::get_if<SystolicMultiply>(&i)) {
-    return multiply->columns == target.lanes &&
+    return multiply->columns == target.lanes && (!multiply->paired || target.systolic_pairs) &&
            (multiply->a == Scalar::F32 ? target.systolic_tf32 : target.systolic_multiply);
   }
   if (is_any<ProxyFence>(i)) return target.tile_copies || target.group_multiply;

@@ -1,5 +1,5 @@
 // Intel's sub-group instructions, as the OpenCL extensions define them: cl_intel_subgroups,
-// cl_intel_subgroup_matrix_multiply_accumulate and cl_intel_subgroup_2d_block_io.
+// cl_intel_subgroup_matrix_multiply_accumulate with its split form, and cl_intel_subgroup_2d_block_io.
 #include "backend/sim/machine.h"
 #include "support/elements.h"
 
@@ -16,6 +16,22 @@ constexpr int64_t kSurfaceLimit = 1 << 24;
 float element(Scalar type, const std::byte* vector, int index) {
   const auto pattern = static_cast<uint32_t>(load_pattern(type, vector, index));
   return type == Scalar::F32 ? std::bit_cast<float>(pattern & ~0x1fffU) : value_table(type)[pattern];
+}
+
+void add_column(const instruction::SystolicMultiply& multiply, const float* a, const std::byte* column,
+                std::byte* sums) {
+  const int depth = kDepthBytes / bytes(multiply.a);
+  float b[kDepthBytes];
+  for (int k = 0; k < depth; ++k) b[k] = element(multiply.b, column, k);
+  for (int row = 0; row < kRows; ++row) {
+    float sum = 0;
+    for (int k = 0; k < depth; ++k) sum += a[row * depth + k] * b[k];
+    if (is_float(multiply.a)) {
+      reinterpret_cast<float*>(sums)[row] += sum;
+    } else {
+      reinterpret_cast<uint32_t*>(sums)[row] += static_cast<uint32_t>(static_cast<int32_t>(sum));
+    }
+  }
 }
 
 bool is_readable(const Rectangle& r) {
@@ -38,30 +54,38 @@ bool is_writable(const Rectangle& r) {
 
 }  // namespace
 
+std::span<Warp> Machine::gather_pair(Warp& warp) {
+  const auto number = static_cast<size_t>(&warp - warps_.data());
+  if ((number ^ 1) >= warps_.size()) fault("divergent: the block ends inside this pair of warps");
+  Warp& other = warps_[number ^ 1];
+  if (other.state != Warp::State::AtPair) {
+    warp.state = Warp::State::AtPair;
+    return {};
+  }
+  if (other.effect != warp.effect)
+    throw Fault{"divergent: the warps of a pair execute different multiplies", thread_mark(other, 0)};
+  other.state = Warp::State::Ready;
+  return std::span(warps_).subspan(number / 2 * 2, 2);
+}
+
 // Lane n has column n of B and of the sums. The lanes' parts of A, laid end to end, are its rows one after
-// another: two at a time for tf32.
+// another: two at a time for tf32. The rows of a pair's second warp follow those of its first.
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::SystolicMultiply& multiply) {
   require_whole_warp(warp);
+  const std::span<Warp> members = multiply.paired ? gather_pair(warp) : std::span(&warp, 1);
   const int depth = kDepthBytes / bytes(multiply.a);
   const int per_lane = std::max(1, depth / multiply.columns);
   float a[kRows * kDepthBytes];
-  for (int i = 0; i < kRows * depth; ++i) {
-    a[i] = element(multiply.a, warp.at(effect.operands[0], i / per_lane % multiply.columns),
-                   i / per_lane / multiply.columns * per_lane + i % per_lane);
-  }
-  for (int lane = 0; lane < multiply.columns; ++lane) {
-    float b[kDepthBytes];
-    for (int k = 0; k < depth; ++k) b[k] = element(multiply.b, warp.at(effect.operands[1], lane), k);
-    std::byte* const sums = warp.at(effect.result, lane);
-    for (int row = 0; row < kRows; ++row) {
-      float sum = 0;
-      for (int k = 0; k < depth; ++k) sum += a[row * depth + k] * b[k];
-      if (is_float(multiply.a)) {
-        reinterpret_cast<float*>(sums)[row] += sum;
-      } else {
-        reinterpret_cast<uint32_t*>(sums)[row] += static_cast<uint32_t>(static_cast<int32_t>(sum));
-      }
+  float* next = a;
+  for (const Warp& member : members) {
+    for (int i = 0; i < kRows * depth / std::ssize(members); ++i) {
+      *next++ = element(multiply.a, member.at(effect.operands[0], i / per_lane % multiply.columns),
+                        i / per_lane / multiply.columns * per_lane + i % per_lane);
     }
+  }
+  for (const Warp& member : members) {
+    for (int lane = 0; lane < multiply.columns; ++lane)
+      add_column(multiply, a, member.at(effect.operands[1], lane), member.at(effect.result, lane));
   }
 }
 

@@ -71,6 +71,7 @@ std::span<Warp> Machine::gather_group(Warp& warp) {
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::Barrier& barrier) {
   // A warp counts in full, even where the block ends inside it.
   if (warp.active != warp.all) require_whole_warp(warp);
+  if (warp.split_phase != 0) fault("barrier: it stands between the halves of a split one");
   const int64_t number = same_index(warp, effect.operands[0]);
   if (number < 0 || number >= std::ssize(barriers_)) fault("out of range: there is no barrier {}", number);
   if (barrier.threads % code_.lanes != 0 && barrier.threads != kernel_.threads) {
@@ -109,6 +110,30 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::W
   publish(warp, warp.all, all);
   warp.knowledge.resize(1);
   warp.knowledge[0] = {warp.all, std::move(all)};
+}
+
+void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::SplitBarrier& half) {
+  if (warp.active != warp.all) require_whole_warp(warp);
+  if (half.wait != (warp.split_phase != 0)) fault("barrier: a warp must arrive and wait in turn");
+  SplitBarrier& state = split_barrier_;
+  if (half.wait && state.phases < warp.split_phase) {
+    warp.state = Warp::State::AtSplitBarrier;
+    --warp.next;
+    return;
+  }
+  if (half.wait) {
+    acquire(warp, warp.all, state.released);
+    warp.split_phase = 0;
+    return;
+  }
+  publish(warp, warp.all, state.gathered);
+  warp.split_phase = state.phases + 1;
+  signalled_ = true;
+  if (++state.arrived < warps_.size()) return;
+  state = {.phases = state.phases + 1, .released = std::move(state.gathered)};
+  for (Warp& member : warps_) {
+    if (member.state == Warp::State::AtSplitBarrier) member.state = Warp::State::Ready;
+  }
 }
 
 void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::ProxyFence& /*fence*/) {
