@@ -27,6 +27,19 @@ bool may_convert(Scalar from, Scalar to, MathMode math) {
          (math == MathMode::Any || math == (to == Scalar::F16 ? MathMode::F16 : MathMode::Bf16));
 }
 
+bool has_bias_gradient(const Problem& problem) {
+  return problem.bias && problem.direction == Direction::BackwardWeights;
+}
+
+std::optional<Rejection> check_bias(const Problem& problem, const Formulation& formulation) {
+  if (!has_bias_gradient(problem)) return reject("there is no bias gradient");
+  if (problem.transposed) return reject("taps slide over a transposed dst, so its bias gradient is a map");
+  if (problem.bias->type == Scalar::E2M1) return reject("an fp4 bias gradient is a map");
+  if (problem.dst.type == Scalar::F32 && formulation.decoding.convert.value_or(Scalar::F32) != Scalar::F32)
+    return reject("the bias gradient is summed from dst before it is rounded");
+  return std::nullopt;
+}
+
 class Formulator {
  public:
   Formulator(const Problem& problem, const Formulation& formulation, bool exact_sizes)
@@ -43,11 +56,9 @@ class Formulator {
     const bool empty = problem_.batch == 0;
     if (empty && problem_.direction != Direction::BackwardWeights) return std::move(steps_);
     append(steps_.after, zero_padding_maps(result));
-    if (problem_.bias && problem_.direction == Direction::BackwardWeights) {
-      const Tensor bias =
-          make_tensor("bias", argument::kBias, *problem_.bias, {problem_.out_channels}, problem_.alignment);
-      steps_.after.push_back(empty ? zero_map(bias)
-                                   : sum_map(tensors_[kDst], 1, bias, accumulator_type(problem_)));
+    if (has_bias_gradient(problem_) && (empty || !formulation_.bias)) {
+      steps_.after.push_back(empty ? zero_map(bias())
+                                   : sum_map(tensors_[kDst], 1, bias(), accumulator_type(problem_)));
     }
     if (empty) {
       steps_.after.push_back(zero_map(result));
@@ -81,6 +92,11 @@ class Formulator {
   }
 
  private:
+  Tensor bias() const {
+    return make_tensor("bias", argument::kBias, problem_.bias.value(), {problem_.out_channels},
+                       problem_.alignment);
+  }
+
   Scalar stored_type(Operand operand) const {
     return tensors_[indexing_.operands[static_cast<int>(operand)]].storage.type;
   }
@@ -177,6 +193,9 @@ class Formulator {
             .b = view(Operand::B),
             .c = view(Operand::C),
             .epilogue = make_epilogue(problem_, indexing_),
+            .b_sums = formulation_.bias
+                          ? std::optional(make_view(bias(), {&indexing_.indices[kDst][1], 1}, indexing_.dims))
+                          : std::nullopt,
             .may_round = problem_.attributes.math != MathMode::Strict,
             .structural_zeros = formulation_.pack > 1 && indexing_.operands[2] != kWeights};
   }
@@ -201,6 +220,9 @@ Result<Steps> formulate(const Problem& problem, const Formulation& formulation, 
     return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
   }
   if (formulation.windows && !formulation.repack[0]) return reject("windows need repack=a");
+  if (formulation.bias) {
+    if (std::optional<Rejection> rejection = check_bias(problem, formulation)) return *rejection;
+  }
   return Formulator(with_layouts(problem, formulation), formulation, exact_sizes).run();
 }
 

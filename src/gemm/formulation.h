@@ -33,6 +33,8 @@ struct Formulation {
   std::string weights;  // the tag, over [g, oc, ic, taps...], that weights of `any` layout take
   std::vector<Fusion> fusions;
   Decoding decoding;
+  bool bias = false;  // the multiplication's kernel also sums the bias gradient, which is otherwise a map
+  int winograd = 0;   // the side of a tile of results, if the multiplication is of transformed tiles
   bool operator==(const Formulation&) const = default;
 };
 

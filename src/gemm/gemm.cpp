@@ -60,6 +60,7 @@ void Gemm::for_each_view(const std::function<void(View&)>& change) {
   if (a) change(*a);
   if (b) change(*b);
   change(c);
+  if (b_sums) change(*b_sums);
   for (Epilogue::Input& input : epilogue.inputs) change(input.view);
 }
 
@@ -85,6 +86,8 @@ std::string to_string(const Gemm& gemm) {
   }
   if (gemm.a) text += "\n  A = " + to_string(*gemm.a);
   if (gemm.b) text += "\n  B = " + to_string(*gemm.b);
+  for (const Transform& transform : gemm.transforms)
+    text += format("\n  a constant matrix turns {} into {}", transform.from, transform.to);
   return text + "\n  C = " + to_string(gemm.c) + "\n";
 }
 

@@ -99,6 +99,13 @@ Epilogue plain_epilogue(Scalar accumulator, Scalar result);
 
 enum class Operand : uint8_t { A, B, C };
 
+// A small constant matrix that a map applies along one of its k dimensions, in place of a plain sum over it.
+struct Transform {
+  std::string from;                         // that dimension
+  std::string to;                           // the one that takes its place in C
+  std::vector<std::vector<double>> matrix;  // [to][from]
+};
+
 struct Gemm {
   std::string name;
   std::vector<Dim> dims;
@@ -106,6 +113,8 @@ struct Gemm {
   std::optional<View> b;
   View c;
   Epilogue epilogue;
+  std::optional<View> b_sums;  // a second result, over b and n: the sum of B over k
+  std::vector<Transform> transforms;
   bool may_round = false;         // f32 operands may be read as tf32
   bool structural_zeros = false;  // an operand holds zeros that meet real data of the other
 

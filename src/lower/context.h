@@ -13,7 +13,11 @@ namespace convjit {
 
 class Context {
  public:
-  Context(const Plan& plan, Kernel& kernel) : plan(plan), kernel_(kernel) {}
+  Context(const Plan& plan, Kernel& kernel)
+      : plan(plan), b(builder_), kernel_(kernel), values_(own_values_) {}
+  // For another plan's part of the same kernel.
+  Context(const Plan& plan, Context& outer)
+      : plan(plan), b(outer.b), kernel_(outer.kernel_), values_(outer.values_) {}
 
   // Gives a plan's variable its value from here on. A constant stands for a variable that needs none.
   void bind(const Expr& variable, const Expr& value);
@@ -27,11 +31,13 @@ class Context {
   Address address(const Storage& storage, const Expr& offset, bool written);
 
   const Plan& plan;
-  Builder b;
+  Builder& b;
 
  private:
+  Builder builder_;
   Kernel& kernel_;
-  ExprMap<Expr> values_;
+  ExprMap<Expr> own_values_;
+  ExprMap<Expr>& values_;
   std::vector<const TileCopy*> copies_;
 };
 

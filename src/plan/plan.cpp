@@ -79,6 +79,7 @@ Position Plan::position(int level) const {
 
 Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& target, bool may_spread,
                           WorkspaceSlices& workspace) {
+  if (gemm.b_sums) return reject("the sums of b cannot be planned");
   Result<Nest> nest = resolve(gemm, tiling);
   if (!nest) return nest.rejection();
   const Result<MultiplyShape> shape = choose_multiply(gemm, *nest, target);
@@ -109,7 +110,7 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
   plan.slices = plan_slices(plan);
   if (plan.slices.count > 1 && tiling.teams > 1) return reject("teams cannot slice k");
 
-  Result<Scheduled> scheduled = plan_schedule(plan, workspace);
+  Result<Scheduled> scheduled = plan_schedule(plan);
   if (!scheduled) return scheduled.rejection();
   plan.schedule = scheduled->schedule;
   if (plan.nest.carries_sums()) {
@@ -117,14 +118,15 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
     if (!carry) return carry.rejection();
     plan.carry = std::move(*carry);
   }
-  if (scheduled->slot) plan.partial_output = plan_partial_output(plan, *shape, *scheduled->slot);
+  Meeting meeting = plan_meeting(plan, scheduled->slots, workspace);
+  if (meeting.slot) plan.partial_output = plan_partial_output(plan, *shape, *meeting.slot);
   if (!is_true(plan.schedule.partial)) {
     Result<Output> output = plan_output(plan, *shape);
     if (!output) return output.rejection();
     plan.output = std::move(*output);
   }
   if (std::optional<Rejection> rejection = plan_resources(plan)) return *rejection;
-  return Planned{std::move(plan), std::move(scheduled->start), std::move(scheduled->finish)};
+  return Planned{std::move(plan), std::move(meeting.start), std::move(meeting.finish)};
 }
 
 }  // namespace convjit

@@ -23,16 +23,6 @@ Expr product_of_ends(const Plan& plan, int outer, int inner) {
   return total;
 }
 
-// Where the tiles that are split lie among the slots. The functions take such a tile's number.
-struct Slots {
-  Expr tiles;
-  Expr count;
-  Expr most_pieces;
-  Expr first_tile = 0;
-  std::function<Expr(const Expr&)> first;
-  std::function<Expr(const Expr&)> pieces;
-};
-
 // Slots hold a tile with its dimensions in C's order, so that the second kernel moves whole vectors. Taps go
 // last, since threads hold runs of channels.
 View slot_view(const Plan& plan, const Storage& storage, const Expr& slot, const std::vector<Expr>& indices) {
@@ -92,8 +82,7 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
   return map;
 }
 
-Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, int64_t places, Schedule& schedule,
-                 Expr& slot) {
+Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, int64_t places, Schedule& schedule) {
   const int64_t wanted =
       plan.tiling.pieces != 0 ? plan.tiling.pieces : std::max<int64_t>(1, places / evaluate(tiles));
   const Expr length = count_argument("piece_steps", ceil_div(evaluate(steps), wanted));
@@ -106,8 +95,8 @@ Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, int64_t
   schedule.partial = boolean(true);
   Expr fixed = 0;
   for (int i = 0; i < plan.nest.blocks_level; i++) fixed = fixed * plan.loops[i].end + plan.loops[i].variable;
-  slot = (fixed * tiles + schedule.tile) * pieces + piece;
-  return {.tiles = schedule.fixed * tiles,
+  return {.present = (fixed * tiles + schedule.tile) * pieces + piece,
+          .tiles = schedule.fixed * tiles,
           .count = schedule.fixed * tiles * pieces,
           .most_pieces = pieces,
           .first = [=](const Expr& tile) { return tile * pieces; },
@@ -115,8 +104,9 @@ Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, int64_t
 }
 
 // Block w takes steps [w * share, (w + 1) * share) of the last tiles laid end to end, which touches at most
-// two of them. Its part of tile t has slot w + t.
-Slots stream(const Expr& tiles, const Expr& steps, Schedule& schedule, Expr& slot) {
+// two of them. Its part of tile t has slot w + t. With batches, all this happens once for each part of k.
+Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& schedule) {
+  const Expr steps = ceil_div(all_steps, batches);
   const Expr& walker = schedule.walker;
   const Expr& item = schedule.item.variable;
   const Expr waves = tiles / schedule.walkers;
@@ -124,22 +114,28 @@ Slots stream(const Expr& tiles, const Expr& steps, Schedule& schedule, Expr& slo
   const Expr share = count_argument("share", evaluate(ceil_div(left * steps, schedule.walkers)));
   const Expr begin = walker * share;
   const Expr end = min(begin + share, left * steps);
-  const Expr tile = begin / steps + max(item - waves, 0);
+  const Expr touched = select(begin < end, ceil_div(end, steps) - begin / steps, 0);
+  const Expr part = max(item - waves, 0);
+  const Expr batch = batches == 1 ? 0 : select(equal(touched, 2), part / 2, part);
+  const Expr tile = begin / steps + (batches == 1 ? part : select(equal(touched, 2), part % 2, 0));
   schedule.partial = waves <= item;
   schedule.item.begin = 0;
-  schedule.item.end = waves + select(begin < end, ceil_div(end, steps) - begin / steps, 0);
+  schedule.item.end = waves + touched * batches;
   schedule.stride = 1;
   schedule.tile = select(schedule.partial, waves * schedule.walkers + tile, item * schedule.walkers + walker);
-  schedule.first_step = select(schedule.partial, max(begin - tile * steps, 0), 0);
-  schedule.end_step = select(schedule.partial, min(end - tile * steps, steps), steps);
-  slot = walker + tile;
-  return {.tiles = count_argument("split_tiles", evaluate(left)),
-          .count = schedule.walkers + left,
-          .most_pieces = ceil_div(steps, share) + 1,
+  schedule.first_step = select(schedule.partial, batch * steps + max(begin - tile * steps, 0), 0);
+  const Expr end_step = batch * steps + min(end - tile * steps, steps);
+  schedule.end_step = select(schedule.partial, batches == 1 ? end_step : min(end_step, all_steps), all_steps);
+  return {.present = (walker + tile) * batches + batch,
+          .tiles = count_argument("split_tiles", evaluate(left)),
+          .count = (schedule.walkers + left) * batches,
+          .most_pieces = (ceil_div(steps, share) + 1) * batches,
           .first_tile = waves * schedule.walkers,
-          .first = [=](const Expr& t) { return t * steps / share + t; },
+          .first = [=](const Expr& t) { return (t * steps / share + t) * batches; },
           .pieces =
-              [=](const Expr& t) { return max(ceil_div(t * steps + steps, share) - t * steps / share, 0); }};
+              [=](const Expr& t) {
+                return max(ceil_div(t * steps + steps, share) - t * steps / share, 0) * batches;
+              }};
 }
 
 Gemm zero_result(const Gemm& gemm) {
@@ -183,7 +179,7 @@ Slices plan_slices(const Plan& plan) {
   return slices;
 }
 
-Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace) {
+Result<Scheduled> plan_schedule(const Plan& plan) {
   const Nest& nest = plan.nest;
   const Reduction reduction = plan.tiling.reduction;
   const Expr tiles = product_of_ends(plan, nest.blocks_level, nest.walk_level);
@@ -200,6 +196,7 @@ Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace) {
     if (walks) schedule.stride = schedule.walkers = count_argument("walkers", std::min(places, items));
   };
   if (evaluate(schedule.fixed) > kMaxCount) return reject("there are too many blocks");
+  if (plan.tiling.batches != 1 && reduction != Reduction::Stream) return reject("batches need sum=stream");
   if (reduction == Reduction::Whole) {
     share_items(evaluate(tiles));
     return scheduled;
@@ -211,31 +208,40 @@ Result<Scheduled> plan_schedule(const Plan& plan, WorkspaceSlices& workspace) {
   const Expr steps = product_of_ends(plan, nest.k_level, nest.steps_level);
   schedule.cuts_steps = true;
   schedule.step = index_variable("step");
-  Expr slot;
-  Slots slots;
+  Slots& slots = scheduled.slots;
   if (reduction == Reduction::Stream) {
     if (nest.blocks_level != 0 || evaluate(tiles) % places == 0)
       return reject("streaming needs a partly filled wave, and no blocks loop");
+    if (plan.tiling.batches > evaluate(steps))
+      return reject("{} steps do not make {} batches", evaluate(steps), plan.tiling.batches);
+    // The last batch is shorter, and an item with no step there would never store its waiting sums.
+    if (plan.tiling.batches > 1 && nest.carries_sums()) return reject("batches need the k loops innermost");
     share_items(places);
-    slots = stream(tiles, steps, schedule, slot);
+    slots = stream(tiles, steps, plan.tiling.batches, schedule);
   } else {
-    slots = cut_pieces(plan, tiles, steps, places, schedule, slot);
+    slots = cut_pieces(plan, tiles, steps, places, schedule);
     share_items(evaluate(schedule.item.end));
   }
   if (reduction == Reduction::Atomic) {
-    if (plan.gemm.epilogue.value != plan.gemm.epilogue.sum || plan.gemm.c.needs_decoding())
+    const Gemm& gemm = plan.gemm;
+    if (gemm.epilogue.value != gemm.epilogue.sum || gemm.c.needs_decoding() ||
+        (gemm.b_sums && gemm.b_sums->storage.type != gemm.accumulator()))
       return reject("atomic sums need a result of the accumulator's type, and no epilogue");
     schedule.partial = boolean(false);
-    scheduled.start = zero_result(plan.gemm);
-    return scheduled;
   }
+  return scheduled;
+}
+
+Meeting plan_meeting(const Plan& plan, const Slots& slots, WorkspaceSlices& workspace) {
+  const Nest& nest = plan.nest;
+  if (plan.tiling.reduction == Reduction::Whole) return {};
+  if (plan.tiling.reduction == Reduction::Atomic) return {.start = zero_result(plan.gemm)};
   const Point tile = nest.tile(nest.walk_level);
   int64_t elements = 1;
   for (int d = 0; d < nest.rank; d++) elements *= plan.gemm.dims[d].role == Role::K ? 1 : tile[d];
   const Storage storage = workspace.allocate("partial_sums", plan.gemm.accumulator(), slots.count * elements);
-  scheduled.slot = slot_view(plan, storage, slot, plan.position(0).variables);
-  scheduled.finish = finish_map(plan, storage, slots);
-  return scheduled;
+  return {.slot = slot_view(plan, storage, slots.present, plan.position(0).variables),
+          .finish = finish_map(plan, storage, slots)};
 }
 
 }  // namespace convjit

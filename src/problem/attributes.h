@@ -17,6 +17,8 @@ struct TensorFormat {
   // zero in inputs and is left zero in results.
   Layout layout;
   bool any = false;  // the search may replace `layout`, which starts as channels-last
+  // If not 0, these are weights transformed for Winograd tiles of this side: see problem/winograd.h.
+  int winograd = 0;
   bool operator==(const TensorFormat&) const = default;
 };
 

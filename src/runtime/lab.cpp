@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "problem/arguments.h"
+#include "runtime/check_choice.h"
 
 namespace convjit {
 namespace {
@@ -145,8 +146,11 @@ Trial Lab::check(int64_t index, const Case& layer, const BuildOptions& options, 
   return examine(index, layer, options, [&](Trial& trial, const Built& built) {
     const Problem& problem = built.selection.choice.problem;
     const std::shared_ptr<void> room = reserve_memory(problem);
-    record_check(trial, check_convolution(*device_, problem, built.executable.workspace_bytes(),
-                                          runner(trial, built.executable), checks));
+    const auto run = [&](const Executable& kernels, std::span<void* const> arguments) {
+      runner(trial, kernels)(arguments);
+    };
+    record_check(trial, check_choice(engine_, device_->target(), options.search, built.selection.choice,
+                                     built.executable, run, checks));
   });
 }
 

@@ -92,6 +92,8 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
     tiling.pieces = static_cast<int>(word.count);
   } else if (key == "pack") {
     tiling.formulation.pack = number();
+  } else if (key == "batches") {
+    tiling.batches = number();
   } else if (key == "teams") {
     tiling.teams = number();
   } else if (key == "occupancy") {
@@ -99,8 +101,7 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
   } else {
     fail_input(
         "tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, weights, convert, correct, "
-        "sum, "
-        "teams, occupancy",
+        "sum, batches, teams, occupancy",
         item, key, join(kBindings, ", "));
   }
 }
@@ -142,6 +143,7 @@ std::string to_string(const Tiling& tiling) {
   }
   if (form.windows) items.add("windows");
   if (form.expand) items.add("expand");
+  if (form.bias) items.add("bias");
   if (!form.weights.empty()) items.add("weights", form.weights);
   for (const Fusion& fusion : form.fusions) items.add("fuse", fusion.name + ":" + join(fusion.parts, "+"));
   for (size_t at = 0; at <= tiling.loops.size(); at++) {
@@ -161,6 +163,7 @@ std::string to_string(const Tiling& tiling) {
   if (!tiling.halo) items.add("nohalo");
   if (tiling.reduction != Reduction::Whole)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);
+  if (tiling.batches != 1) items.add("batches", "", tiling.batches);
   if (tiling.teams != 1) items.add("teams", "", tiling.teams);
   if (tiling.occupancy != 1) items.add("occupancy", "", tiling.occupancy);
   const std::string text = items.take();
@@ -180,10 +183,13 @@ Tiling parse_tiling(std::string_view text) {
       tiling.formulation.windows = true;
     } else if (item == "expand") {
       tiling.formulation.expand = true;
+    } else if (item == "bias") {
+      tiling.formulation.bias = true;
     } else if (item == "nohalo") {
       tiling.halo = false;
     } else if (item != "plain") {
-      fail_input("tiling item '{}' is neither KEY=VALUES nor one of windows, expand, nohalo, plain", item);
+      fail_input("tiling item '{}' is neither KEY=VALUES nor one of windows, expand, bias, nohalo, plain",
+                 item);
     }
   }
   return tiling;

@@ -64,6 +64,7 @@ struct Tiling {
   bool halo = true;                           // a buffer holds overlapping windows once
   Reduction reduction = Reduction::Whole;
   int pieces = 0;     // 0 is as many as fill the device
+  int batches = 1;    // parts of k that are streamed one after another, so that all blocks read the same one
   int teams = 1;      // sets of threads that take tiles in turn, so that one stores while another multiplies
   int occupancy = 1;  // blocks per multiprocessor
   bool operator==(const Tiling&) const = default;

@@ -6,9 +6,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <set>
+#include <utility>
 
+#include "lower/lower.h"
 #include "problem/batch.h"
 #include "reference/naive.h"
+#include "runtime/check_choice.h"
+#include "runtime/devices.h"
+#include "runtime/engine.h"
 #include "runtime/expected.h"
 
 namespace convjit {
@@ -117,6 +122,31 @@ TEST(Check, OneDroppedPixelFailsAWeightGradient) {
   FaultyKernel kernel = kernel_for("--dir=bwd_w --dt=bf16:f32:bf16 mb4ic1oc1ih50kh1");
   kernel.skip_term = [](const Point& src, const Point&) { return src == Point{3, 0, 49, 0}; };
   EXPECT_TRUE(says(check(kernel), "on small integers, weights[0, 0, 0, 0, 0] is "));
+}
+
+TEST(Check, OneDroppedPixelThatA16BitGradientHidesFailsItsTwin) {
+  const Engine engine(open_device("cpu", "").backend);
+  const Target& target = engine.backend().target();
+  for (const std::string type : {"bf16", "f16"}) {
+    // The sum of so many ones is far past the whole numbers that either type holds.
+    const CheckOptions ones{.values = {{argument::kSrc, 1}, {argument::kDst, 1}}};
+    const Choice choice =
+        choose(parse_case("--dir=bwd_w --dt=" + type + " mb1ic1oc1ih200kh1").problem, target, {});
+    const Executable executable(engine, lower(*choice.sequence));
+    const RunExecutable right = [](const Executable& kernels, Arguments tensors) {
+      kernels.run(tensors, {});
+    };
+    const RunExecutable wrong = [](const Executable& kernels, Arguments tensors) {
+      uint16_t& pixel = static_cast<uint16_t*>(tensors[argument::kSrc])[12345];
+      const uint16_t value = std::exchange(pixel, 0);
+      kernels.run(tensors, {});
+      pixel = value;
+    };
+    EXPECT_EQ(check_choice(engine, target, {}, choice, executable, right, ones).failure, "");
+    EXPECT_TRUE(
+        says(check_choice(engine, target, {}, choice, executable, wrong, ones),
+             "with f32 gradients on small integers, weights[0, 0, 0, 0, 0] is 39999, expected 40000"));
+  }
 }
 
 TEST(Check, OnlyRealsShowLostPrecision) {

@@ -169,9 +169,11 @@ SearchOptions draw_options() {
 }
 
 std::string draw_tiling(const Problem& problem, const Target& target, const SearchOptions& options) {
-  if (one_in(4)) return to_string(from_nothing(problem, target, options));
-  Tiling tiling = parse_tiling(pick(rank_candidates(problem, target, options)).tiling);
-  for (int64_t i = tiling.loops.empty() ? 0 : between(-1, 2); i > 0; i--) change(tiling);
+  const bool proposed = !one_in(4);
+  Tiling tiling = proposed ? parse_tiling(pick(rank_candidates(problem, target, options)).tiling)
+                           : from_nothing(problem, target, options);
+  for (int64_t i = tiling.loops.empty() || !proposed ? 0 : between(-1, 2); i > 0; i--) change(tiling);
+  tiling.batches = tiling.reduction == Reduction::Stream ? pick<int>({1, 2, 3, 5}) : 1;
   return to_string(tiling);
 }
 

@@ -10,7 +10,7 @@
 
 #include "lower/lower.h"
 #include "problem/case.h"
-#include "runtime/check.h"
+#include "runtime/check_choice.h"
 #include "runtime/devices.h"
 #include "runtime/engine.h"
 #include "runtime/executable.h"
@@ -48,9 +48,9 @@ void check_one_draw(const Engine& engine, bool simulated) {
   RC_LOG() << "running --tiling=" << choice.candidate.tiling << "\n";
   RC_ASSERT(choice.workspace_bytes <= options.workspace_limit);
   const Executable executable(engine, lower(*choice.sequence));
-  const CheckResult result =
-      check_convolution(engine.backend(), choice.problem, executable.workspace_bytes(),
-                        [&](std::span<void* const> arguments) { executable.run(arguments, {}); });
+  const CheckResult result = check_choice(
+      engine, target, options, choice, executable,
+      [](const Executable& kernels, std::span<void* const> arguments) { kernels.run(arguments, {}); });
   RC_ASSERT(result.failure == std::string());
 }
 
