@@ -24,6 +24,7 @@ namespace {
 constexpr const char* kUsage = R"(usage: onednn_compare [options] PROBLEMS
 PROBLEMS are as for `convjit bench`, with plain activations and no attributes.
   --seconds=N     to time each problem for (default 1)
+  --reruns=N      measure each problem N times afresh, and report the run of the median ratio
   --max-gflop=N   leave out larger problems (default 40)
   --target=NAME   avx2 also caps oneDNN to AVX2; it never uses AMX
   --tiling=TEXT   forces convjit's tiling
@@ -34,6 +35,7 @@ OMP_NUM_THREADS sets the threads of both.
 
 struct Settings {
   double seconds = 1;
+  double reruns = 1;
   double max_gflop = 40;
   std::string target;
   std::string csv;
@@ -58,6 +60,9 @@ Settings read_settings(std::span<char*> words) {
     const std::string value = word.substr(std::min(word.size(), option.size() + 1));
     if (option == "--seconds") {
       settings.seconds = positive_number(option, value);
+    } else if (option == "--reruns") {
+      settings.reruns = positive_number(option, value);
+      if (settings.reruns != std::floor(settings.reruns)) fail_input("{}: '{}' is not whole", option, value);
     } else if (option == "--max-gflop") {
       settings.max_gflop = positive_number(option, value);
     } else if (option == "--target") {
@@ -300,6 +305,16 @@ Row compare(const Engine& engine, Problem problem, const Settings& settings) {
   return row;
 }
 
+Row median_run(const Engine& engine, const Problem& problem, const Settings& settings) {
+  std::vector<Row> rows;
+  while (static_cast<double>(rows.size()) < settings.reruns)
+    rows.push_back(compare(engine, problem, settings));
+  std::ranges::sort(rows, {}, [](const Row& row) { return row.peer_us / row.us; });
+  Row median = rows[(rows.size() - 1) / 2];
+  median.equal = std::ranges::all_of(rows, &Row::equal);
+  return median;
+}
+
 // A leading apostrophe keeps a spreadsheet from reading text as a formula.
 std::string csv_field(const std::string& text) {
   std::string field = text.find_first_of("=+-@") == 0 ? "\"'" : "\"";
@@ -339,14 +354,14 @@ int compare_all(const Settings& settings) {
     const std::string label = tested.name.empty() ? to_string(problem) : tested.name;
     const std::string_view direction = name(problem.direction);
     try {
-      const Row row = compare(engine, problem, settings);
+      const Row row = median_run(engine, problem, settings);
       const double speedup = row.peer_us / row.us;
-      speedups[problem.direction].push_back(speedup);
+      if (!row.implementation.starts_with("ref")) speedups[problem.direction].push_back(speedup);
       all_equal = all_equal && row.equal;
       print(format("{:28} {:5} {:10.1f} {:10.1f} {:8.1f} {:8.2f}{}", label, direction, row.us, row.peer_us,
                    flops / row.us / 1e3, speedup,
                    !row.equal                              ? "  RESULTS DIFFER"
-                   : row.implementation.starts_with("ref") ? "  (against reference code)"
+                   : row.implementation.starts_with("ref") ? "  (against reference code: not in the mean)"
                                                            : ""));
       csv << format("{},{},{},{:.2f},{:.2f},{:.3f},{},{},{},{}\n", csv_field(label), problem.batch, direction,
                     row.us, row.peer_us, speedup, row.equal, csv_field(row.implementation),

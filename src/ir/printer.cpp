@@ -50,6 +50,7 @@ std::string fixed_fields(const Kernel& kernel, const Instruction& any) {
             return format("n={}, {} {}, {} {}", i.columns, name(i.a), to_string(i.a_layout), name(i.b),
                           to_string(i.b_layout));
           },
+          [](const DotProduct& i) { return format("{}, {}", name(i.a), name(i.b)); },
           [](const WarpMultiply& i) { return format("{}, {}", name(i.a), name(i.b)); },
           [](const SystolicMultiply& i) { return format("{}, {}", name(i.a), name(i.b)); },
           [](const SetRegisters& i) { return format("{} to {}", i.increase ? "up" : "down", i.count); },

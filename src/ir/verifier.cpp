@@ -348,6 +348,13 @@ class Verifier {
     return {{kIndex, kIndex, kBool}, ValueType{product, i.columns / 2}, true};
   }
 
+  Signature signature(const DotProduct& i, const Call& call) const {
+    require(bits(i.a) == bits(i.b) && is_float(i.a) == is_float(i.b) && is_one_of(bits(i.a), 8, 16),
+            "a dot product takes like types of 8 or 16 bits");
+    const int lanes = call.result.defined() ? call.result->type.lanes : 1;
+    return {{{i.a, lanes * i.depth()}, {i.b, lanes * i.depth()}}, ValueType{i.sum(), lanes}, true};
+  }
+
   Signature signature(const WarpMultiply& i, const Call& /*call*/) const {
     const Scalar product = product_type(i.a, i.b);
     return {{{i.a, 16 / bytes(i.a)}, {i.b, 8 / bytes(i.b)}}, ValueType{product, 4}, true};

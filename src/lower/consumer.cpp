@@ -60,6 +60,8 @@ class Consumer : public Visitor {
     totals_.clear();
     for (size_t i = 0; multiply_.promotion_level && i < sums_.size(); i++)
       totals_.push_back(b_.mutable_variable("total", zero));
+    excesses_.clear();
+    for (int i = 0; i < multiply_.excesses; i++) excesses_.push_back(b_.mutable_variable("excess", zero));
     const auto turn_signal = [&](const Expr& team) {
       return team * kSignalBytes + plan_.threads.turn_signals;
     };
@@ -79,6 +81,8 @@ class Consumer : public Visitor {
       });
     wait_for_multiplies(0);
     if (multiply_.promotion_level) sums_ = totals_;
+    for (size_t i = 0; i < multiply_.excess_of.size(); i++)
+      b_.assign(sums_[i], sums_[i] - excesses_[multiply_.excess_of[i]]);
     combine_slices(context_, sums_, everyone_);
     finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
   }
@@ -120,9 +124,11 @@ class Consumer : public Visitor {
       Expr& sum = sums_[product.sum];
       if (multiply_.instruction) {
         b_.call(*multiply_.instruction, std::move(factors), sum);
+      } else if (multiply_.dot) {
+        add_dot_product(b_, *multiply_.dot, factors[0], factors[1], sum,
+                        product.excess ? excesses_[*product.excess] : Expr());
       } else if (multiply_.accumulates) {
-        b_.assign(sum,
-                  factors.size() == 2 ? add_products(b_, factors[0], factors[1], sum) : sum + factors[0]);
+        b_.assign(sum, factors.size() == 2 ? fma(factors[0], factors[1], sum) : sum + factors[0]);
       } else {
         sum = factors[0];
       }
@@ -132,7 +138,8 @@ class Consumer : public Visitor {
  private:
   void start_reading(size_t r) {
     const Access& read = multiply_.reads[r];
-    readers_[r].emplace(context_, read, multiply_.instruction ? read.storage.type : multiply_.factor_type);
+    readers_[r].emplace(context_, read,
+                        multiply_.instruction ? read.storage.type : multiply_.factor_types[r]);
   }
 
   void issue_multiplies() {
@@ -204,6 +211,7 @@ class Consumer : public Visitor {
   std::vector<RingCursor> cursors_;
   std::vector<Expr> sums_;
   std::vector<Expr> totals_;
+  std::vector<Expr> excesses_;
   Expr turn_;
   Expr turn_phase_;
   bool summing_ = false;

@@ -1,5 +1,7 @@
 #include "lower/sums.h"
 
+#include <bit>
+
 namespace convjit {
 namespace {
 
@@ -23,10 +25,12 @@ Expr add_up_depth(Builder& b, Expr sum, int depth) {
 
 }  // namespace
 
-Expr add_products(Builder& b, const Expr& left, const Expr& right, const Expr& sum) {
-  if (left->type == sum->type) return fma(left, right, sum);
-  const Scalar type = sum->type.scalar;
-  return sum + add_up_depth(b, cast(type, left) * cast(type, right), left->type.lanes / sum->type.lanes);
+void add_dot_product(Builder& b, const Dot& dot, const Expr& left, const Expr& right, const Expr& sum,
+                     const Expr& excess) {
+  if (!dot.flips()) return b.call(dot.instruction, {left, right}, sum);
+  const Expr top_bits = constant(sum->type, std::bit_cast<int32_t>(0x80808080U));
+  b.call(dot.instruction, {bitcast(dot.instruction.a, bitcast(Scalar::S32, left) ^ top_bits), right}, sum);
+  if (excess.defined()) b.call(dot.instruction, {bitcast(dot.instruction.a, top_bits), right}, excess);
 }
 
 void resume_sums(Context& context, std::span<const Expr> sums) {

@@ -8,8 +8,9 @@
 
 namespace convjit {
 
-// sum + left * right. Narrower factors have more lanes, and a sum takes the products of neighbours.
-Expr add_products(Builder& b, const Expr& left, const Expr& right, const Expr& sum);
+// Adds the dot product to `sum`. If that flips its left factor, `excess` may be defined and is added to too.
+void add_dot_product(Builder& b, const Dot& dot, const Expr& left, const Expr& right, const Expr& sum,
+                     const Expr& excess);
 
 void resume_sums(Context& context, std::span<const Expr> sums);
 

@@ -98,6 +98,25 @@ void order_products(Multiply& multiply) {
                    });
 }
 
+// Sums that meet the same right factors have the same excess, which the first of them keeps.
+void plan_excesses(Multiply& multiply) {
+  std::vector<std::vector<int>> factors(multiply.sums.size());
+  for (const Multiply::Product& product : multiply.products)
+    factors[product.sum].push_back(product.groups[1]);
+  std::map<std::vector<int>, int> known;
+  std::vector<bool> keeps;
+  for (std::vector<int>& groups : factors) {
+    std::ranges::sort(groups);
+    const auto [entry, fresh] = known.try_emplace(std::move(groups), static_cast<int>(known.size()));
+    multiply.excess_of.push_back(entry->second);
+    keeps.push_back(fresh);
+  }
+  multiply.excesses = static_cast<int>(known.size());
+  for (Multiply::Product& product : multiply.products) {
+    if (keeps[product.sum]) product.excess = multiply.excess_of[product.sum];
+  }
+}
+
 std::optional<Rejection> plan_matrix_reads(const Plan& plan, const MultiplyShape& shape,
                                            std::span<const OperandSource> sources,
                                            const std::array<Corners, 2>& corners, Multiply& multiply) {
@@ -140,10 +159,13 @@ Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const 
     const auto over_k = [&](const Mode& mode) { return gemm.dims[mode.dim].role == Role::K; };
     if (std::any_of(columns.modes.begin(), columns.modes.end(), over_k))
       return reject("the lanes that are summed over are 'depth', not 'columns'");
-    if (depth.size() > 1 && (target.max_threads > 1 || !all_have_role(gemm, depth, Role::K) ||
-                             !std::has_single_bit<uint64_t>(depth.size())))
-      return reject("a vector's depth must be a power of two of k, in a block of one thread");
-    shape.factor_type = multiplies_pairs(gemm, nest) ? Scalar::S16 : gemm.accumulator();
+    shape.dot = dot_product(gemm, target, nest);
+    if (!all_have_role(gemm, depth, Role::K) || !std::has_single_bit<uint64_t>(depth.size()))
+      return reject("a vector's depth must be a power of two of k");
+    if (target.max_threads > 1 && depth.size() != (shape.dot ? shape.dot->depth() : 1))
+      return reject("in a block of many threads, a vector's depth must be that of a dot product");
+    shape.factor_types = shape.dot ? std::array{shape.dot->a, shape.dot->instruction.b}
+                                   : std::array{gemm.accumulator(), gemm.accumulator()};
     return shape;
   }
   if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");
@@ -200,12 +222,13 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
   const Layout values = shape.matrix ? over_dims(shape, shape.matrix->sum.values) : shape.digits[kColumn];
   Layout lanes = shape.matrix ? Layout{} : shape.digits[kDepth];
   for (const Mode& mode : values.modes) lanes.append(mode.dim, mode.size, mode.step);
-  const int64_t sum_lanes = shape.factor_type == gemm.accumulator() ? lanes.size() : values.size();
+  const int64_t sum_lanes = lanes.size() / (shape.dot ? shape.dot->depth() : 1);
   Multiply multiply{.threads = shape.matrix ? shape.matrix->threads : 1,
                     .hold = {plan.tiling.hold[static_cast<int>(shape.left)],
                              plan.tiling.hold[static_cast<int>(other(shape.left))]},
                     .sum_type = {gemm.accumulator(), static_cast<int>(sum_lanes)},
-                    .factor_type = shape.factor_type,
+                    .dot = shape.dot,
+                    .factor_types = shape.factor_types,
                     .depth = static_cast<int>(sum_lanes / values.size()),
                     .sums_base = shape.matrix
                                      ? over_dims(shape, shape.matrix->sum.threads).point(plan.lane, rank)
@@ -232,6 +255,7 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
   }
   if (sources.empty()) multiply.products.clear();
   order_products(multiply);
+  if (shape.dot && shape.dot->flips()) plan_excesses(multiply);
   return multiply;
 }
 

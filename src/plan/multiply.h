@@ -14,8 +14,9 @@ namespace convjit {
 struct MultiplyShape {
   std::optional<MatrixRecord> matrix;
   std::array<Layout, kMatrixRank> digits;  // by MatrixDim
-  Scalar factor_type = Scalar::F32;        // of vectors
-  Operand left = Operand::A;               // the operand that has the rows
+  std::optional<Dot> dot;
+  std::array<Scalar, 2> factor_types{};  // of vectors
+  Operand left = Operand::A;             // the operand that has the rows
 };
 
 Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const Target& target);

@@ -48,10 +48,10 @@ std::vector<int> optional_tails(const Plan& plan, Operand operand) {
   return dims;
 }
 
-// No integer spoils a product with zero, so A's mask on a channel serves B as well. A pair's lanes could not
-// be masked by a range.
-std::vector<int> harmless_tails(const Plan& plan, Operand operand) {
-  if (operand != Operand::B || !multiplies_pairs(plan.gemm, plan.nest)) return {};
+// No integer spoils a product with zero, so A's mask on a channel serves B as well. A dot product's lanes
+// could not be masked by a range.
+std::vector<int> harmless_tails(const Plan& plan, const MultiplyShape& shape, Operand operand) {
+  if (operand != Operand::B || !shape.dot || is_float(shape.dot->a)) return {};
   std::vector<int> dims;
   for (int d = 0; d < plan.nest.rank; d++) {
     if (plan.gemm.dims[d].role == Role::K && plan.gemm.dims[d].kind == Kind::Channel) dims.push_back(d);
@@ -107,7 +107,7 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
       plan.structural_zeros || std::any_of(view.axes.begin(), view.axes.end(),
                                            [](const Axis& axis) { return axis.bound == Bound::Ragged; });
   if (!wanted)
-    return OperandSource{guarded(plan, view, false, harmless_tails(plan, operand), Reach::Products),
+    return OperandSource{guarded(plan, view, false, harmless_tails(plan, shape, operand), Reach::Products),
                          plan.position(0)};
 
   const int level = wanted->level;

@@ -9,6 +9,7 @@ namespace convjit {
 namespace {
 
 constexpr int kCacheLine = 64;     // bytes
+constexpr int kWord = 4;           // bytes
 constexpr int kChunk = 16;         // bytes
 constexpr int kBankRow = 128;      // bytes that the banks serve at once
 constexpr int kNarrowestCopy = 4;  // bytes of an asynchronous copy
@@ -75,12 +76,19 @@ PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& d
   return format;
 }
 
+// Whether each lane of the operand's vectors is a word of its own, which a dot product sums over.
+bool interleaves(const Plan& plan, const MultiplyShape& shape, Operand operand) {
+  const Layout& columns = shape.digits[kColumn];
+  return shape.dot && shape.digits[kDepth].size() == shape.dot->depth() && !columns.modes.empty() &&
+         spans(operand, plan.gemm.dims[columns.modes[0].dim].role);
+}
+
 // For a buffer that lives in a core's caches: the lanes first, then channels, then the rest from
 // the innermost loop outwards.
 PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand operand,
                           std::span<const PatchCoordinate> coordinates) {
   // Where a copy is a loop anyway, it converts too.
-  PatchFormat format{.type = shape.factor_type};
+  PatchFormat format{.type = shape.factor_types[static_cast<int>(operand)]};
   std::vector<int> order = concat(dims_of(shape.digits[kDepth]), dims_of(shape.digits[kColumn]));
   for (const bool channels : {true, false}) {
     for (auto loop = plan.nest.loops.rbegin(); loop != plan.nest.loops.rend(); ++loop) {
@@ -92,9 +100,8 @@ PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand 
   });
   format.order = order;
   if (order.empty()) return format;
-  if (multiplies_pairs(plan.gemm, plan.nest) &&
-      spans(operand, plan.gemm.dims[shape.digits[kColumn].modes[0].dim].role)) {
-    format.row_bytes = 2 * bytes(format.type);
+  if (interleaves(plan, shape, operand)) {
+    format.row_bytes = kWord;
     return format;
   }
 
@@ -109,8 +116,12 @@ PatchFormat vector_format(const Plan& plan, const MultiplyShape& shape, Operand 
                           std::span<const PatchCoordinate> coordinates) {
   if (plan.target.lanes == 1) return cached_format(plan, shape, operand, coordinates);
   PatchFormat format{.type = view.storage.type};
-  for (const int dim : dims_of(shape.digits[kColumn])) {
+  for (const int dim : concat(dims_of(shape.digits[kDepth]), dims_of(shape.digits[kColumn]))) {
     if (spans(operand, plan.gemm.dims[dim].role)) format.order.push_back(dim);
+  }
+  if (interleaves(plan, shape, operand)) {
+    format.row_bytes = kWord;
+    return format;
   }
 
   // If the fastest threads read different rows, rows an odd number of chunks long keep them in different

@@ -14,6 +14,7 @@
 
 #include "gemm/gemm.h"
 #include "plan/access.h"
+#include "target/dot.h"
 #include "target/instruction.h"
 #include "target/target.h"
 #include "target/tensor_map.h"
@@ -83,6 +84,7 @@ struct Multiply {
   struct Product {
     int sum = 0;
     std::array<int, 2> groups{};
+    std::optional<int> excess;  // to which it also adds what a flipped left factor brings; see target/dot.h
   };
 
   std::optional<Instruction> instruction;  // otherwise vectors are multiplied, or added, lane by lane
@@ -94,7 +96,10 @@ struct Multiply {
   std::vector<Product> products;
   std::optional<int> promotion_level;  // see tiling/number_types.h
   ValueType sum_type;
-  Scalar factor_type = Scalar::F32;  // of vectors. If they have more lanes than a sum, neighbours are added
+  std::optional<Dot> dot;                // multiplies vectors that have more lanes than a sum
+  std::array<Scalar, 2> factor_types{};  // of vectors
+  std::vector<int> excess_of;  // by sum, if the dot product flips: the accumulator that is subtracted from it
+  int excesses = 0;
   int depth = 1;            // neighbouring lanes of an accumulator that hold parts of one sum, until the end
   std::vector<Group> sums;  // the points of each accumulator
   std::vector<Expr> sums_base;  // the part of them that depends on the lane

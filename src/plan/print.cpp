@@ -61,7 +61,9 @@ std::string to_string(const Plan& plan) {
   for (const Buffer& buffer : plan.buffers)
     text += format("  buffer of {}: {}\n", buffer.name, buffer_text(buffer));
   text += format("  multiply: {} x {} into {} x {}\n", multiply.products.size(),
-                 multiply.instruction ? record(*multiply.instruction).name : "vector operation",
+                 multiply.instruction ? record(*multiply.instruction).name
+                 : multiply.dot       ? "dot product"
+                                      : "vector operation",
                  multiply.sums.size(), to_string(multiply.sum_type));
   if (multiply.promotion_level)
     text += format("  sums are added to f32 totals after each turn of the first {} loops\n",

@@ -51,7 +51,8 @@ int count_registers(const Plan& plan) {
     return static_cast<int>(ceil_div(static_cast<int64_t>(lanes) * bytes(type), plan.target.register_bytes));
   };
   const int per_sum = registers(multiply.sum_type.scalar, multiply.sum_type.lanes);
-  int total = multiply.accumulates ? per_sum * static_cast<int>(multiply.sums.size()) : 0;
+  int total =
+      multiply.accumulates ? per_sum * (static_cast<int>(multiply.sums.size()) + multiply.excesses) : 0;
   if (multiply.promotion_level) total *= 2;
   if (plan.pipeline_level) total += pipeline_registers(plan);
   for (size_t r = 0; r < multiply.reads.size(); r++) {
@@ -59,7 +60,7 @@ int count_registers(const Plan& plan) {
     std::set<Place> places;
     for (const std::vector<Place>& group : multiply.reads[r].groups)
       places.insert(group.begin(), group.end());
-    total += registers(multiply.instruction ? multiply.reads[r].storage.type : multiply.sum_type.scalar,
+    total += registers(multiply.instruction ? multiply.reads[r].storage.type : multiply.factor_types[r],
                        places.size());
   }
   // Addresses and counters, where they share a file with values; and operands in flight.

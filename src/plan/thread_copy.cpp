@@ -9,6 +9,7 @@ namespace {
 
 // Registers that a thread may fill with loads before it stores any.
 constexpr int kRegistersInFlight = 32;
+constexpr int kWordBytes = 4;
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
 
@@ -50,7 +51,14 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
                  ? width
                  : dividing(0, std::min<int64_t>(widest, patch.layout.modes[0].size));
   // Threads that transpose longer runs would all write to the same banks.
+  Point vector = piece;
   if (along != 0) piece[along] = target.lanes > 1 ? std::min<int64_t>(width, 2) : width;
+  if (target.lane_masks && rank > 1 && piece[0] * bytes(patch.shared.storage.type) == kWordBytes &&
+      width > piece[0] && stride_along(patch.shared, patch.coordinates[1].variable) == piece[0]) {
+    // The buffer's rows are single words, so a vector takes many.
+    piece[1] = vector[1] = dividing(1, widest / piece[0]);
+    if (along == 0) piece[0] = width;
+  }
 
   Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
   for (auto c = order.rbegin(); c != order.rend(); ++c) {
@@ -61,12 +69,13 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
     position.base[*c] = count > 1 ? min(variable * piece[*c], coordinate.extent - piece[*c]) : 0;
     if (count > 1) copy.pieces.push_back({variable, 0, count});
   }
-  std::vector<Group> groups(along != 0 ? piece[along] : 1);
+  std::vector<Group> groups(piece[along] / vector[along]);
   for (size_t g = 0; g < groups.size(); g++) {
-    for (int64_t i = 0; i < piece[0]; i++) {
+    for (int64_t i = 0; i < vector[0] * (rank > 1 ? vector[1] : 1); i++) {
       Point& point = groups[g].emplace_back(rank, 0);
-      point[along] = static_cast<int64_t>(g);
-      point[0] = i;
+      point[0] = i % vector[0];
+      if (rank > 1) point[1] = i / vector[0];
+      point[along] += static_cast<int64_t>(g) * vector[along];
     }
   }
   copy.from = plan_access(way == Way::Load ? patch.global : patch.shared, position, groups, target);

@@ -14,8 +14,8 @@ constexpr double kUsableShare = 0.75;
 
 }  // namespace
 
-CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest)
-    : shape_(shape), tiling_(tiling), nest_(nest) {
+CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes)
+    : shape_(shape), tiling_(tiling), nest_(nest), factor_bytes_(factor_bytes) {
   for (int level = 0; level <= nest.body_level; level++) {
     Point& tile = tiles_.emplace_back(nest.tile(level));
     double& turns = turns_.emplace_back(1);
@@ -63,7 +63,7 @@ double CoreTraffic::shared_bytes() const {
   double total = nest_.carries_sums() ? real(result_bytes(nest_.k_level)) : 0;
   for (const Operand operand : {Operand::A, Operand::B}) {
     if (const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)])
-      total += elements(operand, nest_.tile(stage->level)) * bytes(shape_.gemm.accumulator());
+      total += elements(operand, nest_.tile(stage->level)) * factor_bytes_;
   }
   return total;
 }
@@ -115,7 +115,7 @@ CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
     const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
     if (!stage || level <= stage->level) add(in_tensor(operand, tiles_[level]), 1);
     if (stage)
-      add_dense(elements(operand, tiles_[std::max(level, stage->level)]) * sum_bytes,
+      add_dense(elements(operand, tiles_[std::max(level, stage->level)]) * factor_bytes_,
                 level <= stage->level ? 2 : 1);
   }
   if (level > nest_.sum_level) return total;

@@ -15,7 +15,7 @@ constexpr double kCacheLine = 64;
 
 class CoreTraffic {
  public:
-  CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest);
+  CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes);
 
   // How often the place `level` is reached, with loops that end at their dimension's extent.
   double turns(int level) const { return turns_[level]; }
@@ -39,6 +39,7 @@ class CoreTraffic {
   const Shape& shape_;
   const Tiling& tiling_;
   const Nest& nest_;
+  int factor_bytes_;
   std::vector<Point> tiles_;  // by level, cut to the extents
   std::vector<double> turns_;
   std::vector<Footprint> footprints_;

@@ -4,34 +4,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "search/core_costs.h"
 #include "search/core_traffic.h"
-#include "search/model.h"
 #include "support/arithmetic.h"
+#include "tiling/number_types.h"
 
 namespace convjit {
+namespace core {
 namespace {
 
-constexpr double kLoadsPerCycle = 1.8;
-constexpr double kIssuedPerCycle = 4.5;
-constexpr double kMultiplyLatency = 4;
-constexpr double kShuffleCycles = 0.4;  // beside the multiplications, with which they share some ports
-constexpr double kMaskInstructions = 4;
-constexpr double kLoopCycles = 6;
-constexpr double kTileCycles = 20;
-constexpr double kBlockCycles = 80;
-constexpr double kFusedRowCycles = 2;    // to find a fused pixel's address and mask, at each tap
-constexpr double kCopyCycles = 2;        // of a vector
-constexpr double kTransposeCycles = 4;   // likewise
-constexpr double kCopyJumpCycles = 16;   // a copy has no other work to do while it waits
-constexpr double kNearLineCycles = 2.2;  // from the second cache to the first
-constexpr double kFarLineCycles = 2.6;   // from beyond the second
-constexpr double kMemoryLineCycles = 4;  // more, from beyond a thread's share of the last
 constexpr int64_t kLastCacheBytes = int64_t{8} << 20;
-constexpr double kFarJumpLines = 8;  // the wait at the start of a run, which no prefetcher foresaw
-constexpr double kMemoryJumpLines = 30;
-constexpr double kNearExposed = 0.2;  // the share of those that is not hidden
-constexpr double kFarExposed = 0.4;
-constexpr double kKernelCycles = 4000;
 
 struct Instructions {
   double loads = 0;
@@ -41,8 +23,10 @@ struct Instructions {
 
 class CoreModel {
  public:
-  CoreModel(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
-      : shape_(shape),
+  CoreModel(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
+            const Costs& costs)
+      : costs_(costs),
+        shape_(shape),
         dims_(shape.gemm.dims),
         tiling_(tiling),
         nest_(nest),
@@ -50,7 +34,7 @@ class CoreModel {
         body_(nest.tile(nest.body_level)),
         lanes_(nest.rank, 1),
         full_lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())),
-        pairs_(multiplies_pairs(shape.gemm, nest)) {
+        dot_(dot_product(shape.gemm, target, nest)) {
     for (auto loop = nest.loops.rbegin(); loop != nest.loops.rend(); ++loop) {
       if (loop->binding < Binding::Rows) continue;
       lanes_[loop->dim] *= loop->count;
@@ -60,20 +44,20 @@ class CoreModel {
   }
 
   Result<Estimate> run() const {
-    const CoreTraffic traffic(shape_, tiling_, nest_);
+    const CoreTraffic traffic(shape_, tiling_, nest_, bytes(factor_type(Operand::A)));
     if (traffic.shared_bytes() > real(target_.shared_bytes))
       return Rejection{"shared memory: the buffers do not fit"};
     const double kept = kept_share();
     const double multiplying =
         kept * (traffic.turns(nest_.body_level) * body_cycles() + loop_cycles(traffic));
     const double working = multiplying + traffic.turns(nest_.sum_level) * tile_cycles() +
-                           traffic.turns(nest_.walk_level) * kBlockCycles + copy_cycles(traffic);
-    const double near = kept * kNearLineCycles * traffic.lines(target_.near_cache_bytes, 1);
-    double far = kFarLineCycles * traffic.lines(target_.cache_bytes, kFarJumpLines);
+                           traffic.turns(nest_.walk_level) * costs_[kBlockCycles] + copy_cycles(traffic);
+    const double near = kept * costs_[kNearLineCycles] * traffic.lines(target_.near_cache_bytes, 1);
+    double far = costs_[kFarLineCycles] * traffic.lines(target_.cache_bytes, costs_[kFarJumpLines]);
     if (tensor_bytes(shape_.gemm) > kLastCacheBytes)
-      far += kMemoryLineCycles * traffic.lines(kLastCacheBytes, kMemoryJumpLines);
-    const double busy = std::max(working + kNearExposed * near, near);
-    double cycles = std::max(busy + kFarExposed * far, far + kFarExposed * busy);
+      far += costs_[kMemoryLineCycles] * traffic.lines(kLastCacheBytes, costs_[kMemoryJumpLines]);
+    const double busy = std::max(working + costs_[kNearExposed] * near, near);
+    double cycles = std::max(busy + costs_[kFarExposed] * far, far + costs_[kFarExposed] * busy);
 
     Estimate estimate;
     int64_t tasks = nest_.turns(0, nest_.walk_level);
@@ -90,14 +74,20 @@ class CoreModel {
     cycles *= real(ceil_div(tasks, target_.units)) / real(tasks);
     for (const Shape& map : shape_.maps) streamed += map.gemm.a ? tensor_bytes(map.gemm) : 0;
     const double kernels = 1 + real(std::ssize(shape_.maps)) + (estimate.workspace_bytes > 0 ? 1 : 0);
-    cycles +=
-        kernels * kKernelCycles + streamed / kCacheLine * (kFarLineCycles + kTransposeCycles) / target_.units;
+    cycles += kernels * costs_[kKernelCycles] +
+              streamed / kCacheLine * (costs_[kFarLineCycles] + costs_[kTransposeCycles]) / target_.units;
     estimate.us = cycles / target_.cycles_per_us;
     return estimate;
   }
 
  private:
   bool is_staged(Operand operand) const { return tiling_.stage[static_cast<int>(operand)].has_value(); }
+
+  int64_t word() const { return dot_ ? dot_->depth() : 1; }
+
+  Scalar factor_type(Operand operand) const {
+    return !dot_ ? shape_.gemm.accumulator() : operand == Operand::A ? dot_->a : dot_->instruction.b;
+  }
 
   int64_t lanes_of(Operand operand) const {
     int64_t lanes = 1;
@@ -109,7 +99,7 @@ class CoreModel {
     int64_t next = 1;
     for (const int dim : lane_dims_) {
       if (!spans(operand, dims_[dim].role)) continue;
-      if (shape_.of(operand).strides[dim] != next) return false;
+      if (shape_.extents[dim] > 1 && shape_.of(operand).strides[dim] != next) return false;
       next *= lanes_[dim];
     }
     return true;
@@ -142,20 +132,30 @@ class CoreModel {
                                      [&](int d) { return dims_[d].kind == Kind::Pixel; });
     double groups = real(footprint(traits, dims_, operand, vectors, slides));
     if (!slides) groups = std::max(real(footprint(traits, dims_, operand, vectors, true)), groups / 2);
-    const bool one_pair = pairs_ && lanes_of(operand) == 2;
-    const double lanes = one_pair ? 1 : real(lanes_of(operand));
+    const double lanes = real(lanes_of(operand) / word());
     const bool repeats =
-        lanes > 1 && lanes < real(nest_.count(Binding::Columns) * nest_.count(Binding::Depth));
+        lanes > 1 && lanes_of(operand) < nest_.count(Binding::Columns) * nest_.count(Binding::Depth);
     Instructions cost{.loads = groups};
     if (repeats && traits.unit && body_[*traits.unit] == shape_.extents[*traits.unit]) {
-      cost = {.loads = groups / real(body_[*traits.unit]), .shuffles = groups};
+      cost = {.loads = groups / real(vectors[*traits.unit]), .shuffles = groups};
     } else if (repeats || (is_staged(operand) ? lanes_are_strided(operand) : !lanes_are_adjacent(operand))) {
       cost = {.loads = groups * lanes, .shuffles = groups * (repeats ? 2 * (lanes - 1) : 2 * lanes)};
     } else if (!slides && lanes > 1 && !traits.windows.empty()) {
       cost.loads *= 1.4;  // many straddle two lines
     }
+    if (operand == Operand::A && dot_ && dot_->flips()) cost.shuffles += groups;
     if (is_staged(operand)) return cost;
-    if (shape_.gemm.view(operand).storage.type != shape_.gemm.accumulator())
+    if (dot_ && operand == Operand::A) {
+      // Words that are not whole are put together, and so are those whose elements lie apart.
+      const int summed = lane_dims_[0];
+      if (shape_.extents[summed] % word() != 0)
+        cost.shuffles += groups * 4 / real(ceil_div(shape_.extents[summed], body_[summed]));
+      if (shape_.extents[summed] > 1 && traits.strides[summed] != 1)
+        cost.shuffles += groups * 2 * real(word());
+    } else if (dot_ && traits.strides[lane_dims_[0]] > 1) {
+      cost.shuffles *= real(word());
+    }
+    if (shape_.gemm.view(operand).storage.type != factor_type(operand))
       cost.shuffles += groups * (lanes == 1 ? 4 : is_float(shape_.gemm.accumulator()) ? 2 : 1);
     // Masks are free where the innermost loop changes none of them, and stays near its start.
     const bool hoisted = nest_.body_level > nest_.sum_level &&
@@ -174,24 +174,30 @@ class CoreModel {
       cost.masks =
           cost.loads /
           real(slides && traits.unit && dims_[*traits.unit].kind != Kind::Pixel ? vectors[*traits.unit] : 1) *
-          kMaskInstructions * std::min(border, 1.0) * (slides ? 1 : 2);
+          costs_[kMaskInstructions] * std::min(border, 1.0) * (slides ? 1 : 2);
     return cost;
   }
 
   double body_cycles() const {
     const Instructions a = reading(Operand::A);
     const Instructions b = reading(Operand::B);
-    const double products = real(nest_.count(Binding::Unroll)) * existing_share();
-    // Integers take a multiplication and an addition.
-    const double additions = is_float(shape_.gemm.accumulator()) ? 0 : products;
+    const double products =
+        real(nest_.count(Binding::Unroll)) * existing_share() + (dot_ && dot_->flips() ? b.loads : 0);
+    // Other integers take a multiplication and an addition.
+    const bool fused = dot_ ? dot_->a != Scalar::S16 : is_float(shape_.gemm.accumulator());
+    const double additions = fused ? 0 : products;
     const double shuffles = a.shuffles + b.shuffles;
     const double multiplying = products * real(full_lanes_) / target_.fma_per_cycle *
                                real(bytes(shape_.gemm.accumulator())) / bytes(Scalar::F32);
-    const double loading = (a.loads + b.loads) / kLoadsPerCycle;
-    const double issuing =
-        (products + additions + a.loads + b.loads + shuffles + a.masks + b.masks + 2) / kIssuedPerCycle;
-    const double bounds[] = {multiplying * (pairs_ || additions == 0 ? 1 : 2) + kShuffleCycles * shuffles,
-                             loading, issuing, (additions > 0 ? 1 : kMultiplyLatency) * products / sums_};
+    const double loading = (a.loads + b.loads) / costs_[kLoadsPerCycle];
+    const double issuing = (products + additions + a.loads + b.loads + shuffles + a.masks + b.masks + 2) /
+                           costs_[kIssuedPerCycle];
+    const double bounds[] = {multiplying * (dot_    ? dot_->slots
+                                            : fused ? 1
+                                                    : 2) +
+                                 costs_[kShuffleCycles] * shuffles,
+                             loading, issuing,
+                             (additions > 0 ? 1 : costs_[kMultiplyLatency]) * products / sums_};
     // Limits that are nearly reached cost something too.
     double norm = 0;
     for (const double bound : bounds) norm += std::pow(bound, 8);
@@ -210,7 +216,7 @@ class CoreModel {
     double cycles = 0;
     for (int level = nest_.sum_level; level < nest_.body_level; level++) {
       if (nest_.loops[level].count > 1)
-        cycles += traffic.turns(level) * (kLoopCycles + kFusedRowCycles * fused_rows());
+        cycles += traffic.turns(level) * (costs_[kLoopCycles] + costs_[kFusedRowCycles] * fused_rows());
     }
     return cycles;
   }
@@ -219,11 +225,11 @@ class CoreModel {
     const double lanes = real(lanes_of(Operand::C));
     const std::optional<int> unit = shape_.of(Operand::C).unit;
     const double storing = lanes_are_adjacent(Operand::C) ? 1
-                           : unit && body_[*unit] > 1     ? kTransposeCycles + lanes / real(body_[*unit])
-                                                          : 1.5 * lanes;
-    const double folding = pairs_ ? 0 : 2 * std::log2(real(nest_.count(Binding::Depth)));
+                           : unit && body_[*unit] > 1 ? costs_[kTransposeCycles] + lanes / real(body_[*unit])
+                                                      : 1.5 * lanes;
+    const double folding = 2 * std::log2(real(nest_.count(Binding::Depth) / word()));
     const double turns = real(nest_.carries_sums() ? carried_turns() : 1);
-    return kTileCycles + 4 * kFusedRowCycles * fused_rows() +
+    return costs_[kTileCycles] + 4 * costs_[kFusedRowCycles] * fused_rows() +
            sums_ * (storing + folding + 2 * (turns - 1)) / turns;
   }
 
@@ -243,11 +249,11 @@ class CoreModel {
       const Point tile = nest_.tile(level);
       const bool straight =
           lanes_of(operand) > 1 ? lanes_are_adjacent(operand) : unit && dims_[*unit].kind == Kind::Channel;
-      const bool interleaves = pairs_ && lanes_of(operand) > 2;
-      const double run = real(std::min(unit ? tile[*unit] : 1, interleaves ? 2 : full_lanes_));
+      const int64_t along = unit ? std::min(tile[*unit], shape_.extents[*unit]) : 1;
+      const double run = real(std::min(along, full_lanes_ * word()));
       cycles += traffic.turns(level) * traffic.elements(operand, tile) / run *
-                (straight ? kCopyCycles : kTransposeCycles);
-      cycles += traffic.turns(level) * traffic.jumps(operand, level) * kCopyJumpCycles;
+                (straight ? costs_[kCopyCycles] : costs_[kTransposeCycles]);
+      cycles += traffic.turns(level) * traffic.jumps(operand, level) * costs_[kCopyJumpCycles];
     }
     return cycles;
   }
@@ -303,6 +309,7 @@ class CoreModel {
     return kept;
   }
 
+  const Costs& costs_;
   const Shape& shape_;
   const std::vector<Dim>& dims_;
   const Tiling& tiling_;
@@ -312,15 +319,22 @@ class CoreModel {
   Point lanes_;
   std::vector<int> lane_dims_;  // innermost first
   int64_t full_lanes_;
-  bool pairs_;
+  std::optional<Dot> dot_;
   double sums_ = 1;
 };
 
 }  // namespace
 
+Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
+                          const Costs& costs) {
+  return CoreModel(shape, tiling, nest, target, costs).run();
+}
+
+}  // namespace core
+
 Result<Estimate> estimate_for_cores(const Shape& shape, const Tiling& tiling, const Nest& nest,
                                     const Target& target) {
-  return CoreModel(shape, tiling, nest, target).run();
+  return core::estimate(shape, tiling, nest, target, core::kFittedCosts);
 }
 
 }  // namespace convjit

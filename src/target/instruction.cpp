@@ -49,6 +49,7 @@ InstructionRecord record(const Instruction& instruction) {
                         [](const WarpMultiply&) {
                           return R{"warp_multiply", Scope::Warp};
                         },
+                        [](const DotProduct&) { return R{"dot_product"}; },
                         [](const LoadMatrices&) {
                           return R{"load_matrices", Scope::Warp, false};
                         },

@@ -97,6 +97,17 @@ struct WarpMultiply {
   Scalar b = Scalar::BF16;
 };
 
+// dp4a, VNNI, sdot and their kin. Adds to each lane of the result, a mutable accumulator, the products of the
+// elements in that lane's four bytes of two vectors. (Vector of `a`, vector of `b`). Integers are exact, and
+// their sums wrap. With BF16, a subnormal factor or sum may count as zero.
+struct DotProduct {
+  Scalar a = Scalar::U8;
+  Scalar b = Scalar::S8;
+
+  int depth() const { return 4 / bytes(a); }
+  Scalar sum() const { return is_float(a) ? Scalar::F32 : Scalar::S32; }
+};
+
 // ldmatrix and stmatrix of 1, 2 or 4 matrices of 8 rows of 16 bytes. The vector has 4 bytes per matrix,
 // of any type; lane 8*i + r gives the address of row r of matrix i.
 struct LoadMatrices {  // result = (shared address)
@@ -177,10 +188,11 @@ using Instruction =
                  instruction::TileStore, instruction::TileStoreCommit, instruction::TileStoreWait,
                  instruction::TensorMapPrefetch, instruction::GroupMultiply, instruction::GroupMultiplyFence,
                  instruction::GroupMultiplyCommit, instruction::GroupMultiplyWait, instruction::WarpMultiply,
-                 instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
-                 instruction::WaitForPrevious, instruction::AllowNext, instruction::SystolicMultiply,
-                 instruction::BlockLoad, instruction::BlockStore, instruction::RectangleLoad,
-                 instruction::RectangleStore, instruction::RectanglePrefetch, instruction::SplitBarrier>;
+                 instruction::DotProduct, instruction::LoadMatrices, instruction::StoreMatrices,
+                 instruction::SetRegisters, instruction::WaitForPrevious, instruction::AllowNext,
+                 instruction::SystolicMultiply, instruction::BlockLoad, instruction::BlockStore,
+                 instruction::RectangleLoad, instruction::RectangleStore, instruction::RectanglePrefetch,
+                 instruction::SplitBarrier>;
 
 // Who must execute an instruction together.
 enum class Scope : uint8_t { Lane, Warp, WarpPair, WarpGroup, Block };

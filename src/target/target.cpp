@@ -7,6 +7,11 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
+// dp4a.
+std::vector<DotForm> byte_dots(double slots) {
+  return {{Scalar::U8, Scalar::S8, slots}, {Scalar::S8, Scalar::S8, slots}, {Scalar::U8, Scalar::U8, slots}};
+}
+
 // The limits are those of the smallest chip that the target serves; the rates are an A100's.
 Target sm_80() {
   return {.name = "sm_80",
@@ -23,6 +28,7 @@ Target sm_80() {
           .signals = true,
           .async_copies = true,
           .warp_multiply = true,
+          .dots = byte_dots(2),
           .cycles_per_us = 1410,
           .memory_bytes_per_us = 1.7e6,
           .fma_per_cycle = 64,
@@ -49,7 +55,8 @@ Target sm_90a() {
   return target;
 }
 
-Target cpu(std::string name, int vector_bytes, int registers) {
+Target cpu(std::string name, int vector_bytes, int registers, std::vector<DotForm> dots) {
+  dots.push_back(kShortPairs);
   return {.name = std::move(name),
           .units = 8,
           .vector_bytes = vector_bytes,
@@ -61,6 +68,7 @@ Target cpu(std::string name, int vector_bytes, int registers) {
           .near_cache_bytes = 32 * kKiB,
           .cache_bytes = 1024 * kKiB,
           .lane_masks = true,
+          .dots = std::move(dots),
           .cycles_per_us = 3000,
           .memory_bytes_per_us = 3e4,
           .fma_per_cycle = vector_bytes / 2.0};
@@ -98,6 +106,7 @@ Target xe_lp() {
   target.registers_per_unit = 128 * target.threads_per_unit;
   target.shared_bytes = target.shared_bytes_per_unit = 64 * kKiB;
   target.warp_exchange = target.block_messages = target.split_barriers = true;
+  target.dots = byte_dots(1);
   target.cycles_per_us = 1300;
   target.memory_bytes_per_us = 6e4;
   target.fma_per_cycle = 128;
@@ -153,9 +162,16 @@ Target xe2() {
 }
 
 std::vector<Target> all_targets() {
-  return {
-      sm_90a(), sm_80(), cpu("avx512", 64, 32), cpu("avx2", 32, 16), cpu("neon", 16, 32), xe_lp(), xe_hpg(),
-      xe_hpc(), xe2(),   plain_opencl()};
+  return {sm_90a(),
+          sm_80(),
+          cpu("avx512", 64, 32, {{Scalar::U8, Scalar::S8}, {Scalar::BF16, Scalar::BF16}}),
+          cpu("avx2", 32, 16, {}),
+          cpu("neon", 16, 32, {{Scalar::S8, Scalar::S8}, {Scalar::U8, Scalar::U8}}),
+          xe_lp(),
+          xe_hpg(),
+          xe_hpc(),
+          xe2(),
+          plain_opencl()};
 }
 
 }  // namespace

@@ -7,9 +7,20 @@
 #include <string_view>
 #include <vector>
 
+#include "support/scalar.h"
+
 namespace convjit {
 
 enum class Family : uint8_t { Cuda, Cpu, OpenCl };  // which back end prints it
+
+// A form of instruction::DotProduct, which takes its two types in either order.
+struct DotForm {
+  Scalar a = Scalar::U8;
+  Scalar b = Scalar::S8;
+  double slots = 1;  // it takes as long as this many f32 multiply-adds of as many sums
+};
+// Every CPU has this one, as a multiplication and an addition.
+constexpr DotForm kShortPairs{Scalar::S16, Scalar::S16};
 
 struct Target {
   std::string name;  // one of target_names()
@@ -44,6 +55,7 @@ struct Target {
   bool split_barriers = false;      // instruction::SplitBarrier
   bool block_messages = false;      // instruction::BlockLoad and BlockStore
   bool rectangle_messages = false;  // instruction::Rectangle*
+  std::vector<DotForm> dots;
 
   double cycles_per_us = 0;
   double memory_bytes_per_us = 0;   // in all

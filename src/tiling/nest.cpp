@@ -69,13 +69,6 @@ Layout Nest::layout(Binding binding) const {
   return layout;
 }
 
-bool multiplies_pairs(const Gemm& gemm, const Nest& nest) {
-  // An element less its zero point may need all 32 bits.
-  return gemm.b && gemm.accumulator() == Scalar::S32 && !gemm.a->zero_point && !gemm.b->zero_point &&
-         bits(gemm.a->storage.type) <= 16 && bits(gemm.b->storage.type) <= 16 &&
-         nest.count(Binding::Depth) == 2 && nest.count(Binding::Columns) > 1;
-}
-
 Result<Nest> resolve(const Gemm& gemm, const Tiling& tiling) {
   Nest nest{.loops = std::vector<NestLoop>(tiling.loops.size()), .rank = static_cast<int>(gemm.dims.size())};
   Point covered(nest.rank, 1);

@@ -40,10 +40,6 @@ struct Nest {
   Layout layout(Binding binding) const;
 };
 
-// Whether the vectors are of narrow integers, whose neighbouring products are added as they are formed. That
-// is one instruction on x86, for twice the products.
-bool multiplies_pairs(const Gemm& gemm, const Nest& nest);
-
 Result<Nest> resolve(const Gemm& gemm, const Tiling& tiling);
 
 }  // namespace convjit

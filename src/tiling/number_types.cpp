@@ -36,6 +36,18 @@ std::optional<Scalar> matrix_conversion(const Problem& problem, const Target& ta
   return direct ? std::nullopt : std::optional(Scalar::F16);
 }
 
+std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t depth) {
+  // An element less its zero point may need all 32 bits.
+  if (!gemm.b || gemm.a->needs_decoding() || gemm.b->needs_decoding()) return std::nullopt;
+  const std::optional<Dot> dot = find_dot(target, gemm.a->storage.type, gemm.b->storage.type, depth);
+  return dot && dot->instruction.sum() == gemm.accumulator() ? dot : std::nullopt;
+}
+
+std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nest& nest) {
+  const int64_t depth = nest.count(Binding::Depth);
+  return depth > 1 && nest.count(Binding::Rows) == 1 ? dot_product(gemm, target, depth) : std::nullopt;
+}
+
 std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest) {
   if (!gemm.b || gemm.accumulator() != Scalar::F32 || bits(gemm.b->storage.type) != 8 ||
       nest.count(Binding::Rows) == 1)

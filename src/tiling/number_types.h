@@ -5,11 +5,14 @@
 #include <vector>
 
 #include "problem/problem.h"
+#include "target/dot.h"
 #include "target/target.h"
 #include "tiling/nest.h"
 #include "tiling/tiling.h"
 
 namespace convjit {
+
+constexpr int64_t kDeepestDot = 4;
 
 // The ways to honour the problem's zero points, best first. The last needs no workspace.
 std::vector<Decoding> zero_point_decodings(const Problem& problem);
@@ -17,6 +20,11 @@ std::vector<Decoding> zero_point_decodings(const Problem& problem);
 // The type, if any, that is worth converting both operands to for the sake of matrix instructions of `rows`
 // rows.
 std::optional<Scalar> matrix_conversion(const Problem& problem, const Target& target, int rows);
+
+// The dot product that takes `depth` lanes of k, or else the target's deepest for these operands.
+std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t depth = kDeepestDot);
+// The one that a nest multiplies with, if any.
+std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nest& nest);
 
 // Tensor cores add fp8 products with about 13 bits. A long sum is therefore moved to a second set of f32
 // registers, and started again, after each turn of the loops outside this level.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "support/arithmetic.h"
+#include "tiling/number_types.h"
 
 namespace convjit {
 namespace {
@@ -20,28 +21,30 @@ class Enumeration {
   Enumeration(const Shape& shape, const Target& target)
       : shape_(shape),
         lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())),
-        registers_(target.registers),
+        all_registers_(target.registers),
         group_(shape.find(Role::Batch, Kind::Group)),
         channel_(shape.find(Role::N, Kind::Channel).value()),
         pixel_(shape.find(Role::M, Kind::Pixel)),
         row_(pixel_ ? *pixel_ : shape.find(Role::M, Kind::Channel).value()),
         summed_(pixel_ ? shape.find(Role::K, Kind::Channel).value()
-                       : shape.find(Role::K, Kind::Pixel).value()) {}
+                       : shape.find(Role::K, Kind::Pixel).value()),
+        dot_(pixel_ ? dot_product(shape.gemm, target) : std::nullopt) {}
 
   std::vector<RegisterTile> run() && {
     const int64_t channels = shape_.extents[channel_];
     const bool narrow = 2 * channels <= lanes_;
-    if (channels > 1 || !group_) add_family({.columns = {vector_of(channel_)}}, channel_, row_);
-    if (shape_.gemm.accumulator() == Scalar::S32 && channels > 1 && shape_.extents[summed_] > 1) {
-      // The products of pairs pass through registers of their own.
-      registers_ -= 2;
-      add_family({.depth = {{summed_, 2}}, .columns = {vector_of(channel_)}}, channel_, row_);
-      registers_ += 2;
-    }
+    const auto add_with_dots = [&](RegisterTile lanes, int across) {
+      const bool whole_words = dot_ && shape_.extents[summed_] % dot_->depth() == 0;
+      if (!whole_words || dot_->slots >= dot_->depth()) add_family(lanes, across, row_);
+      if (!dot_ || (across == group_ && !whole_words)) return;
+      lanes.depth = {{summed_, dot_->depth()}};
+      add_family(lanes, across, row_);
+    };
+    if (channels > 1 || !group_) add_with_dots({.columns = {vector_of(channel_)}}, channel_);
     if (group_ && narrow) {
-      add_family({.columns = {{channel_, channels},
-                              {*group_, std::min(lanes_ / channels, shape_.extents[*group_])}}},
-                 *group_, row_);
+      add_with_dots({.columns = {{channel_, channels},
+                                 {*group_, std::min(lanes_ / channels, shape_.extents[*group_])}}},
+                    *group_);
     }
     const ViewTraits& a = shape_.of(Operand::A);
     const bool along_rows = a.unit == row_ || shape_.of(Operand::C).unit == row_;
@@ -52,7 +55,9 @@ class Enumeration {
       add_family({.columns = {vector_of(row_)}}, row_, image ? rows[rows.size() - 2] : channel_);
     }
     if (a.unit == summed_ && shape_.extents[summed_] >= lanes_ && (channels < lanes_ || !pixel_)) {
-      add_family({.depth = {vector_of(summed_)}}, channel_, row_);
+      const int64_t most = std::min<int64_t>(lanes_ * (dot_ ? dot_->depth() : 1),
+                                             std::bit_floor<uint64_t>(shape_.extents[summed_]));
+      add_family({.depth = {{summed_, most}}}, channel_, row_);
     }
     return std::move(tiles_);
   }
@@ -65,6 +70,11 @@ class Enumeration {
   // Tiles of some vectors along `across` by some rows along `down`.
   void add_family(const RegisterTile& lanes, int across, int down) {
     std::vector<std::pair<double, RegisterTile>> family;
+    const bool dots = dot_ && !lanes.depth.empty();
+    flips_ = dots && dot_->flips();
+    // Products of short pairs pass through registers of their own, and a flip needs its constant.
+    registers_ = all_registers_ - (flips_ ? 1 : dots && dot_->a == Scalar::S16 ? 2 : 0);
+    summed_steps_ = lanes.draft(shape_).left(summed_);
     const int64_t all_vectors = lanes.draft(shape_).left(across);
     for (int64_t vectors = 1; vectors <= std::min(all_vectors, kMostVectors); vectors++) {
       for (const std::vector<Factor>& taps : tap_choices(down)) {
@@ -101,7 +111,7 @@ class Enumeration {
     std::vector<std::vector<Factor>> choices = {{}};
     if (pixel_) {
       const std::optional<int> tap = shape_.tap_of(down);
-      const bool few_channels = shape_.extents[channel_] <= 2 * lanes_ || shape_.extents[summed_] <= lanes_;
+      const bool few_channels = shape_.extents[channel_] <= 2 * lanes_ || summed_steps_ <= lanes_;
       if (tap && shape_.extents[*tap] <= kMostUnrolledTaps && few_channels)
         choices.push_back({{*tap, shape_.extents[*tap]}});
       return choices;
@@ -137,7 +147,7 @@ class Enumeration {
     // A window's taps are live together, but no more of them than there are rows.
     const int64_t most =
         std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
-    return std::min(most, kMostRows);
+    return std::min(most - (flips_ ? 1 : 0), kMostRows);
   }
 
   // The share of the multipliers' time that is of use, if only they and the loads counted.
@@ -161,7 +171,7 @@ class Enumeration {
                                               int64_t taps) const {
     if (!pixel_) return {tile};
     std::vector<RegisterTile> variants;
-    const int64_t channels = shape_.extents[summed_];
+    const int64_t channels = summed_steps_;
     if (across == group_ && channels > 1 && taps == 1 && sums + channels + 2 <= registers_) {
       // One vector holds every channel of a pixel's groups.
       variants.push_back(tile);
@@ -177,7 +187,7 @@ class Enumeration {
         tile.unroll.push_back({*tap, shape_.extents[*tap]});
     }
     const int64_t steps = tile.draft(shape_).left(summed_);
-    const bool whole_vectors = !tile.columns.empty() || channels % lanes_ == 0;
+    const bool whole_vectors = tile.depth.empty() || shape_.extents[summed_] % tile.depth[0].count == 0;
     int64_t count = taps == 1 && across != group_ && whole_vectors ? kMostUnrolledChannels : 1;
     while (steps % count != 0) count--;
     tile.unroll.push_back({summed_, count});
@@ -187,13 +197,18 @@ class Enumeration {
 
   const Shape& shape_;
   int64_t lanes_;
-  int64_t registers_;
+  int64_t all_registers_;
   std::optional<int> group_;
   int channel_;
   std::optional<int> pixel_;  // none where the result is the weights
   int row_;
   int summed_;
+  std::optional<Dot> dot_;
   std::vector<RegisterTile> tiles_;
+  // Of the family being added:
+  int64_t registers_ = 0;
+  int64_t summed_steps_ = 0;
+  bool flips_ = false;
 };
 
 }  // namespace
@@ -222,13 +237,15 @@ std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatia
   const auto capital = [](char c) { return static_cast<char>(c - 'a' + 'A'); };
   const std::optional<int> group = shape.find(Role::Batch, Kind::Group);
   const int64_t block = draft.covered(channel);
+  const bool words = !tile.depth.empty() && !tile.columns.empty();
+  const char summed = words ? capital(other) : other;
+  const std::string word = words ? format("{}{}", tile.depth[0].count, other) : "";
   if (group && in_lanes(*group)) {
-    return format("A{}{}{}{}a{}", block > 1 ? capital(letter) : letter, taps, other, draft.covered(*group),
-                  block > 1 ? format("{}{}", block, letter) : "");
+    return format("A{}{}{}{}a{}{}", block > 1 ? capital(letter) : letter, taps, summed, draft.covered(*group),
+                  block > 1 ? format("{}{}", block, letter) : "", word);
   }
-  if (!tile.depth.empty() && in_lanes(channel))
-    return format("a{}{}{}{}{}{}{}", capital(letter), taps, capital(other), block, letter,
-                  tile.depth[0].count, other);
+  if (words && in_lanes(channel))
+    return format("a{}{}{}{}{}{}", capital(letter), taps, summed, block, letter, word);
   const bool other_in_lanes =
       !tile.depth.empty() || (!in_lanes(channel) && !shape.find(Role::M, Kind::Pixel));
   if (block == 1 || other_in_lanes) return format("a{}{}{}", letter, taps, other);

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "support/arithmetic.h"
+#include "tiling/number_types.h"
 #include "tiling/schemes.h"
 
 namespace convjit {
@@ -20,11 +21,14 @@ void propose_thread_tiles(const Proposals& proposals) {
   const auto up_to = [&](int64_t extent, int64_t most) {
     return std::min<int64_t>(most, static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)));
   };
+  const std::optional<Dot> dot = dot_product(shape->gemm, proposals.target);
+  const int64_t depth = dot && shape->extents[k] > 2 ? dot->depth() : 1;
   for (const int64_t vectors : {1, 2}) {
     for (const int64_t rows : {vector, 2 * vector}) {
       // Operands and addresses take about twice the registers of the sums, whose vectors take four each.
       if (3 * rows * vectors * 4 > proposals.target.registers) continue;
       Draft draft(*shape);
+      draft.add(Binding::Depth, k, depth);
       // A thread's vectors are a row of threads apart, so that a warp's reads are contiguous.
       draft.add(Binding::Columns, n, up_to(shape->extents[n], vector));
       const int64_t across = up_to(ceil_div(draft.left(n), vectors), 16);
@@ -32,8 +36,7 @@ void propose_thread_tiles(const Proposals& proposals) {
       draft.add(Binding::Threads, n, across).add(Binding::Unroll, n, vectors);
       draft.add(Binding::Unroll, m, up_to(shape->extents[m], rows))
           .add(Binding::Threads, m, up_to(draft.left(m), 256 / across));
-      draft.add(Binding::Unroll, k, up_to(shape->extents[k], 4))
-          .add(Binding::Loop, k, up_to(draft.left(k), 4));
+      draft.add(Binding::Unroll, k, up_to(draft.left(k), 4)).add(Binding::Loop, k, up_to(draft.left(k), 4));
       draft.stage(Operand::A)
           .stage(Operand::B)
           .rest(Binding::Loop, concat(std::vector{k}, shape->dims(Role::K)));

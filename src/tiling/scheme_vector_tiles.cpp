@@ -4,6 +4,7 @@
 #include <map>
 
 #include "support/arithmetic.h"
+#include "tiling/number_types.h"
 #include "tiling/register_tiles.h"
 #include "tiling/schemes.h"
 
@@ -44,6 +45,7 @@ class Blocking {
   Blocking(const Proposals& proposals, std::shared_ptr<const Shape> shape, const RegisterTile& tile)
       : proposals_(proposals), owner_(std::move(shape)), shape_(*owner_), tile_(tile) {
     channels_ = concat(shape_.dims(Role::Batch), {shape_.find(Role::N, Kind::Channel).value()});
+    if (!tile.depth.empty()) dot_ = dot_product(shape_.gemm, proposals.target, tile.depth[0].count);
   }
 
   // The result is pixels. Either a panel of B meets a chunk of them, or one tile of them meets many panels.
@@ -137,7 +139,7 @@ class Blocking {
   // All the summed channels at once, and if a panel of B then overflows the cache, a part of them.
   std::vector<int64_t> summed_chunks(int summed) const {
     const Draft draft = tile_.draft(shape_);
-    int64_t panel = bytes(shape_.gemm.accumulator());
+    int64_t panel = bytes(dot_ ? dot_->a : shape_.gemm.accumulator());
     for (const int dim : channels_) panel *= draft.covered(dim);
     for (const int dim : shape_.dims(Role::K)) panel *= shape_.extents[dim];
     const int64_t parts =
@@ -149,7 +151,13 @@ class Blocking {
   // Whether the operand's elements lie as the tile reads them: lanes side by side, or else channels.
   bool is_convenient(Operand operand) const {
     const ViewTraits& traits = shape_.of(operand);
-    if (shape_.gemm.view(operand).storage.type != shape_.gemm.accumulator()) return false;
+    const Scalar factor = !dot_                   ? shape_.gemm.accumulator()
+                          : operand == Operand::A ? dot_->a
+                                                  : dot_->instruction.b;
+    if (shape_.gemm.view(operand).storage.type != factor) return false;
+    if (dot_ && operand == Operand::A && shape_.extents[tile_.depth[0].dim] % dot_->depth() != 0)
+      return false;
+    if (dot_ && operand == Operand::B && !tile_.columns.empty()) return !shape_.formulation.weights.empty();
     for (const Factor& lanes : concat(tile_.depth, tile_.columns)) {
       const Dim& dim = shape_.gemm.dims[lanes.dim];
       if (lanes.count == 1 || !spans(operand, dim.role)) continue;
@@ -188,6 +196,7 @@ class Blocking {
   const Shape& shape_;
   const RegisterTile& tile_;
   std::vector<int> channels_;  // groups, then n's channels
+  std::optional<Dot> dot_;
 };
 
 // Pixels as they are and fused, from the tensor or from a channels-last copy of it.

@@ -1,15 +1,7 @@
 // Whole convolutions on the CPU, under the tilings that the schemes propose and some that are forced.
-#include <gtest/gtest.h>
-
-#include <set>
-
 #include "backend/cpu/backend.h"
 #include "backend/cpu/compiler.h"
-#include "lower/lower.h"
-#include "problem/batch.h"
-#include "runtime/check.h"
-#include "runtime/driver.h"
-#include "runtime/engine.h"
+#include "runtime/tiling_kinds.h"
 
 namespace convjit {
 namespace {
@@ -19,38 +11,13 @@ const Engine& engine() {
   return shared;
 }
 
-void expect_right(const Problem& problem, const Choice& choice) {
-  const Executable executable(engine(), lower(*choice.sequence));
-  const CheckResult result =
-      check_convolution(engine().backend(), choice.problem, executable.workspace_bytes(),
-                        [&](std::span<void* const> arguments) { executable.run(arguments, {}); });
-  EXPECT_EQ(result.failure, "") << replay_line(problem, choice.candidate.tiling);
-}
-
-// What sets a tiling apart from others, leaving out its counts and the order of its outer loops.
-std::string kind_of(const std::string& tiling) {
-  std::string kind = tiling.substr(std::min(tiling.size(), tiling.find("columns")));
-  for (const char* feature : {"fuse", "repack", "a1", "b1", "depth", "pieces"})
-    kind += tiling.find(feature) != tiling.npos ? feature : "";
-  return kind;
-}
-
 class ProposedTilings : public testing::TestWithParam<const char*> {};
 
 TEST_P(ProposedTilings, OfEveryKindAreRight) {
   // Three threads share few things evenly, so sums are split too.
   Target target = engine().backend().target();
   target.units = 3;
-  for (const Case& tested : parse_cases(GetParam())) {
-    std::set<std::string> kinds;
-    for (const Candidate& candidate : rank_candidates(tested.problem, target, {})) {
-      if (!kinds.insert(kind_of(candidate.tiling)).second) continue;
-      const Result<Choice> choice = plan_candidate(tested.problem, target, {}, candidate.tiling);
-      ASSERT_TRUE(choice) << candidate.tiling << ": " << choice.rejection().reason;
-      expect_right(tested.problem, *choice);
-    }
-    EXPECT_GE(kinds.size(), 2);
-  }
+  expect_every_kind_right(engine(), target, GetParam());
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -73,7 +40,7 @@ TEST(ForcedTilings, CarrySumsAcrossOuterKLoops) {
     const Choice choice = choose(problem, engine().backend().target(), {.tiling = tiling});
     EXPECT_NE(explain(problem, engine().backend().target(), {.tiling = tiling}).find("sums wait"),
               std::string::npos);
-    expect_right(problem, choice);
+    expect_choice_right(engine(), choice);
   }
 }
 

@@ -102,6 +102,11 @@ Value Function::convert(std::string_view operation, const Value& a, const std::s
   return pure(result, format("{} {} to {}", operation, a.typed(), result.type()));
 }
 
+Value Function::bitcast(const Value& a, const Value& shape) {
+  if (a.element == shape.element && a.lanes == shape.lanes) return a;
+  return pure(shape, format("bitcast {} to {}", a.typed(), shape.type()));
+}
+
 std::string Function::call(const std::string& result, const std::string& name,
                            const std::vector<Value>& operands) {
   declarations_.insert(format("declare {} @llvm.{}({})\n", result, name,

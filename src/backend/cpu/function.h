@@ -51,6 +51,7 @@ class Function {
   Value compare(std::string_view operation, const Value& a, const Value& b);  // "icmp slt"
   Value select(const Value& condition, const Value& a, const Value& b);
   Value convert(std::string_view operation, const Value& a, const std::string& element);
+  Value bitcast(const Value& a, const Value& shape);
   // An intrinsic whose operands and result have one type: "fma", "smin".
   Value intrinsic(std::string_view name, const std::vector<Value>& operands);
   Value clamp(const Value& integer, int64_t low, int64_t high);

@@ -1,6 +1,11 @@
 #include "backend/cpu/host.h"
 
 #include <omp.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
 
 #include <algorithm>
 #include <fstream>
@@ -10,6 +15,8 @@
 
 namespace convjit::cpu {
 namespace {
+
+[[maybe_unused]] constexpr double kIntelBf16Slots = 2;
 
 // The size of a core's data cache at that level, or `otherwise` where Linux does not say.
 int64_t cache_bytes(int level, int64_t otherwise) {
@@ -23,6 +30,26 @@ int64_t cache_bytes(int level, int64_t otherwise) {
     std::ifstream(folder + "size") >> kibibytes;
     if (found_level == level && type != "Instruction" && kibibytes > 0) return kibibytes * 1024;
   }
+}
+
+// Those that the processor has in vectors of the target's width.
+std::vector<DotForm> host_dots([[maybe_unused]] const Target& target) {
+  std::vector<DotForm> dots = {kShortPairs};
+#if defined(__x86_64__)
+  unsigned words[4] = {};
+  constexpr unsigned kAvxVnni = 1U << 4;
+  __get_cpuid_count(7, 1, &words[0], &words[1], &words[2], &words[3]);
+  const bool wide = target.name == "avx512";
+  if (wide ? __builtin_cpu_supports("avx512vnni") != 0 : (words[0] & kAvxVnni) != 0)
+    dots.push_back({Scalar::U8, Scalar::S8});
+  if (wide && __builtin_cpu_supports("avx512bf16") != 0)
+    dots.push_back({Scalar::BF16, Scalar::BF16, __builtin_cpu_is("intel") != 0 ? kIntelBf16Slots : 1});
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+    dots.insert(dots.end(), {{Scalar::S8, Scalar::S8}, {Scalar::U8, Scalar::U8}});
+  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) dots.push_back({Scalar::U8, Scalar::S8});
+#endif
+  return dots;
 }
 
 }  // namespace
@@ -54,6 +81,7 @@ Target host_target(std::string_view name) {
   }
   // OpenMP counts the processors that the process may use, unless OMP_NUM_THREADS says otherwise.
   target.units = std::max(1, std::min(omp_get_max_threads(), omp_get_thread_limit()));
+  target.dots = host_dots(target);
   target.near_cache_bytes = cache_bytes(1, target.near_cache_bytes);
   target.cache_bytes = cache_bytes(2, target.cache_bytes);
   return target;

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/accesses.h"
 #include "backend/cpu/backend.h"
+#include "backend/cpu/dots.h"
 #include "backend/cpu/entry.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -12,6 +13,13 @@
 namespace convjit {
 namespace cpu {
 namespace {
+
+// The mutable variable that a statement changes, if any.
+Expr updated_by(const Stmt& statement) {
+  if (const auto* call = std::get_if<Call>(&statement.node)) return call->result;
+  const auto* assign = std::get_if<Assign>(&statement.node);
+  return assign != nullptr ? assign->variable : Expr();
+}
 
 class StatementPrinter {
  public:
@@ -24,9 +32,9 @@ class StatementPrinter {
       f_.set_stem("t");
       if (std::holds_alternative<Load>(statement.node)) finish_first(std::exchange(updated, {}));
       std::visit(*this, statement.node);
-      const auto* assign = std::get_if<Assign>(&statement.node);
-      if (assign != nullptr && fills_a_register(assign->variable->type))
-        updated.push_back(values_.binding(assign->variable).value);
+      const Expr variable = updated_by(statement);
+      if (variable.defined() && fills_a_register(variable->type))
+        updated.push_back(values_.binding(variable).value);
     }
   }
 
@@ -51,6 +59,13 @@ class StatementPrinter {
   void operator()(const Comment& comment) { f_.line("; " + comment.text); }
 
   void operator()(const Call& call) {
+    if (const auto* dot = std::get_if<instruction::DotProduct>(&call.instruction)) {
+      f_.set_stem(call.result->name);
+      const Value left = values_.print(call.arguments[0]);
+      const Value right = values_.print(call.arguments[1]);
+      return values_.assign(call.result,
+                            print_dot_product(f_, target_, *dot, left, right, values_.print(call.result)));
+    }
     const auto* prefetch = std::get_if<instruction::Prefetch>(&call.instruction);
     if (prefetch == nullptr) fail_internal("a CPU has no instruction {}", record(call.instruction).name);
     accesses_.prefetch({prefetch->pointer, call.arguments[0]});
@@ -167,13 +182,10 @@ class StatementPrinter {
   // The variables from outside `block` that it assigns.
   void collect_assigned(const Block& block, std::vector<Expr>& found) const {
     for (const Stmt& statement : block) {
-      std::visit(Overloaded{[&](const Assign& assign) {
-                              const Expr& variable = assign.variable;
-                              if (values_.is_defined(variable) && std::ranges::count(found, variable) == 0) {
-                                found.push_back(variable);
-                              }
-                            },
-                            [&](const For& loop) { collect_assigned(loop.body, found); },
+      const Expr variable = updated_by(statement);
+      if (variable.defined() && values_.is_defined(variable) && std::ranges::count(found, variable) == 0)
+        found.push_back(variable);
+      std::visit(Overloaded{[&](const For& loop) { collect_assigned(loop.body, found); },
                             [&](const If& branch) {
                               collect_assigned(branch.then, found);
                               collect_assigned(branch.otherwise, found);
@@ -259,9 +271,10 @@ std::string print_llvm(const Kernel& kernel, const Target& target) {
              kernel.name, join(signature, ", "), f.body()) +
          print_entry(kernel) + "\n" + f.declarations() +
          format(
-             "\nattributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"min-legal-vector-width\"=\"{}\" "
+             "\nattributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"target-features\"=\"{}\" "
+             "\"min-legal-vector-width\"=\"{}\" "
              "\"prefer-vector-width\"=\"{}\" }}\n",
-             chip.processor, vector_bits, vector_bits) +
+             chip.processor, dot_features(target), vector_bits, vector_bits) +
          "!0 = !{!\"branch_weights\", i32 15, i32 1}\n";
 }
 

@@ -12,6 +12,7 @@ using Lanes = std::vector<int64_t>;
 
 // Vector instructions interleave within pieces of this size, and move such pieces whole.
 constexpr int kSegmentBits = 128;
+constexpr int kWordBits = 32;
 
 struct Piece {
   Value value;
@@ -87,10 +88,35 @@ std::vector<Piece> used_pieces(const std::vector<Value>& operands, std::span<con
   return pieces;
 }
 
+// Narrow lanes that move as whole words, as a dot product's do, have cheaper instructions that way.
+std::optional<Value> shuffle_words(Function& f, const std::vector<Value>& operands,
+                                   std::span<const int64_t> lanes, int element_bits) {
+  const int count = static_cast<int>(lanes.size());
+  const int per_word = element_bits >= 8 ? kWordBits / element_bits : 0;
+  if (per_word < 2 || count % per_word != 0 || count == per_word) return std::nullopt;
+  const Value shape{"", operands[0].element, count};
+  if (std::equal(lanes.begin() + per_word, lanes.end(), lanes.begin())) {
+    const Value word = print_shuffle(f, operands, lanes.first(per_word), element_bits);
+    return f.bitcast(f.splat(f.bitcast(word, {"", "i32"}), count / per_word), shape);
+  }
+  Lanes picks;
+  for (int i = 0; i < count; ++i) {
+    if (i % per_word == 0) picks.push_back(lanes[i] / per_word);
+    if (lanes[i] != picks.back() * per_word + i % per_word) return std::nullopt;
+  }
+  if (std::ranges::any_of(operands, [&](const Value& operand) { return operand.lanes % per_word != 0; }))
+    return std::nullopt;
+  std::vector<Value> words;
+  for (const Value& operand : operands)
+    words.push_back(f.bitcast(operand, {"", "i32", operand.lanes / per_word}));
+  return f.bitcast(print_shuffle(f, words, picks, kWordBits), shape);
+}
+
 }  // namespace
 
 Value print_shuffle(Function& f, const std::vector<Value>& operands, std::span<const int64_t> lanes,
                     int element_bits) {
+  if (std::optional<Value> words = shuffle_words(f, operands, lanes, element_bits)) return std::move(*words);
   std::vector<Piece> pieces = used_pieces(operands, lanes);
   if (pieces.size() == 1) {
     return f.shuffle(pieces[0].value, pieces[0].value.with("undef"), positions(pieces[0].holds, lanes));

@@ -102,11 +102,7 @@ Value Values::operation(const Expr& e, const std::vector<Value>& in) {
     case Op::Within: return f_.compare("icmp ult", in[0], in[1]);
     case Op::Select: return f_.select(in[0], in[1], in[2]);
     case Op::Cast: return print_cast(f_, in[0], scalar, e->type.scalar);
-    case Op::Bitcast: {
-      const Value result = f_.shape(e->type);
-      if (result.type() == in[0].type()) return in[0];
-      return f_.pure(result, format("bitcast {} to {}", in[0].typed(), result.type()));
-    }
+    case Op::Bitcast: return f_.bitcast(in[0], f_.shape(e->type));
     case Op::Shuffle: return print_shuffle(f_, in, e->integers, bits(scalar));
     case Op::Constant:
     case Op::Variable: break;

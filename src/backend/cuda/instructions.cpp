@@ -159,6 +159,15 @@ class CallPrinter {
                    {accumulator, braces(words(0)), braces(words(1)), accumulator});
   }
 
+  void operator()(const DotProduct& i) {
+    const std::string opcode =
+        format("dp4a.{}.{}", i.a == Scalar::U8 ? "u32" : "s32", i.b == Scalar::U8 ? "u32" : "s32");
+    const Operands sums = result();
+    const Operands left = words(0);
+    const Operands right = words(1);
+    for (size_t k = 0; k < sums.size(); k++) assembly_.emit(opcode, {sums[k], left[k], right[k], sums[k]});
+  }
+
   void operator()(const LoadMatrices& i) {
     const std::string address = shared(0);
     const ValueType type = call_.result->type;

@@ -81,6 +81,30 @@ class CallPrinter {
                              : format("{} = as_uint8({});", sum.name, product));
   }
 
+  // Without cl_khr_integer_dot_product, Intel's compiler finds dp4a in the spelt-out sum.
+  void operator()(const DotProduct& i) {
+    const auto element = [](Scalar type) { return type == Scalar::U8 ? "uchar" : "char"; };
+    const std::string function = format("dot_{}_{}", name(i.a), name(i.b));
+    text_.define(
+        format("uint {0}(uint left, uint right, uint sum) {{\n"
+               "  const {1}4 a = as_{1}4(left);\n"
+               "  const {2}4 b = as_{2}4(right);\n"
+               "#ifdef __opencl_c_integer_dot_product_input_4x8bit\n"
+               "  return sum + dot(a, b);\n"
+               "#else\n"
+               "  return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;\n"
+               "#endif\n"
+               "}}",
+               function, element(i.a), element(i.b)));
+    const Held& sums = expressions_.held(call_.result);
+    for (int k = 0; k < sums.count; k++) {
+      const Expr left = slice(call_.arguments[0], 4 * k, 4);
+      const Expr right = slice(call_.arguments[1], 4 * k, 4);
+      text_.line(format("{0} = {1}({2}, {3}, {0});", sums.at(k), function, expressions_.words(left, 4),
+                        expressions_.words(right, 4)));
+    }
+  }
+
   void operator()(const BlockLoad& i) {
     const std::string value = block_call("read", i.pointer, i.word_bytes, call_.result) + ")";
     define(i.word_bytes, is_true(call_.arguments[1]) ? value : format("{} ? {} : 0", argument(1), value));

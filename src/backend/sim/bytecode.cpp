@@ -184,6 +184,7 @@ class Assembler {
                           .operands = std::move(operands),
                           .accumulator = accumulators_.at(call.result.get())});
     } else if (std::holds_alternative<instruction::WarpMultiply>(call.instruction) ||
+               std::holds_alternative<instruction::DotProduct>(call.instruction) ||
                std::holds_alternative<instruction::SystolicMultiply>(call.instruction)) {
       touch(call.result);
       emit(Action::Call, {.result = values_.slot_of(call.result), .operands = std::move(operands)});

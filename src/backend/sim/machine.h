@@ -250,6 +250,7 @@ class Machine {
   void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiplyCommit& commit);
   void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiplyWait& wait);
   void execute(Warp& warp, const Effect& effect, const instruction::WarpMultiply& multiply);
+  void execute(Warp& warp, const Effect& effect, const instruction::DotProduct& dot);
 
   // sub_groups.cpp
   // Returns both warps to the second of them to come, and holds the first.

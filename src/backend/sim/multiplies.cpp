@@ -1,6 +1,6 @@
-// The matrix instructions, wgmma and mma.sync.
+// The matrix instructions, wgmma and mma.sync, and dot products.
 //
-// Both decode their operands to floats. Those hold every input exactly, and even a sum of 32 products of
+// All decode their operands to floats. Those hold every input exactly, and even a sum of 32 products of
 // 8-bit integers, so one loop serves all types. The tensor cores' own rounding is not modelled.
 #include "backend/sim/machine.h"
 #include "support/elements.h"
@@ -212,6 +212,23 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::WarpM
     }
   }
   accumulate<8>(multiply.a, a, b, warp, effect.result);
+}
+
+void Machine::execute(Warp& warp, const Effect& effect, const instruction::DotProduct& dot) {
+  const int depth = 4 / bytes(dot.a);
+  for (int lane = 0; lane < kWarpLanes; ++lane) {
+    if ((warp.active >> lane & 1) == 0) continue;
+    std::byte* const sums = warp.at(effect.result, lane);
+    for (int i = 0; i < effect.result.bytes / 4 * depth; ++i) {
+      const double product = decode(dot.a, load_pattern(dot.a, warp.at(effect.operands[0], lane), i)) *
+                             decode(dot.b, load_pattern(dot.b, warp.at(effect.operands[1], lane), i));
+      if (is_float(dot.a)) {
+        reinterpret_cast<float*>(sums)[i / depth] += static_cast<float>(product);
+      } else {
+        reinterpret_cast<uint32_t*>(sums)[i / depth] += static_cast<uint32_t>(static_cast<int32_t>(product));
+      }
+    }
+  }
 }
 
 }  // namespace convjit::sim

@@ -5,6 +5,7 @@
 #include "backend/sim/global_memory.h"
 #include "ir/printer.h"
 #include "support/error.h"
+#include "target/dot.h"
 
 namespace convjit::sim {
 namespace {
@@ -29,6 +30,7 @@ bool is_available(const Instruction& i, const Target& target) {
     return multiply->columns == target.lanes && (!multiply->paired || target.systolic_pairs) &&
            (multiply->a == Scalar::F32 ? target.systolic_tf32 : target.systolic_multiply);
   }
+  if (const auto* dot = std::get_if<DotProduct>(&i)) return has_dot(target, dot->a, dot->b);
   if (is_any<ProxyFence>(i)) return target.tile_copies || target.group_multiply;
   if (is_any<WarpMultiply, LoadMatrices>(i)) return target.warp_multiply;
   if (is_any<GroupMultiply, GroupMultiplyFence, GroupMultiplyCommit, GroupMultiplyWait, StoreMatrices,

@@ -115,6 +115,9 @@ void renew_variables(Block& block, const Variables& defined) {
     std::visit(
         [&](auto& s) {
           if constexpr (requires { s.variable; }) s.variable = rewriter(s.variable);
+          if constexpr (requires { s.result; }) {
+            if (s.result.defined()) s.result = rewriter(s.result);
+          }
         },
         statement.node);
   });
@@ -151,7 +154,9 @@ bool peel(Block& body, const Expr& counter) {
   for_each_statement(inside, [&](Stmt& statement) {
     const Expr result = result_of(statement);
     if (!result.defined() || std::holds_alternative<Assign>(statement.node)) return;
-    defines_by_call = defines_by_call || std::holds_alternative<Call>(statement.node);
+    const bool by_call = std::holds_alternative<Call>(statement.node);
+    if (by_call && result->variability == Variability::Mutable) return;
+    defines_by_call = defines_by_call || by_call;
     later.insert(result.get());
   });
 

@@ -1,0 +1,28 @@
+// The constants of the model for CPU cores, which bench/fit_model.cpp fits to measurements.
+#pragma once
+
+#include <array>
+
+#include "search/model.h"
+
+namespace convjit::core {
+
+enum Cost : uint8_t {
+#define CONVJIT_COST(name, value) k##name,
+#include "search/core_costs.inc"
+#undef CONVJIT_COST
+  kCostCount
+};
+
+using Costs = std::array<double, kCostCount>;
+
+constexpr Costs kFittedCosts = {
+#define CONVJIT_COST(name, value) value,
+#include "search/core_costs.inc"
+#undef CONVJIT_COST
+};
+
+Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
+                          const Costs& costs);
+
+}  // namespace convjit::core

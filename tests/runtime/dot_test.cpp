@@ -1,0 +1,66 @@
+// Dot products: the host's own, and every target's in the simulator.
+#include "backend/cpu/backend.h"
+#include "backend/cpu/compiler.h"
+#include "backend/cpu/host.h"
+#include "backend/cuda/backend.h"
+#include "backend/sim/backend.h"
+#include "runtime/tiling_kinds.h"
+
+namespace convjit {
+namespace {
+
+// Tails of a word, plain weights, narrow groups, few results, and a zero point.
+constexpr const char* kLayers =
+    "--dt=u8:s8:s32,s8:s8:u8,u8:u8:s32,bf16 --wtag=any,ohwi mb1ic14oc21ih7kh3ph1 "
+    "--wtag=any --dt=s8:s8:f32,bf16 mb1ic3oc20ih9kh3sh2ph1 mb1ic1oc20iw70kw3 g6mb1ic48oc24iw20kw3pw1 "
+    "mb1ic72oc2iw20kw3pw1 --stag=nchw --dtag=nchw mb1ic8oc18ih7kh3ph1 "
+    "--reset --dt=bf16 --dir=bwd_d mb1ic20oc7ih9kh3sh2ph1 "
+    "--reset --dt=s8:s8:s32 --attr-zero-points=src:common:3 mb1ic12oc20ih6kh3ph1";
+
+TEST(DotProducts, OfTheHostAreRight) {
+  for (const std::string& name : cpu::host_target_names()) {
+    const Engine engine(make_cpu_backend(name));
+    expect_every_kind_right(engine, engine.backend().target(), kLayers);
+  }
+}
+
+TEST(DotProducts, OfAvx512AreRightInTheSimulator) {
+  const Target target = find_target("avx512");
+  expect_every_kind_right(Engine(make_sim_backend(target, 1)), target, kLayers);
+}
+
+TEST(DotProducts, OfGpusAreRightInTheSimulator) {
+  for (const char* name : {"sm_80", "xe-lp"}) {
+    const Target target = find_target(name);
+    const Engine engine(make_sim_backend(target, 1));
+    for (const Case& tested :
+         parse_cases("--dt=u8:s8:s32,s8:s8:s8,u8:u8:f32 --wtag=ohwi mb2ic14oc21ih7kh3ph1")) {
+      const std::vector<Candidate> candidates = rank_candidates(tested.problem, target, {});
+      const auto found = std::ranges::find_if(
+          candidates, [](const Candidate& c) { return c.tiling.find("/depth=ic4") != std::string::npos; });
+      ASSERT_NE(found, candidates.end());
+      const Choice choice = choose(tested.problem, target, {.tiling = found->tiling});
+      expect_choice_right(engine, choice);
+      if (target.family == Family::Cuda) {
+        EXPECT_NE(print_ptx(lower(*choice.sequence).kernels.at(0), target).find("dp4a"), std::string::npos);
+      }
+    }
+  }
+}
+
+TEST(DotProducts, AreChosenAndCompiled) {
+  const std::array<const char*, 3> rows[] = {
+      {"avx512", "u8:s8:u8", "vpdpbusd"}, {"avx512", "s8:s8:s8", "vpdpbusd"}, {"avx512", "bf16", "vdpbf16ps"},
+      {"avx2", "u8:s8:u8", "vpmaddwd"},   {"neon", "u8:s8:u8", "sdot"},       {"neon", "u8:u8:u8", "udot"}};
+  for (const auto& [name, types, instruction] : rows) {
+    const Target target = find_target(name);
+    const Problem problem = parse_case(format("--dt={} mb1ic64oc80ih28kh3ph1", types)).problem;
+    const Program program = lower(*choose(problem, target, {}).sequence);
+    const std::string assembly =
+        cpu::compile_llvm(print_llvm(program.kernels.back(), target), cpu::Output::Assembly);
+    EXPECT_NE(assembly.find(instruction), std::string::npos) << name << " " << types;
+  }
+}
+
+}  // namespace
+}  // namespace convjit
