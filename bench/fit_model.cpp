@@ -1,7 +1,10 @@
-// Fits the GPU model's costs to the trials that `convjit tune --log` measured, and prints them in the form
-// of src/search/gpu_costs.inc. With --score it only reports how well the present costs choose.
+// Fits a model's costs to the trials that `convjit tune --log` measured, and prints them in the form of
+// src/search/gpu_costs.inc or core_costs.inc. With --score it only reports how well the present costs choose.
 //
-//   fit_model TARGET LOG.csv... [--score] [--worst]
+//   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst]
+//
+// A CPU's TARGET also gives its threads, its first two caches in KiB and, if not 1, the DotForm::slots of its
+// bf16 instruction: avx512:2:48:2048:2.
 //
 // What matters is the order of one problem's tilings near the top. So most of each problem's mean error is
 // forgiven, and trials that are neither measured nor predicted to be fast weigh little.
@@ -9,19 +12,80 @@
 #include <cmath>
 #include <cstdio>
 #include <fstream>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "problem/batch.h"
+#include "search/core_costs.h"
 #include "search/gpu_time.h"
 
 namespace convjit {
 namespace {
 
+using Costs = std::vector<double>;
+using Prediction = std::function<double(const Costs&)>;
+
+struct Cost {
+  const char* name;
+  double value;
+
+  // The exponent of a soft maximum.
+  bool is_sharpness() const { return std::string_view(name).ends_with("Overlap"); }
+};
+
+#define CONVJIT_COST(name, value) {#name, value},
+constexpr Cost kGpuCosts[] = {
+#include "search/gpu_costs.inc"
+};
+constexpr Cost kCoreCosts[] = {
+#include "search/core_costs.inc"
+};
+#undef CONVJIT_COST
+
+template <class Array>
+Array as(const Costs& costs) {
+  Array array{};
+  std::ranges::copy(costs, array.begin());
+  return array;
+}
+
+// Empty if the model rejects the tiling.
+Prediction prediction(const std::shared_ptr<const Shape>& shape, const Tiling& tiling, const Target& target) {
+  const Result<Nest> nest = resolve(shape->gemm, tiling);
+  if (!nest) return nullptr;
+  if (target.family == Family::Cpu) {
+    if (!estimate_for_cores(*shape, tiling, *nest, target)) return nullptr;
+    return [=, nest = *nest](const Costs& costs) {
+      return core::estimate(*shape, tiling, nest, target, as<core::Costs>(costs))->us;
+    };
+  }
+  const Result<GpuWork> work = count_gpu_work(*shape, tiling, *nest, target);
+  if (!work) return nullptr;
+  return
+      [work = *work, target](const Costs& costs) { return gpu_time_us(work, target, as<GpuCosts>(costs)); };
+}
+
+Target parse_target(const std::string& text) {
+  std::vector<double> numbers;
+  for (size_t colon = text.find(':'); colon != std::string::npos; colon = text.find(':', colon + 1))
+    numbers.push_back(std::stod(text.substr(colon + 1)));
+  Target target = find_target(text.substr(0, text.find(':')));
+  if (target.family != Family::Cpu) return target;
+  if (numbers.size() < 3 || std::ranges::min(numbers) < 1)
+    fail_input("{}: a CPU's target is NAME:THREADS:L1_KIB:L2_KIB[:BF16_SLOTS], each at least 1", text);
+  target.units = static_cast<int>(numbers[0]);
+  target.near_cache_bytes = static_cast<int64_t>(numbers[1] * 1024);
+  target.cache_bytes = static_cast<int64_t>(numbers[2] * 1024);
+  for (DotForm& form : target.dots)
+    form.slots = form.a == Scalar::BF16 && numbers.size() > 3 ? numbers[3] : 1;
+  return target;
+}
+
 struct Trial {
   std::string tiling;
-  GpuWork work;
+  Prediction predict;
   double us = 0;
   double weight = 1;
 };
@@ -64,19 +128,20 @@ void read_log(const std::string& path, const Target& target, Problems& problems)
       if (!shape) continue;
       shapes[field("problem")].push_back(shape);
     }
-    const Result<Nest> nest = resolve(shape->gemm, tiling);
-    const Result<GpuWork> work = nest ? count_gpu_work(*shape, tiling, *nest, target) : nest.rejection();
-    if (!work) continue;
+    Prediction predict = prediction(shape, tiling, target);
+    if (!predict) continue;
     // A later log replaces an earlier one's time.
-    std::vector<Trial>& trials = problems[field("problem")];
+    std::vector<Trial>& trials = problems[" --target=" + target.name + field("problem")];
     std::erase_if(trials, [&](const Trial& trial) { return trial.tiling == field("tiling"); });
-    trials.push_back({field("tiling"), *work, std::stod(field("us"))});
+    trials.push_back({field("tiling"), std::move(predict), std::stod(field("us"))});
   }
 }
 
 class Fit {
  public:
-  Fit(Problems problems, Target target) : problems_(std::move(problems)), target_(std::move(target)) {}
+  Fit(Problems problems, std::span<const Cost> start) : problems_(std::move(problems)), start_(start) {
+    for (const Cost& cost : start) costs_.push_back(cost.value);
+  }
 
   // Levenberg-Marquardt on the logarithms of the costs.
   void improve() {
@@ -85,7 +150,7 @@ class Fit {
     const std::vector<double> now = residuals(costs_);
     std::vector<std::vector<double>> slopes;
     for (size_t i = 0; i < costs_.size(); i++) {
-      GpuCosts moved = costs_;
+      Costs moved = costs_;
       moved[i] *= std::exp(kProbe);
       slopes.push_back(residuals(moved));
       for (size_t r = 0; r < now.size(); r++) slopes[i][r] = (slopes[i][r] - now[r]) / kProbe;
@@ -97,10 +162,11 @@ class Fit {
     }
     for (int damping = 0; damping < 8; damping++) {
       const std::vector<double> step = solve(system, 0.05 * std::pow(5, damping));
-      GpuCosts moved = costs_;
-      for (size_t i = 0; i < moved.size(); i++) moved[i] *= std::exp(std::clamp(step[i], -0.7, 0.7));
-      for (const GpuCost sharpness : {kOverlap, kMemoryOverlap, kTeamOverlap})
-        moved[sharpness] = std::clamp(moved[sharpness], 1.5, 12.0);
+      Costs moved = costs_;
+      for (size_t i = 0; i < moved.size(); i++) {
+        moved[i] *= std::exp(std::clamp(step[i], -0.7, 0.7));
+        if (start_[i].is_sharpness()) moved[i] = std::clamp(moved[i], 1.5, 12.0);
+      }
       const std::vector<double> then = residuals(moved);
       if (dot(then, then) >= dot(now, now)) continue;
       costs_ = moved;
@@ -130,9 +196,8 @@ class Fit {
 
   void print() const {
     std::puts("// Written by bench/fit_model.cpp.");
-#define CONVJIT_COST(name, value) std::printf("CONVJIT_COST(" #name ", %.4g)\n", costs_[k##name]);
-#include "search/gpu_costs.inc"
-#undef CONVJIT_COST
+    for (size_t i = 0; i < costs_.size(); i++)
+      std::printf("CONVJIT_COST(%s, %.4g)\n", start_[i].name, costs_[i]);
   }
 
  private:
@@ -157,7 +222,7 @@ class Fit {
     return step;
   }
 
-  double predict(const Trial& trial) const { return gpu_time_us(trial.work, target_, costs_); }
+  double predict(const Trial& trial) const { return trial.predict(costs_); }
 
   // The trials that are predicted and measured to be the fastest.
   std::pair<const Trial*, const Trial*> extremes(const std::vector<Trial>& trials) const {
@@ -180,7 +245,7 @@ class Fit {
     }
   }
 
-  std::vector<double> residuals(const GpuCosts& costs) const {
+  std::vector<double> residuals(const Costs& costs) const {
     constexpr double kForgiven = 0.75;
     constexpr double kInertia = 0.05;  // keeps costs that the trials say nothing about where they are
     std::vector<double> all;
@@ -189,31 +254,39 @@ class Fit {
       double mean = 0;
       double weights = 0;
       for (const Trial& trial : trials) {
-        all.push_back(std::log(gpu_time_us(trial.work, target_, costs) / trial.us));
+        all.push_back(std::log(trial.predict(costs) / trial.us));
         mean += all.back() * trial.weight;
         weights += trial.weight;
       }
       for (size_t i = 0; i < trials.size(); i++)
         all[first + i] = (all[first + i] - kForgiven * mean / weights) * trials[i].weight;
     }
-    for (size_t i = 0; i < costs.size(); i++)
-      all.push_back(kInertia * std::log(costs[i] / kFittedGpuCosts[i]));
+    for (size_t i = 0; i < costs.size(); i++) all.push_back(kInertia * std::log(costs[i] / start_[i].value));
     return all;
   }
 
   Problems problems_;
-  Target target_;
-  GpuCosts costs_ = kFittedGpuCosts;
+  std::span<const Cost> start_;
+  Costs costs_;
 };
 
 void run(std::vector<std::string> arguments) {
   const bool only_score = std::erase(arguments, "--score") > 0;
   const bool worst = std::erase(arguments, "--worst") > 0;
   if (arguments.size() < 2) fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst]");
-  const Target target = find_target(arguments[0]);
+  Target target = parse_target(arguments[0]);
+  const Family family = target.family;
   Problems problems;
-  for (size_t i = 1; i < arguments.size(); i++) read_log(arguments[i], target, problems);
-  Fit fit(std::move(problems), target);
+  for (const std::string& argument : std::span(arguments).subspan(1)) {
+    if (std::ranges::count(target_names(), argument.substr(0, argument.find(':'))) == 0) {
+      read_log(argument, target, problems);
+      continue;
+    }
+    target = parse_target(argument);
+    if (target.family != family) fail_input("{} and {} have different models", arguments[0], argument);
+  }
+  if (problems.empty()) fail_input("the logs hold no timed trial");
+  Fit fit(std::move(problems), family == Family::Cpu ? std::span<const Cost>(kCoreCosts) : kGpuCosts);
   constexpr int kRounds = 16;
   if (!only_score) {
     fit.score(false);

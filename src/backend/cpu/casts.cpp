@@ -67,19 +67,21 @@ Value to_odd_float(Function& f, const Value& x) {
   return f.convert("bitcast", f.binary("or", truncated, inexact), "float");
 }
 
-// Drops the low bits of a pattern, rounding to nearest even.
-Value drop_bits(Function& f, const Value& pattern, int count) {
-  const Value odd = f.binary("and", f.binary("lshr", pattern, count), 1);
-  const Value raised = f.binary("add", f.binary("add", pattern, (1 << (count - 1)) - 1), odd);
-  return f.binary("lshr", raised, count);
+// Rounds a pattern to nearest even, for its `count` low bits to be dropped.
+Value round_bits(Function& f, const Value& pattern, int count) {
+  const Value even = f.compare("icmp eq", f.binary("and", pattern, 1 << count), integer_like(pattern, 0));
+  const int half = 1 << (count - 1);
+  return f.binary("add", pattern,
+                  f.select(even, integer_like(pattern, half - 1), integer_like(pattern, half)));
 }
 
 Value to_byte_float(Function& f, const Value& x, int mantissa_bits, int bias, float largest) {
   const Value pattern = pattern_of(f, x);
   const Value magnitude = f.intrinsic(
       "umin", {f.binary("and", pattern, 0x7FFFFFFF), integer_like(pattern, std::bit_cast<int32_t>(largest))});
-  const Value normal = drop_bits(f, f.binary("sub", magnitude, (kBias - bias) << kMantissaBits),
-                                 kMantissaBits - mantissa_bits);
+  const int dropped = kMantissaBits - mantissa_bits;
+  const Value normal = f.binary(
+      "lshr", round_bits(f, f.binary("sub", magnitude, (kBias - bias) << kMantissaBits), dropped), dropped);
   // Adding a number whose last place is the subnormals' spacing makes the hardware round to them.
   const Value anchor = real_like(x, std::ldexp(1.0, 1 - bias - mantissa_bits + kMantissaBits));
   const Value anchored = f.binary("fadd", f.convert("bitcast", magnitude, "float"), anchor);
@@ -96,8 +98,9 @@ Value narrow(Function& f, const Value& x, Scalar to) {
     case Scalar::F16: return f.convert("bitcast", f.convert("fptrunc", x, "half"), "i16");
     case Scalar::BF16: {
       const Value pattern = pattern_of(f, x);
-      const Value quiet = f.binary("or", f.binary("lshr", pattern, 16), 0x40);
-      return f.convert("trunc", f.select(is_nan(f, x), quiet, drop_bits(f, pattern, 16)), "i16");
+      const Value quiet = f.binary("or", pattern, 0x400000);
+      const Value rounded = f.select(is_nan(f, x), quiet, round_bits(f, pattern, 16));
+      return f.convert("trunc", f.binary("lshr", rounded, 16), "i16");
     }
     case Scalar::E4M3: return to_byte_float(f, x, 3, 7, 448);
     case Scalar::E5M2: return to_byte_float(f, x, 2, 15, 57344);
@@ -108,22 +111,27 @@ Value narrow(Function& f, const Value& x, Scalar to) {
 // llvm.fptosi.sat says the same, but x86 runs it one lane at a time.
 Value to_integer(Function& f, const Value& x, Scalar to) {
   const Value result = f.shape({to, x.lanes});
-  const Value rounded = f.intrinsic("roundeven", {x});
   if (to == Scalar::Index) {
     const std::string name = format("fptosi.sat.{}.{}", mangled(result), mangled(x));
-    return f.pure(result, f.call(result.type(), name, {rounded}));
+    return f.pure(result, f.call(result.type(), name, {f.intrinsic("roundeven", {x})}));
   }
   const Range range = limits(to);
   const Value low = real_like(x, static_cast<double>(range.min));
   const Value high = real_like(x, static_cast<double>(range.max));
-  const Value number = f.select(is_nan(f, x), real_like(x, 0), rounded);
+  // A NaN takes the lower limit, which serves where that is zero.
+  const Value number = range.min == 0 ? x : f.select(is_nan(f, x), real_like(x, 0), x);
   const Value raised = f.select(f.compare("fcmp ogt", number, low), number, low);
   const Value below = f.compare("fcmp olt", raised, high);
   if (to == Scalar::S32) {
     // F32 does not hold the largest S32, so it is chosen after the conversion.
-    return f.select(below, f.convert("fptosi", raised, "i32"), integer_like(result, range.max));
+    const Value whole = f.convert("fptosi", f.intrinsic("roundeven", {raised}), "i32");
+    return f.select(below, whole, integer_like(result, range.max));
   }
-  return f.convert("trunc", f.convert("fptosi", f.select(below, raised, high), "i32"), result.element);
+  // Beside a number whose last place is 1, the hardware rounds it into the low bits.
+  const bool wide = x.element == "double";
+  const Value anchored =
+      f.binary("fadd", f.select(below, raised, high), real_like(x, wide ? 0x1.8p52 : 0x1.8p23));
+  return f.convert("trunc", f.convert("bitcast", anchored, wide ? "i64" : "i32"), result.element);
 }
 
 Value between_integers(Function& f, const Value& x, Scalar from, Scalar to) {
