@@ -5,8 +5,13 @@ namespace convjit {
 Pipeline::Pipeline(Context& context, Crew crew)
     : context_(context),
       crew_(std::move(crew)),
-      free_slot_(index_variable("free_slot", {0, 1}, 1, Variability::Mutable)) {
+      slots_(context.plan.buffers[0].depth),
+      free_slot_(index_variable("free_slot", {0, slots_ - 1}, 1, Variability::Mutable)) {
   context.b.add({Let{free_slot_, 0}});
+}
+
+Expr Pipeline::after(const Expr& slot) const {
+  return slots_ == 2 ? 1 - slot : select(equal(slot, slots_ - 1), 0, slot + 1);
 }
 
 void Pipeline::enter(const Expr& slot) {
@@ -15,14 +20,21 @@ void Pipeline::enter(const Expr& slot) {
     context_.bind(buffer.slot, at * buffer.slot_bytes + buffer.offset);
 }
 
-void Pipeline::start() { primed_ = context_.b.mutable_variable("primed", boolean(false)); }
+void Pipeline::start() {
+  missing_ = index_variable("missing", {0, slots_ - 1}, 1, Variability::Mutable);
+  context_.b.add({Let{missing_, slots_ - 1}});
+  if (splits_barrier()) context_.b.call(instruction::SplitBarrier{});
+}
 
+// The free slot was last read before the previous deposit, which everyone has finished once the wait ends.
 void Pipeline::deposit(const std::vector<Share>& shares) {
+  Builder& b = context_.b;
+  if (splits_barrier()) b.call(instruction::SplitBarrier{.wait = true});
   enter(free_slot_);
   for (size_t i = 0; i < shares.size(); i++)
     store_share(context_, std::get<ThreadCopy>(context_.plan.buffers[i].copy), crew_, shares[i]);
-  crew_.synchronize(context_);
-  context_.b.assign(free_slot_, 1 - free_slot_);
+  splits_barrier() ? b.call(instruction::SplitBarrier{}) : crew_.synchronize(context_);
+  b.assign(free_slot_, after(free_slot_));
 }
 
 void Pipeline::step(const Work& multiply) {
@@ -31,28 +43,34 @@ void Pipeline::step(const Work& multiply) {
   shares_.clear();
   for (const Buffer& buffer : context_.plan.buffers)
     shares_.push_back(fetch_share(context_, std::get<ThreadCopy>(buffer.copy), crew_));
-  b.comment("Multiply the step before");
-  b.when(primed_, [&] {
-    enter(1 - free_slot_);
+  b.comment("Multiply the oldest step");
+  b.when(equal(missing_, 0), [&] {
+    enter(after(free_slot_));
     multiply();
   });
   b.comment("Leave this step in the free slots");
   deposit(shares_);
-  b.assign(primed_, boolean(true));
+  b.assign(missing_, max(missing_ - 1, 0));
 }
 
-// A branch around this multiply would make Intel's compiler hold every sum twice.
+// A branch around these multiplies would make Intel's compiler hold every sum twice.
 void Pipeline::drain(const Work& multiply) {
-  if (shares_.empty()) return;  // the loops provably never turn
+  Builder& b = context_.b;
+  const bool has_steps = !shares_.empty();  // or the loops provably never turn
   for (Share& share : shares_) {
     for (std::vector<Expr>& piece : share) {
       for (Expr& group : piece) group = constant(group->type, 0);
     }
   }
-  context_.b.comment("Multiply the last step, or zeros if there was none");
-  context_.b.when(!primed_, [&] { deposit(shares_); });
-  enter(1 - free_slot_);
-  multiply();
+  b.comment("Multiply the last steps, or zeros where there were too few");
+  if (has_steps)
+    b.loop("filler", 0, b.let("fillers", missing_), [&](const Expr& /*filler*/) { deposit(shares_); });
+  if (splits_barrier()) b.call(instruction::SplitBarrier{.wait = true});
+  if (!has_steps) return;
+  b.loop("last", 1, slots_, [&](const Expr& last) {
+    enter((free_slot_ + last) % slots_);
+    multiply();
+  });
 }
 
 }  // namespace convjit

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "plan/descriptor.h"
+#include "plan/pairs.h"
 #include "plan/warp_access.h"
 #include "tiling/number_types.h"
 
@@ -127,8 +128,11 @@ std::optional<Rejection> plan_matrix_reads(const Plan& plan, const MultiplyShape
   const Scalar right = sides[1]->view.storage.type;
   if (matrix.left && matrix.right) {
     multiply.instruction = instruction::WarpMultiply{left, right};
-    if (matrix.rows == kSystolicRows)
-      multiply.instruction = instruction::SystolicMultiply{left, right, matrix.columns};
+    if (matrix.rows == kSystolicRows) {
+      const bool paired = matrix.threads > plan.target.lanes;
+      if (std::optional<Rejection> rejection = paired ? check_pairs(plan) : std::nullopt) return rejection;
+      multiply.instruction = instruction::SystolicMultiply{left, right, plan.target.lanes, paired};
+    }
     multiply.reads = {plan_fragment_read(plan, shape, *matrix.left, *sides[0], corners[0].points),
                       plan_fragment_read(plan, shape, *matrix.right, *sides[1], corners[1].points)};
     multiply.prefetches = plan_prefetches(plan, multiply.reads, {shape.left, other(shape.left)});

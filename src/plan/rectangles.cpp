@@ -4,6 +4,10 @@
 // group is a small rectangle over those two, and neighbours merge up to 32 rows of 64 bytes. Every message
 // has a surface of its own, which is just the rows of it that are in bounds: so padding, strides and tails
 // along `down` need no mask, and a rectangle that is out of bounds altogether is moved off its surface.
+//
+// A surface is at least 64 bytes wide, and 128 where its start is not aligned, so narrower rows are reshaped:
+// the surface takes only every second or fourth of them, which makes its pitch wide enough. The tiling says
+// so, with `rows=w8/unroll=w2`. Along k that is a permutation, and both operands take it from the same loops.
 #include <algorithm>
 #include <map>
 
@@ -26,6 +30,10 @@ struct Cell {
   Rectangle shape;
   int across = 0;
   int down = 0;
+  int64_t spacing = 1;  // of its rows, along `down`
+  // Two groups of 16-bit elements can share a cell that has 32-bit ones: as the halves of each element if it
+  // is plain, and of each row if it is transposed.
+  int parts = 1;
 };
 
 // The rectangle that a group is, when lane l is `step * l` along `lane_dim`.
@@ -33,29 +41,37 @@ std::optional<Cell> cell_of(const View& view, const Position& position, const Gr
                             int step) {
   const int element = bytes(view.storage.type);
   const int size = static_cast<int>(group.size());
-  if (size <= step) return std::nullopt;
-  const auto other = static_cast<int>(std::ranges::mismatch(group[0], group[step]).in1 - group[0].begin());
+  const int run = size > 1 && group[1][lane_dim] != group[0][lane_dim] ? step : 1;
+  if (size <= run) return std::nullopt;
+  const auto other = static_cast<int>(std::ranges::mismatch(group[0], group[run]).in1 - group[0].begin());
+  const int64_t spacing = group[run][other] - group[0][other];
   for (int i = 0; i < size; i++) {
     Point point = group[0];
-    point[lane_dim] += i % step;
-    point[other] += i / step;
+    point[lane_dim] += i % run;
+    point[other] += i / run * spacing;
     if (other == lane_dim || point != group[i]) return std::nullopt;
   }
-  const bool one_depth = step == 1 && size * element == 32;
+  const bool one_depth = run == 1 && size * element == 32;
+  const bool half = run == 1 && size == 8 && element == 2;
   if (stride_along(view, position.variables[lane_dim]) != 1) {
-    if (!one_depth) return std::nullopt;
+    if (spacing != 1 || !(one_depth || half)) return std::nullopt;
     return Cell{{.form = Rectangle::Form::Transposed, .element_bytes = 4, .columns = 8, .rows = kLanes},
                 other,
-                lane_dim};
+                lane_dim,
+                step,
+                half ? 2 : 1};
   }
+  if (half && step == 2) return Cell{{.element_bytes = 4, .columns = kLanes}, lane_dim, other, spacing, 2};
   const bool packed = one_depth && element < 4;
-  if (element > 4 || (!packed && (size != 8 * step || step != (element == 1 ? 2 : 1)))) return std::nullopt;
+  if (element > 4 || run != step || (!packed && (size != 8 * step || step != (element == 1 ? 2 : 1))))
+    return std::nullopt;
   return Cell{{.form = packed ? Rectangle::Form::Packed : Rectangle::Form::Plain,
                .element_bytes = element,
                .columns = kLanes * step,
                .rows = size / step},
               lane_dim,
-              other};
+              other,
+              spacing};
 }
 
 std::optional<Message> message_at(const View& view, const Position& position, const Cell& cell,
@@ -71,8 +87,9 @@ std::optional<Message> message_at(const View& view, const Position& position, co
   Expr end = shape.rows;
   for (const Axis& axis : view.axes) {
     const std::optional<int64_t> across = coefficient(axis.index, position.variables[cell.across]);
-    const std::optional<int64_t> down = coefficient(axis.index, position.variables[cell.down]);
+    std::optional<int64_t> down = coefficient(axis.index, position.variables[cell.down]);
     if (!across || !down) return std::nullopt;
+    *down *= cell.spacing;
     const Expr index = substitute(axis.index, values);
     offset = offset + index * axis.stride * element;
     pitch = pitch + axis.stride * (*down * element);
@@ -132,22 +149,28 @@ class Cover {
 
  private:
   bool take(const Point& corner, int wide, int tall) {
+    const bool interleaved = cell_.shape.form == Rectangle::Form::Plain;
+    const int64_t width = cell_.shape.row_bytes() / bytes(view_.storage.type);
     std::vector<Point> members;
     for (int i = 0; i < wide * tall; i++) {
-      Point& point = members.emplace_back(corner);
-      point[cell_.across] += int64_t{i / tall} * cell_.shape.columns;
-      point[cell_.down] += int64_t{i % tall} * cell_.shape.rows;
-      if (!open_.contains(point)) return false;
+      for (int64_t part = 0; part < cell_.parts; part++) {
+        Point& point = members.emplace_back(corner);
+        point[cell_.across] += i / tall * width + (interleaved ? part : part * size_);
+        point[cell_.down] += i % tall * cell_.spacing * cell_.shape.rows;
+        if (!open_.contains(point)) return false;
+      }
     }
     Rectangle shape = cell_.shape;
     shape.blocks = wide;
     shape.rows *= tall;
     std::optional<Message> message = message_at(view_, position_, cell_, shape, corner);
     if (!message) return false;
-    int lane = 0;
-    for (const Point& member : members) {
-      std::vector<Place>& places = access_.groups[open_.extract(member).mapped()];
-      for (int i = 0; i < size_; i++) places.push_back({static_cast<int>(access_.messages.size()), lane++});
+    const int step = interleaved ? cell_.parts : 1;
+    for (int m = 0; m < std::ssize(members); m++) {
+      std::vector<Place>& places = access_.groups[open_.extract(members[m]).mapped()];
+      for (int i = 0; i < size_; i++)
+        places.push_back(
+            {static_cast<int>(access_.messages.size()), (m / step * size_ + i) * step + m % step});
     }
     access_.messages.push_back(std::move(*message));
     return true;

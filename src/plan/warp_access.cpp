@@ -10,16 +10,29 @@ namespace {
 
 constexpr size_t kMostWords = 8;
 constexpr int64_t kStepsAhead = 3;
+constexpr int64_t kMostStepsAhead = 32;
 
 // The message as a block of one word for each lane, if the lanes' words are neighbours under one mask.
-Message as_block(Message message, const Storage& storage, const Expr& lane, Way way) {
+Message as_block(Message message, const Plan& plan, const Storage& storage, Way way) {
   const int word = message.lanes * bytes(storage.type);
-  if ((word != 2 && word != 4) || coefficient(message.offset, lane) != word || uses(message.predicate, lane))
-    return message;
-  const Expr start = message.offset - lane * word;
+  if (word != 2 && word != 4) return message;
+  // Where warps multiply in pairs, each sends its own messages.
+  const int lanes = plan.target.lanes;
+  const Expr lane = index_variable("lane", {0, lanes - 1});
+  const int64_t last_warp = plan.lane->range.max / lanes;
+  const Expr warp = last_warp == 0 ? 0 : index_variable("warp", {0, last_warp});
+  const ExprMap<Expr> apart{{plan.lane, warp * lanes + lane}};
+  const Expr offset = substitute(message.offset, apart);
+  const Expr predicate = substitute(message.predicate, apart);
+  if (coefficient(offset, lane) != word || uses(predicate, lane)) return message;
+  const Expr start = offset - lane * word;
   const int alignment = way == Way::Load && storage.argument != Storage::kShared ? 4 : 16;
   if (storage.alignment < alignment || !is_multiple(start, alignment)) return message;
-  message.offset = start;
+  const auto joined = [&](const Expr& e) {
+    return last_warp == 0 ? e : substitute(e, {{warp, plan.lane / lanes}});
+  };
+  message.offset = joined(start);
+  message.predicate = joined(predicate);
   message.word_bytes = word;
   return message;
 }
@@ -27,7 +40,7 @@ Message as_block(Message message, const Storage& storage, const Expr& lane, Way 
 Access with_blocks(Access access, const Plan& plan, Way way) {
   std::vector<Message> parts;
   for (Message& message : access.messages)
-    parts.push_back(as_block(std::move(message), access.storage, plan.lane, way));
+    parts.push_back(as_block(std::move(message), plan, access.storage, way));
   access.messages.clear();
   std::vector<Place> moved;
   for (size_t at = 0; at < parts.size();) {
@@ -72,7 +85,10 @@ std::vector<Access> plan_prefetches(const Plan& plan, std::span<const Access> re
                                     std::array<Operand, 2> operands) {
   const Nest& nest = plan.nest;
   int level = nest.sum_level;
-  while (level < nest.body_level && nest.loops[level].count == 1) level++;
+  // What is asked for too early has left the cache when its turn comes.
+  while (level < nest.body_level &&
+         (nest.loops[level].count == 1 || nest.turns(level + 1, nest.body_level) > kMostStepsAhead))
+    level++;
   if (level == nest.body_level || plan.loops[level].variable->op != Op::Variable) return {};
   const Counter& loop = plan.loops[level];
   const int64_t distance =

@@ -13,6 +13,7 @@ namespace {
 constexpr double kLaunch = 5000;
 constexpr double kItem = 400;
 constexpr double kStepLatency = 300;
+constexpr double kBarrier = 60;    // that warps idle at a barrier which is not split
 constexpr double kAddress = 0.25;  // of a message in which each lane has its own
 constexpr double kCacheByte = 1.0 / 64;
 constexpr double kNearByte = 1.0 / 256;  // from shared memory or the first cache, to registers
@@ -27,8 +28,12 @@ double feed(const Shape& shape, const Tiling& tiling, const Nest& nest, Operand 
     if (spans(operand, loop.role) || loop.binding == Binding::Threads) of_warps *= real(loop.count);
   }
   const double moving = of_block * kCacheByte + of_warps * kNearByte;
-  if (!tiling.stage[static_cast<int>(operand)]) return moving;
   const bool along_k = traits.unit && shape.gemm.dims[*traits.unit].role == Role::K;
+  if (!tiling.stage[static_cast<int>(operand)]) {
+    // A left side that arrives transposed is repacked in registers.
+    const bool left = spans(operand, shape.gemm.dims[nest.layout(Binding::Rows).modes[0].dim].role);
+    return moving + (left && !along_k ? of_warps * kNearByte : 0);
+  }
   const double message =
       along_k ? traits.vector_bytes : std::min(traits.vector_bytes, 2 * traits.element_bytes);
   return moving + of_block * kNearByte + of_block / message * kAddress * (traits.affine ? 1 : 1.5);
@@ -53,16 +58,19 @@ Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, con
   const Point tile = nest.tile(nest.walk_level);
   double results = 1;
   for (int d = 0; d < nest.rank; d++) results *= shape.gemm.dims[d].role == Role::K ? 1 : real(tile[d]);
-  const double instructions = real(nest.count(Binding::Unroll) * nest.count(Binding::Threads));
+  const int64_t lanes = nest.count(Binding::Threads) * nest.count(Binding::Columns);
   // Every execution unit has an array of its own, which idles unless a warp lives there.
-  const double busy = std::min(1.0, together * real(nest.count(Binding::Threads) * target.lanes) / 256);
+  const double busy = std::min(1.0, together * real(lanes) / 256);
   const double multiply =
-      instructions * kSystolicRows * target.lanes * 16 / target.matrix_fma_per_cycle / busy;
+      real(nest.count(Binding::Unroll) * lanes) * kSystolicRows * 16 / target.matrix_fma_per_cycle / busy;
   const double feeding = feed(shape, tiling, nest, Operand::A) + feed(shape, tiling, nest, Operand::B);
-  const double step =
-      std::max({multiply, feeding, kStepLatency / together}) + std::min(multiply, feeding) / 4;
+  const int slots = tiling.stage[0] ? tiling.stage[0]->depth : 0;
+  const double step = std::max({multiply, feeding, kStepLatency / together}) +
+                      std::min(multiply, feeding) / 4 + (slots == 1 || slots == 2 ? kBarrier / together : 0);
+  // A third slot takes one more step to fill.
+  const double start = kItem + (slots == 3 ? kStepLatency : 0);
   const double item =
-      real(steps) * step + kItem / together + results * shape.of(Operand::C).element_bytes * kCacheByte;
+      real(steps) * step + start / together + results * shape.of(Operand::C).element_bytes * kCacheByte;
 
   const double partial_bytes = split ? real(items) * results * 4 : 0;
   double helper_bytes = 2 * partial_bytes;

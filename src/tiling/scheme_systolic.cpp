@@ -1,6 +1,7 @@
 #include "tiling/scheme_systolic.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/arithmetic.h"
 #include "target/matrix.h"
@@ -20,6 +21,24 @@ constexpr Grid kWarps[] = {{8, 8}, {8, 4}, {4, 8}, {8, 2}, {4, 4}, {2, 8}, {8, 1
                            {2, 4}, {1, 8}, {4, 1}, {2, 2}, {1, 4}, {1, 2}, {1, 1}};
 constexpr int64_t kMostFetchedBytes = 64;  // of a step, by one thread
 constexpr int64_t kLeastPitch = 128;       // bytes, of a rectangle at any address
+
+// Of a thread. The compiler needs the rest for addresses, and to load ahead.
+constexpr int64_t kMostOperandsAndSums = 192;
+constexpr int64_t kTrialOperandsAndSums = 104;
+// The most sums with which the small register file is sure to do, and with which it is worth a trial: of a
+// kernel that reads rectangles, and of one that holds a pipeline's step, or transposed messages, too.
+constexpr int64_t kSafeSums[] = {32, 16};
+constexpr int64_t kTrialSums[] = {64, 32};
+
+// How operands reach the multiply.
+struct Feed {
+  int slots = 0;        // in shared memory, or none for rectangles
+  bool paired = false;  // two warps share each left fragment
+  // Rectangles whose rows are too close take every second or fourth along these.
+  Grid fold;
+  int64_t depth_fold = 1;
+  bool transposes = false;  // the left side, two fragments to a message
+};
 
 // The dimension that holds the role's channels, alone or fused with others.
 int channels_of(const Shape& shape, Role role) {
@@ -68,69 +87,125 @@ class SystolicScheme {
   }
 
   void propose() const {
-    const bool swapped = shape_.gemm.dims[rows_[0]].role == Role::N;
-    const Operand left = swapped ? Operand::B : Operand::A;
-    const Operand right = swapped ? Operand::A : Operand::B;
-    const bool direct = target_.rectangle_messages && element_ < 4 && has_rectangles(left, k_, rows_[0]) &&
-                        (has_rectangles(right, k_, columns_[0]) || has_rectangles(right, columns_[0], k_));
+    std::vector<Feed> feeds;
+    if (const std::optional<Feed> direct = rectangles()) feeds.push_back(*direct);
+    for (int slots = 2; fused_pixels_ && slots <= (target_.split_barriers ? 3 : 2); slots++) {
+      feeds.push_back({.slots = slots});
+      // Phases skip taps, which pairs cannot.
+      if (target_.systolic_pairs && shape_.dims(Kind::Phase).empty())
+        feeds.push_back({.slots = slots, .paired = true});
+    }
     for (const Grid unroll : kUnrolls) {
       for (const Grid warps : kWarps) {
-        if (direct) tile(unroll, warps, false);
-        if (fused_pixels_) tile(unroll, warps, true);
+        for (const Feed& feed : feeds) tile(unroll, warps, feed);
       }
     }
   }
 
  private:
-  bool has_rectangles(Operand operand, int across, int down) const {
+  // The fold along `down` with which the operand is made of rectangles, or 0 if it is not.
+  int64_t fold_of(Operand operand, int across, int down) const {
     const ViewTraits& traits = shape_.of(operand);
-    return traits.affine && traits.unit == across && traits.vector_bytes >= 16 &&
-           shape_.extents[across] * element_ % kMatrixDepthBytes == 0 &&
-           traits.strides[down] * element_ >= kLeastPitch;
+    const int64_t pitch = traits.strides[down] * element_;
+    if (!traits.affine || traits.unit != across || traits.vector_bytes < 16 ||
+        shape_.extents[across] * element_ % kMatrixDepthBytes != 0 || pitch < kMatrixDepthBytes)
+      return 0;
+    return static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(kLeastPitch, pitch)));
   }
 
-  void tile(Grid unroll, Grid warps, bool staged) const {
-    const int64_t threads = warps.rows * warps.columns * target_.lanes;
-    // Beside a pipeline, even 64 sums need the large register file.
-    const bool large = unroll.rows * unroll.columns * kSystolicRows > (staged ? 16 : 32);
-    const int64_t resident =
-        target_.registers_per_unit / (large ? target_.registers : target_.small_registers);
-    if (threads > std::min<int64_t>(resident, target_.max_threads)) return;
-    Draft draft(shape_);
-    draft.add(Binding::Depth, k_, kMatrixDepthBytes / element_)
+  std::optional<Feed> rectangles() const {
+    if (!target_.rectangle_messages || element_ >= 4) return std::nullopt;
+    const bool swapped = shape_.gemm.dims[rows_[0]].role == Role::N;
+    const Operand left = swapped ? Operand::B : Operand::A;
+    const Operand right = swapped ? Operand::A : Operand::B;
+    const int64_t rows = fold_of(left, k_, rows_[0]);
+    const int64_t left_depth = element_ == 2 ? fold_of(left, rows_[0], k_) : 0;
+    const int64_t columns = fold_of(right, k_, columns_[0]);
+    const int64_t right_depth = fold_of(right, columns_[0], k_);
+    if (rows + left_depth == 0 || columns + right_depth == 0) return std::nullopt;
+    const int64_t depth = std::max({left_depth, right_depth, int64_t{1}});
+    // A side whose rows run along k can follow a fold of it only as the halves of the left one's words.
+    const bool in_halves = depth == 2 && element_ == 2 && shape_.extents[k_] % kMatrixDepthBytes == 0;
+    if (depth > 1 && (columns != 0 || (rows != 0 && !in_halves))) return std::nullopt;
+    return Feed{.fold = {std::max<int64_t>(rows, 1), std::max<int64_t>(columns, 1)},
+                .depth_fold = depth,
+                .transposes = rows == 0};
+  }
+
+  // The loops of the warps that multiply together. A pair's warps lie outside the unrolled loops, so that
+  // each has a packed run of the left side's rows to read, and a run of columns to write.
+  bool add_instructions(Draft& draft, Grid unroll, const Feed& feed) const {
+    if (unroll.rows < (feed.transposes ? 2 : feed.fold.rows) || unroll.columns < feed.fold.columns)
+      return false;
+    const int64_t pair = feed.paired ? 2 : 1;
+    draft.add(Binding::Unroll, k_, feed.depth_fold)
+        .add(Binding::Depth, k_, kMatrixDepthBytes / element_)
+        .add(Binding::Unroll, columns_[0], feed.fold.columns)
         .add(Binding::Columns, columns_[0], target_.lanes)
-        .add(Binding::Rows, rows_[0], kSystolicRows);
-    if (!grow(draft, Binding::Unroll, columns_, unroll.columns) ||
-        !grow(draft, Binding::Unroll, rows_, unroll.rows))
-      return;
+        .add(Binding::Unroll, rows_[0], feed.fold.rows)
+        .add(Binding::Rows, rows_[0], kSystolicRows / pair);
+    return grow(draft, Binding::Unroll, columns_, unroll.columns / feed.fold.columns) &&
+           grow(draft, Binding::Unroll, rows_, unroll.rows / feed.fold.rows) &&
+           grow(draft, Binding::Columns, columns_, pair) && grow(draft, Binding::Rows, rows_, pair);
+  }
+
+  void tile(Grid unroll, Grid warps, const Feed& feed) const {
+    const bool staged = feed.slots != 0;
+    const int64_t threads = warps.rows * warps.columns * target_.lanes;
+    const int64_t sums = unroll.rows * unroll.columns * kSystolicRows;
+    const int64_t operands = feed.depth_fold * (unroll.rows * 64 / target_.lanes + unroll.columns * 8);
     const int64_t sides =
         unroll.rows * warps.rows * kSystolicRows + unroll.columns * warps.columns * target_.lanes;
     const int64_t fetched = staged ? sides * kMatrixDepthBytes / threads : 0;
-    if (fetched > kMostFetchedBytes) return;
+    if (sums + operands > kMostOperandsAndSums || fetched > kMostFetchedBytes ||
+        threads > target_.max_threads || (feed.paired && warps.columns == 1))
+      return;
+    Draft draft(shape_);
+    if (!add_instructions(draft, unroll, feed)) return;
     // A transposing copy takes a message, and an address, for every few bytes.
     const bool by_rows = shape_.of(Operand::A).unit == k_ && shape_.of(Operand::B).unit == k_;
-    const int64_t depths = draft.left(k_) > 1 && fetched * (by_rows ? 2 : 4) <= kMostFetchedBytes ? 2 : 1;
+    const int64_t depths =
+        feed.depth_fold == 1 && draft.left(k_) > 1 && fetched * (by_rows ? 2 : 4) <= kMostFetchedBytes ? 2
+                                                                                                       : 1;
     draft.add(Binding::Unroll, k_, depths);
-    if (!grow(draft, Binding::Threads, columns_, warps.columns) ||
+    if (!grow(draft, Binding::Threads, columns_, warps.columns / (feed.paired ? 2 : 1)) ||
         !grow(draft, Binding::Threads, rows_, warps.rows))
       return;
     // One step, or steps that are not in a loop, have nothing to overlap with.
     const bool one_step = std::ranges::all_of(shape_.dims(Role::K), [&](int dim) {
       return shape_.gemm.dims[dim].extent->range.max <= draft.covered(dim);
     });
-    if (staged) draft.stage(Operand::A, one_step ? 1 : 2).stage(Operand::B, one_step ? 1 : 2);
+    if (one_step && feed.slots > 2) return;
+    if (staged)
+      draft.stage(Operand::A, one_step ? 1 : feed.slots).stage(Operand::B, one_step ? 1 : feed.slots);
     draft.rest(Binding::Loop, sums_pixels_ ? shape_.dims(Role::K) : concat({k_}, shape_.dims(Role::K)));
-    Tiling tiling = draft
-                        .rest(Binding::Walk, concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::M)),
-                                                    shape_.dims(Role::N)))
-                        .finish();
-    // Two slots with padded rows, and what the driver keeps.
-    const int64_t shared = staged ? 2 * sides * (depths * kMatrixDepthBytes + 16) + 2048 : 1;
+    Tiling tiling =
+        draft
+            .rest(feed.paired ? Binding::Blocks : Binding::Walk,
+                  concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::M)), shape_.dims(Role::N)))
+            .finish();
+    // The slots with padded rows, and what the driver keeps.
+    const int64_t shared = staged ? feed.slots * sides * (depths * kMatrixDepthBytes + 16) + 2048 : 1;
     if (shared > target_.shared_bytes) return;
-    tiling.occupancy =
-        static_cast<int>(std::min({resident / threads, target_.shared_bytes_per_unit / shared, int64_t{8}}));
+
+    // The planner takes the small register file where the occupancy leaves room for no other.
+    const auto occupancy = [&](int registers) {
+      return std::min({target_.registers_per_unit / registers / threads,
+                       target_.shared_bytes_per_unit / shared, int64_t{8}});
+    };
+    const int64_t large = occupancy(target_.registers);
+    const int64_t small = occupancy(target_.small_registers);
+    const bool safe = sums <= kSafeSums[staged ? 1 : 0] && feed.depth_fold == 1;
+    if (!safe && large > 0) offer(tiling, feed, large);
+    const bool may_fit =
+        sums <= kTrialSums[staged || feed.transposes ? 1 : 0] && sums + operands <= kTrialOperandsAndSums;
+    if (safe || (may_fit && small > large)) offer(tiling, feed, small);
+  }
+
+  void offer(Tiling tiling, const Feed& feed, int64_t occupancy) const {
+    tiling.occupancy = static_cast<int>(occupancy);
     proposals_.add(handle_, tiling);
-    if (!shape_.dims(Kind::Phase).empty()) return;
+    if (feed.paired || !shape_.dims(Kind::Phase).empty()) return;
     tiling.reduction = Reduction::Pieces;
     proposals_.add(handle_, tiling);
   }

@@ -42,6 +42,7 @@ using BuildCallback = void (*)(Handle, void*);
   X(kProgramDevices, CL_PROGRAM_DEVICES, 0x1163)              \
   X(kBinarySizes, CL_PROGRAM_BINARY_SIZES, 0x1165)            \
   X(kBinaries, CL_PROGRAM_BINARIES, 0x1166)                   \
+  X(kSpilledBytes, CL_KERNEL_SPILL_MEM_SIZE_INTEL, 0x4109)    \
   X(kBuildLog, CL_PROGRAM_BUILD_LOG, 0x1183)
 
 #define CONVJIT_DEFINE(name, official, value) constexpr int64_t name = value;
@@ -94,6 +95,8 @@ CONVJIT_OPENCL_CONSTANTS(CONVJIT_DEFINE)
   X(Status, clGetProgramBuildInfo, Handle, Handle, uint32_t, size_t, void*, size_t*)                       \
   X(Status, clReleaseProgram, Handle)                                                                      \
   X(Handle, clCreateKernel, Handle, const char*, Status*)                                                  \
+  X(Status, clCreateKernelsInProgram, Handle, uint32_t, Handle*, uint32_t*)                                \
+  X(Status, clGetKernelWorkGroupInfo, Handle, Handle, uint32_t, size_t, void*, size_t*)                    \
   X(Status, clReleaseKernel, Handle)                                                                       \
   X(Status, clSetKernelArg, Handle, uint32_t, size_t, const void*)                                         \
   X(Status, clEnqueueNDRangeKernel, Handle, Handle, uint32_t, const size_t*, const size_t*, const size_t*, \

@@ -17,6 +17,16 @@ void build(const Session& session, const Owned& program, const std::string& opti
               ask_text(cl().clGetProgramBuildInfo, program.get(), device, api::kBuildLog));
 }
 
+// Only Intel's drivers answer.
+int spilled_bytes(const Session& session, const Owned& program) {
+  api::Handle handle = nullptr;
+  if (cl().clCreateKernelsInProgram(program.get(), 1, &handle, nullptr) != api::kSuccess || handle == nullptr)
+    return 0;
+  const Owned kernel = own(handle, cl().clReleaseKernel);
+  return static_cast<int>(
+      ask<uint64_t>(cl().clGetKernelWorkGroupInfo, handle, session.device.handle, api::kSpilledBytes));
+}
+
 struct OpenClModule final : Module {
   std::shared_ptr<const Session> session;
   Owned program;
@@ -117,7 +127,7 @@ Binary compile_source(const Session& session, const std::string& source, const s
   const size_t ours = std::ranges::find(devices, session.device.handle) - devices.begin();
   if (ours >= sizes.size() || sizes[ours] == 0)
     fail_device("the driver of {} gives no binary for a kernel", session.device.chip);
-  Binary binary{std::string(sizes[ours], '\0')};
+  Binary binary{.bytes = std::string(sizes[ours], '\0'), .spilled_bytes = spilled_bytes(session, program)};
   std::vector<char*> places(sizes.size());
   places[ours] = binary.bytes.data();
   check(get(program.get(), api::kBinaries, places.size() * sizeof(char*), static_cast<void*>(places.data()),

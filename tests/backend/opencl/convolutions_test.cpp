@@ -1,98 +1,17 @@
-// Whole convolutions for the OpenCL targets: in the simulator, on the device at hand, and through Intel's
-// offline compiler.
-#include <gmock/gmock.h>
+// Whole convolutions for the OpenCL targets: on the device at hand, and through Intel's offline compiler.
+#include "backend/opencl/convolutions.h"
 
 #include <cstdio>
-#include <fstream>
-#include <sstream>
 
 #include "backend/opencl/device.h"
-#include "backend/sim/backend.h"
-#include "lower/lower.h"
-#include "problem/batch.h"
-#include "runtime/check.h"
-#include "search/search.h"
 
 namespace convjit::opencl_test {
 namespace {
 
 using testing::HasSubstr;
 
-const std::string kLast = "--stag=nhwc --wtag=ohwi --dtag=nhwc ";
 const std::string kFirst = "--stag=nchw --wtag=oihw --dtag=nchw ";
 const std::string kDirections[] = {"--dir=FWD_B ", "--dir=BWD_D ", "--dir=BWD_WB "};
-
-Problem parse(const std::string& line) {
-  const std::vector<std::string_view> words = split(line, ' ');
-  return read_cases(std::vector<std::string>(words.begin(), words.end())).at(0).problem;
-}
-
-std::string prelude(const Target& target, const Kernel& kernel) {
-  std::ostringstream text;
-  text << std::ifstream(CONVJIT_SOURCE_DIR "/tests/backend/opencl/xe_prelude.cl").rdbuf();
-  return format("#define LANES {}\n#define THREADS {}\n{}", target.lanes, kernel.threads, text.str());
-}
-
-// Returns the kernels' text. A device that lacks the target runs it behind the prelude.
-std::string expect_right(const Backend& device, const Target& target, const Choice& choice) {
-  const Program program = lower(*choice.sequence);
-  std::vector<std::unique_ptr<const Launch>> launches;
-  std::string sources;
-  for (const Kernel& kernel : program.kernels) {
-    const std::string source = opencl::print_opencl(kernel, target);
-    const Binary binary = device.compile(
-        device.target().name == target.name ? device.print(kernel) : prelude(target, kernel) + source);
-    launches.push_back(device.bind(device.load(binary, kernel), kernel));
-    sources += source;
-  }
-  const RunConvolution run = [&](std::span<void* const> arguments) {
-    for (const auto& launch : launches) launch->run(arguments, {});
-  };
-  SCOPED_TRACE(format("--target={} --tiling='{}' {}", target.name, choice.candidate.tiling,
-                      to_string(choice.problem)));
-  EXPECT_NO_THROW(
-      EXPECT_EQ(check_convolution(device, choice.problem, choice.workspace_bytes, run).failure, ""));
-  return sources;
-}
-
-// Tails, padding, strides and dilation along the rows, which the bounds check must cover, for each type and
-// form.
-TEST(OpenClRectangles, AreRightInTheSimulator) {
-  const Target target = find_target("xe-hpc");
-  const auto simulator = make_sim_backend(target);
-  for (const char* line : {"--dir=FWD_B --dt=bf16 mb2ic64oc80ih3kh3ph1iw13kw3pw1",
-                           "--dir=FWD_B --dt=f16:f16:f32 mb1ic96oc64ih2kh1iw45kw3sw2dw4pw9",
-                           "--dir=FWD_D --dt=u8:s8:s32 mb1ic128oc32ih3kh2iw35kw2pw-1",
-                           "--dir=FWD_D --dt=bf16 --alignment=64 --attr-post-ops=sum mb1ic64oc64ih9kh1",
-                           "--dir=BWD_D --dt=bf16 mb2ic64oc64ih3kh3ph1iw21kw3pw1",
-                           "--dir=BWD_D --dt=bf16 mb1ic64oc96ih4kh3sh2ph1iw37kw3sw2pw1",
-                           "--deconv --dir=FWD_D --dt=s8:s8:f32 --wtag=ihwo mb1ic128oc64ih2kh1iw11kw3pw1"}) {
-    const Problem problem = parse(kLast + line);
-    int checked = 0;
-    for (const Candidate& candidate : rank_candidates(problem, target, {})) {
-      if (checked == 4 || candidate.tiling.find("stage") != std::string::npos ||
-          candidate.tiling.find("rows") == std::string::npos)
-        continue;
-      const Result<Choice> choice = plan_candidate(problem, target, {}, candidate.tiling);
-      if (!choice) continue;
-      EXPECT_THAT(expect_right(*simulator, target, *choice), HasSubstr("2d_block_read"));
-      checked++;
-    }
-    EXPECT_GT(checked, 0) << line;
-  }
-}
-
-// Every tap lies in the padding: provably with exact sizes, and else only as it turns out.
-TEST(OpenClPipeline, MayHaveNoStep) {
-  const Target target = find_target("xe-lp");
-  const Problem problem = parse(kLast + "--dir=FWD_B --dt=f32 mb2ic8oc8iw1ow1kw2dw2pw1");
-  const std::string tiling = "walk=n,w/loop=ic,kw/stage=a2,b2/unroll=ic4/threads=oc8";
-  for (const bool exact : {false, true}) {
-    SearchOptions options{.tiling = tiling};
-    options.exact_sizes = exact;
-    expect_right(*make_sim_backend(target), target, choose(problem, target, options));
-  }
-}
 
 TEST_F(OnOpenCl, PlainPipelineIsRight) {
   const Problem problem = parse(kLast + "--dir=FWD_B --dt=f32 mb3ic6oc10ih5kh3ph1");
@@ -129,6 +48,11 @@ const Emulation kEmulations[] = {
      kLast + "--dir=FWD_D --dt=bf16:bf16:f32 mb2ic24oc16ih3kh2",
      "fuse=p:n+h+w/walk=p/loop=ic,kh,kw/stage=a2,b2/threads=p2/unroll=oc2/rows=p8/columns=oc8/depth=ic16",
      {"bf16_bf16_matrix_mad_k16", "block_read8", "block_write2"}},
+    {"pairs",
+     "xe-hpg",
+     kLast + "--dir=FWD_D --dt=bf16:bf16:f32 mb2ic64oc16iw5kw1",
+     "fuse=p:n+w/blocks=p/loop=ic/stage=a3,b3/rows=p8/columns=oc16/depth=ic16",
+     {"bf16_bf16_split_matrix_mad_k16", "block_read4", "barrier_signal"}},
     {"integers",
      "xe-hpc",
      kFirst + "--dir=FWD_D --dt=u8:s8:s32 mb2ic40oc20ih3kh1",
@@ -149,6 +73,16 @@ const Emulation kEmulations[] = {
      kLast + "--dir=BWD_D --dt=bf16 mb2ic64oc64ih1kh1iw6kw3pw1",
      "walk=n,h,w,ic/loop=oc,kw/unroll=ic2/rows=w8/columns=ic16/depth=oc16",
      {"read_transform_16b_16r16x2c"}},
+    {"reshaped",
+     "xe-hpc",
+     kLast + "--dir=BWD_D --dt=bf16 mb1ic32oc64iw11kw1",
+     "walk=w,ic/loop=oc/rows=w8/columns=ic16/depth=oc16/unroll=oc2",
+     {"read_32b_8r16x1c", "read_transform_16b_16r16x1c"}},
+    {"gradient",
+     "xe2",
+     kLast + "--dir=BWD_W --dt=bf16:f32:bf16 mb2ic64oc64iw19kw1",
+     "walk=oc,ic/loop=n,w/unroll=oc2/rows=oc8/columns=ic16/depth=w16",
+     {"read_transpose_32b_16r8x1c", "read_transform_16b_16r16x1c"}},
     {"shuffles",
      "xe-lp",
      kLast + "--dir=FWD_D --dt=f32 mb2ic32oc2ih2kh1",
@@ -178,10 +112,13 @@ TEST_P(IntelCompiler, EmitsThePlannedInstructions) {
   Target target = find_target(names.first);
   target.rectangle_messages = false;  // Debian 12's compiler predates them
   const Choice choice = choose(parse(direction + kLast + "--dt=bf16 mb8ic128oc128ih28kh3ph1"), target, {});
+  std::string sources;
   std::string listings;
   for (const Kernel& kernel : lower(*choice.sequence).kernels) {
     const std::string path = format("{}convjit_{}.cl", testing::TempDir(), getpid());
-    std::ofstream(path) << opencl::print_opencl(kernel, target);
+    const std::string source = opencl::print_opencl(kernel, target);
+    std::ofstream(path) << source;
+    sources += source;
     const std::string listing =
         output_of(format("'{}/scripts/xe_listing' {} '{}'", CONVJIT_SOURCE_DIR, names.second, path));
     std::remove(path.c_str());
@@ -192,8 +129,17 @@ TEST_P(IntelCompiler, EmitsThePlannedInstructions) {
   const auto has = [&](const char* word) { return listings.find(word) != std::string::npos; };
   EXPECT_FALSE(has("calla") || has("undefined symbol"));
   EXPECT_FALSE(has(".spill size"));
-  EXPECT_EQ(has("dpas.8x8"), target.systolic_multiply);
-  EXPECT_TRUE(has("barrier"));
+  // A weight gradient splits its sum, which pairs cannot.
+  const bool paired = target.systolic_pairs && direction != kDirections[2];
+  EXPECT_EQ(has("dpasw.8x8"), paired);
+  EXPECT_EQ(has("dpas.8x8"), target.systolic_multiply && !paired);
+  EXPECT_FALSE(paired && has("are not fused"));
+  EXPECT_TRUE(has("signal barrier") && has("sync.bar"));
+  EXPECT_TRUE(target.systolic_multiply || has(" mad "));
+  // Block messages are "oword" ones before Xe-HPC, and transposed ones there.
+  const bool reads_blocks = sources.find("block_read") != std::string::npos;
+  EXPECT_EQ(reads_blocks, target.systolic_multiply);
+  EXPECT_TRUE(!reads_blocks || has("oword block read") || has("load.slm.d32x64t"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Xe, IntelCompiler,

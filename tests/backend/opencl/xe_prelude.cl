@@ -10,6 +10,9 @@
 // A kernel calls this once, at its top, which is the only place where local memory can be declared.
 #define get_sub_group_local_id() LANE; local uint8 exchange[THREADS]
 #define sub_group_barrier barrier
+// Only the simulator tells a split barrier from a whole one.
+void __builtin_IB_thread_group_barrier_signal(void) {}
+void __builtin_IB_thread_group_barrier_wait(void) { barrier(CLK_LOCAL_MEM_FENCE); }
 
 static void share(local uint8* exchange, uint8 value) {
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -23,6 +26,7 @@ OVERLOAD uint8 padded(int8 x) { return as_uint8(x); }
 OVERLOAD uint8 padded(uint8 x) { return x; }
 OVERLOAD uint8 padded(short8 x) { return convert_uint8(as_ushort8(x)); }
 OVERLOAD uint8 padded(ushort8 x) { return convert_uint8(x); }
+OVERLOAD uint8 padded(int4 x) { return (uint8)(as_uint4(x), (uint4)0); }
 OVERLOAD uint8 padded(float4 x) { return (uint8)(as_uint4(x), (uint4)0); }
 OVERLOAD uint like(uint type, uint bits) { return bits; }
 OVERLOAD float like(float type, uint bits) { return as_float(bits); }
@@ -66,6 +70,14 @@ MULTIPLY(u8, u8, 32, uint8, int)
 #define intel_sub_group_u8_i8_matrix_mad_k32(a, b, sum) MAD(u8_i8, a, b, sum)
 #define intel_sub_group_i8_u8_matrix_mad_k32(a, b, sum) MAD(i8_u8, a, b, sum)
 #define intel_sub_group_u8_u8_matrix_mad_k32(a, b, sum) MAD(u8_u8, a, b, sum)
+
+// An even sub-group has the upper rows of A, and the next one the lower rows.
+static uint8 join_rows(local uint8* exchange, uint8 own) {
+  share(exchange, own);
+  return (uint8)(exchange[get_local_id(0) & ~LANES].lo, exchange[get_local_id(0) | LANES].lo);
+}
+#define SPLIT_MAD(types, a, b, sum) MAD(types, join_rows(exchange, padded(a)), b, sum)
+#define intel_sub_group_bf16_bf16_split_matrix_mad_k16(a, b, sum) SPLIT_MAD(bf16_bf16, a, b, sum)
 
 #define BLOCK(SPACE, ALIGNMENT, SUFFIX, WORD, VECTOR) \
   OVERLOAD VECTOR intel_sub_group_block_read##SUFFIX(const SPACE WORD* from) { \

@@ -99,6 +99,41 @@ TEST(SimFaults, ArrivingAtABarrierOrdersOneWay) {
   expect({"race", "unwritten"}, exchange(0));
 }
 
+// The same kernel, with sub-groups of 8.
+void expect_on_xe(const std::vector<std::string>& phrases, const std::function<void(Rig&)>& body) {
+  expect(phrases, [&](Rig& r) {
+    r.target = find_target("xe-hpg");
+    body(r);
+  });
+}
+
+TEST(SimFaults, ASplitBarrierOrdersOnlyWhatLiesOutsideIt) {
+  const auto arrive = [](Rig& r) { r.call(SplitBarrier{}); };
+  const auto wait = [](Rig& r) { r.call(SplitBarrier{.wait = true}); };
+  expect_on_xe({}, [&](Rig& r) { write_own(r), arrive(r), wait(r), read_other(r, 8); });
+  expect_on_xe({"race", "unwritten"}, [&](Rig& r) { write_own(r), arrive(r), read_other(r, 8), wait(r); });
+  expect_on_xe({"race", "unwritten"}, [&](Rig& r) { arrive(r), write_own(r), wait(r), read_other(r, 8); });
+  expect_on_xe({"in turn"}, [&](Rig& r) { arrive(r), arrive(r); });
+  expect_on_xe({"in turn"}, wait);
+  expect_on_xe({"between the halves"}, [&](Rig& r) { arrive(r), r.barrier(), wait(r); });
+  expect_on_xe({"in flight at exit"}, arrive);
+  expect_on_xe({"deadlock"}, [&](Rig& r) { r.when(r.thread < 64, [&] { arrive(r), wait(r); }); });
+  expect({"unavailable"}, [&](Rig& r) { arrive(r), wait(r); });
+}
+
+TEST(SimFaults, BothWarpsOfAPairMustMultiply) {
+  const auto multiply = [](Rig& r) {
+    r.call(SystolicMultiply{.paired = true}, {constant({BF16, 8}, 1), constant({BF16, 16}, 1)},
+           r.mutable_variable("sum", constant({F32, 8}, 0)));
+  };
+  expect_on_xe({}, [&](Rig& r) { r.when(r.thread < 16, [&] { multiply(r); }); });
+  expect_on_xe({"the other warp of its pair"}, [&](Rig& r) { r.when(r.thread < 24, [&] { multiply(r); }); });
+  expect_on_xe({"different multiplies"}, [&](Rig& r) {
+    r.when(
+        r.thread < 8, [&] { multiply(r); }, [&] { multiply(r); });
+  });
+}
+
 TEST(SimFaults, AsyncCopies) {
   const auto copy = [](Rig& r) { r.call(AsyncCopy{kIn, 4}, {r.thread * 4, r.thread * 4, boolean(true)}); };
   expect({"in flight: shared"}, [&](Rig& r) { copy(r), r.barrier(), read_other(r, 0); });
