@@ -47,6 +47,7 @@ endif()
 
 # What a formulation computes shows only when it runs.
 target_link_libraries(test_gemm PRIVATE convjit_runtime)
+target_link_libraries(test_tiling PRIVATE convjit_search)
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_subdirectory(fuzz)

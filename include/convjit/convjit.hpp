@@ -194,6 +194,10 @@ class CONVJIT_API Convolution {
   static std::vector<Convolution> create_all(const Device& device, std::span<const Description> descriptions,
                                              const Options& options = {});
 
+  // The same layer for a src of other batch or spatial sizes, with the same format of weights. Within a size
+  // bucket this neither plans nor compiles. src and dst must have been described without strides.
+  Convolution resized(const std::vector<int64_t>& src_sizes) const;
+
   // The tensors, with everything that was left out or `any` decided.
   const Tensor& src() const;
   const Tensor& weights() const;

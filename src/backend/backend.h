@@ -56,6 +56,7 @@ class Backend {
   virtual std::string print(const Kernel& kernel) const = 0;
   virtual Binary compile(const std::string& source) const = 0;
   virtual std::shared_ptr<const Module> load(const Binary& binary, const Kernel& kernel) const = 0;
+  // The module may come from another kernel of the same text, and this one's body may be gone.
   virtual std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
                                              const Kernel& kernel) const = 0;
 

@@ -105,11 +105,13 @@ struct Node {
   std::vector<Expr> operands;
   std::vector<int64_t> integers;  // see Sum and Shuffle
   int64_t integer = 0;            // an integer or Bool Constant, a Sum's constant, or a size's value
+  int64_t typical = 0;            // of a size: see typical()
   double real = 0;                // a float Constant
   std::string name;               // a Variable's, for readers: [a-z0-9_], and not unique
   Range range;                    // of an Index
   int64_t multiple = 1;           // divides every value of an Index; 0 for the constant 0
   size_t hash = 0;                // of the structure and names, so it is the same in every run
+  uint64_t variables = 0;  // a bit for each, picked by its hash, so that a search can pass most nodes by
 };
 
 struct ExprHash {
@@ -124,9 +126,10 @@ Expr boolean(bool value);
 Expr variable(std::string name, ValueType type, Variability variability = Variability::Fixed);
 Expr index_variable(std::string name, Range range = {}, int64_t multiple = 1,
                     Variability variability = Variability::Fixed);
-// Code may rely on `range` and `multiple`, which are therefore requirements of the kernel; only
-// evaluate() sees `value`.
-Expr size_variable(std::string name, int64_t value, Range range, int64_t multiple = 1);
+// Code may rely on `range` and `multiple`, which are therefore requirements of the kernel. `usual` is what
+// typical() sees, by default the value itself.
+Expr size_variable(std::string name, int64_t value, Range range, int64_t multiple = 1,
+                   std::optional<int64_t> usual = {});
 
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
@@ -164,8 +167,15 @@ std::optional<int64_t> as_constant(const Expr& e);
 bool is_true(const Expr& e);
 bool is_false(const Expr& e);
 bool is_multiple(const Expr& index, int64_t divisor);  // provably
-// The value of an Index or Bool expression of sizes and constants.
+// The value of an Index or Bool expression of sizes and constants. The answer becomes a requirement of the
+// code that is being made: see sizes.h.
 int64_t evaluate(const Expr& e);
+// The same without the requirement, for reports.
+int64_t present(const Expr& e);
+// The value at the sizes that stand for their whole bucket. It may steer speed, but never correctness.
+int64_t typical(const Expr& e);
+// The same for an index, with `variable` at `value` and all others that are not sizes at 0.
+int64_t typical_at(const Expr& e, const Expr& variable, int64_t value);
 bool uses(const Expr& e, const Expr& variable);
 // Calls `visit` for every variable in `e`, possibly more than once.
 void for_each_variable(const Expr& e, const std::function<void(const Expr&)>& visit);

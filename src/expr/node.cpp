@@ -4,8 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "support/error.h"
-
 namespace convjit {
 namespace detail {
 namespace {
@@ -31,7 +29,9 @@ Expr finish(Node node) {
   for (const Expr& operand : node.operands) {
     hash = mix(hash, operand->hash);
     node.variability = std::max(node.variability, operand->variability);
+    node.variables |= operand->variables;
   }
+  if (node.op == Op::Variable) node.variables = uint64_t{1} << (hash >> 58);
   node.hash = hash;
   return Expr(std::make_shared<const Node>(std::move(node)));
 }
@@ -119,12 +119,6 @@ Expr index_variable(std::string name, Range range, int64_t multiple, Variability
                          .name = std::move(name),
                          .range = range,
                          .multiple = std::max<int64_t>(multiple, 1)});
-}
-
-Expr size_variable(std::string name, int64_t value, Range range, int64_t multiple) {
-  ensure(range.min <= value && value <= range.max && value % multiple == 0, "a size breaks its requirements");
-  return detail::finish(
-      {.op = Op::Variable, .integer = value, .name = std::move(name), .range = range, .multiple = multiple});
 }
 
 }  // namespace convjit

@@ -1,17 +1,20 @@
 // Questions about expressions, and substitution. Expressions are graphs, so walks remember where they were.
+#include <algorithm>
 #include <unordered_set>
 
 #include "expr/node.h"
-#include "support/error.h"
 
 namespace convjit {
 namespace {
 
 class Substitution {
  public:
-  explicit Substitution(const ExprMap<Expr>& values) : values_(values) {}
+  explicit Substitution(const ExprMap<Expr>& values) : values_(values) {
+    for (const auto& [variable, value] : values) wanted_ |= variable->variables;
+  }
 
   Expr operator()(const Expr& e) {
+    if ((e->variables & wanted_) == 0) return e;
     if (e->operands.empty()) {
       const auto found = e->op == Op::Variable ? values_.find(e) : values_.end();
       return found == values_.end() ? e : found->second;
@@ -29,7 +32,26 @@ class Substitution {
 
  private:
   const ExprMap<Expr>& values_;
+  uint64_t wanted_ = 0;
   std::unordered_map<const Node*, Expr> done_;
+};
+
+class Search {
+ public:
+  explicit Search(const Expr& variable) : variable_(variable.get()) {}
+
+  bool finds(const Expr& e) {
+    if (e.get() == variable_) return true;
+    if ((e->variables & variable_->variables) == 0) return false;
+    // Most searches end before remembering would pay.
+    if (++visits_ > 64 && !seen_.insert(e.get()).second) return false;
+    return std::ranges::any_of(e->operands, [&](const Expr& operand) { return finds(operand); });
+  }
+
+ private:
+  const Node* variable_;
+  int visits_ = 0;
+  std::unordered_set<const Node*> seen_;
 };
 
 void visit_variables(const Expr& e, const std::function<void(const Expr&)>& visit,
@@ -51,21 +73,9 @@ bool is_true(const Expr& e) { return e->op == Op::Constant && e->integer != 0; }
 bool is_false(const Expr& e) { return e->op == Op::Constant && e->integer == 0; }
 bool is_multiple(const Expr& index, int64_t divisor) { return index->multiple % divisor == 0; }
 
-int64_t evaluate(const Expr& e) {
-  if (e->variability != Variability::Size) fail_internal("the host cannot evaluate {}", to_string(e));
-  if (e->operands.empty()) return e->integer;
-  if (e->op == Op::Select) return evaluate(e->operands[evaluate(e->operands[0]) != 0 ? 1 : 2]);
-  if (e->op != Op::Sum) return detail::fold(e->op, evaluate(e->operands.at(0)), evaluate(e->operands.at(1)));
-  int64_t total = e->integer;
-  for (size_t i = 0; i < e->operands.size(); i++) total += e->integers[i] * evaluate(e->operands[i]);
-  return total;
-}
-
 bool uses(const Expr& e, const Expr& variable) {
   if (e->variability < variable->variability) return false;
-  bool found = false;
-  for_each_variable(e, [&](const Expr& other) { found = found || other.get() == variable.get(); });
-  return found;
+  return Search(variable).finds(e);
 }
 
 void for_each_variable(const Expr& e, const std::function<void(const Expr&)>& visit) {

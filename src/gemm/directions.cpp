@@ -1,5 +1,6 @@
 #include "gemm/directions.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "gemm/tensor.h"
@@ -57,7 +58,8 @@ class Indexer {
   void add_channels(int64_t pack) {
     const int64_t in = problem_.in_channels / problem_.groups;
     const int64_t out = problem_.out_channels / problem_.groups;
-    const Expr batch = make_size("batch", problem_.batch, exact_);
+    const Expr batch =
+        make_size("batch", problem_.batch, exact_, bucket_of(problem_.batch, SizeKind::Count, 1));
     const Expr g = add_unless_one("g", Role::Batch, Kind::Group, ceil_div(problem_.groups, pack));
     const Expr n = add_unless_one("n", pixel_role(), Kind::Sample, batch);
     const Expr oc = add("oc", channel_role(kDst), Kind::Channel, out * pack);
@@ -85,10 +87,21 @@ class Indexer {
   }
 
   void add_axis(const SpatialAxis& axis, const std::string& name) {
-    const Expr input = make_size("in_" + name, axis.input, exact_, granule(name == "w"));
-    const Expr output = axis.output == axis.input
-                            ? input
-                            : make_size("out_" + name, axis.output, exact_, granule(name == "w"));
+    const int64_t unit = granule(name == "w");
+    const bool lone = std::ranges::count_if(problem_.axes, [](const SpatialAxis& a) {
+                        return a.input > 1 || a.output > 1;
+                      }) == 1;
+    const SizeKind kind = lone ? SizeKind::Length : SizeKind::Side;
+    // The wider tensor follows the narrower one, so that together they are a problem that could be.
+    const int64_t narrow = problem_.transposed ? axis.input : axis.output;
+    const int64_t growth = bucket_of(narrow, kind, unit).typical - narrow;
+    const auto size = [&](const char* prefix, int64_t value, Which which) {
+      const int64_t usual = value + growth * (which == wide_ ? axis.stride : 1);
+      return make_size(prefix + name, value, exact_,
+                       {std::max<int64_t>(usual, 2), bucket_of(value, kind, unit).multiple});
+    };
+    const Expr input = size("in_", axis.input, kSrc);
+    const Expr output = axis.output == axis.input ? input : size("out_", axis.output, kDst);
     out_.sizes[kSrc].push_back(input);
     out_.sizes[kWeights].push_back(axis.taps);
     out_.sizes[kDst].push_back(output);

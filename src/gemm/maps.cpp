@@ -69,8 +69,8 @@ std::vector<Gemm> zero_padding_maps(const Tensor& tensor) {
     padded.sizes[dim] = tensor.padded_size(static_cast<int>(dim));
   std::vector<Gemm> maps;
   for (size_t dim = 0; dim < padded.sizes.size(); dim++) {
+    if (evaluate(equal(padded.sizes[dim], tensor.sizes[dim])) != 0) continue;
     const int64_t size = evaluate(tensor.sizes[dim]);
-    if (evaluate(padded.sizes[dim]) == size) continue;
     std::vector<Expr> extents = padded.sizes;
     extents[dim] = evaluate(padded.sizes[dim]) - size;
     Space space = space_of("pad_" + tensor.storage.name, extents);

@@ -11,8 +11,10 @@ namespace {
 
 constexpr int kWorkspaceAlignment = 256;
 
-// Sizes fall in two buckets, so that a kernel can know that they are small.
-Range bucket(int64_t value) {
+constexpr int64_t kStrideGranule = 16;
+
+// Sizes fall in two ranges, so that a kernel can know that they are small.
+Range range_of(int64_t value) {
   constexpr int64_t kSmall = (int64_t{1} << 31) - 1;
   return {1, value <= kSmall ? kSmall : kUnbounded};
 }
@@ -21,9 +23,9 @@ Expr bytes_of(const Expr& elements, Scalar type) { return ceil_div(elements * bi
 
 }  // namespace
 
-Expr make_size(std::string name, int64_t value, bool exact, int64_t granule) {
+Expr make_size(std::string name, int64_t value, bool exact, const Bucket& bucket) {
   if (exact || value <= 1) return value;
-  return size_variable(std::move(name), value, bucket(value), power_of_two_in(value, granule));
+  return size_variable(std::move(name), value, range_of(value), bucket.multiple, bucket.typical);
 }
 
 Expr Tensor::padded_size(int dim) const {
@@ -37,7 +39,7 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
   Tensor tensor{.storage = {.name = std::move(name),
                             .argument = argument,
                             .type = format.type,
-                            .span = bytes_of(format.layout.span(), format.type),
+
                             .alignment = std::max(alignment, bytes(format.type))},
                 .sizes = std::move(sizes)};
   std::vector<Mode> modes = format.layout.modes;
@@ -49,21 +51,25 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
     const bool outermost = mode.step * mode.size >= format.layout.size(mode.dim);
     if (mode.size == 1 && format.layout.size(mode.dim) > 1) continue;
     Tensor::Digit digit{mode.dim, mode.step, mode.size, mode.size == 1 ? 0 : mode.stride};
-    if (outermost && ceil_div(evaluate(whole), mode.step) == mode.size)
+    if (outermost && ceil_div(present(whole), mode.step) == mode.size)
       digit.size = ceil_div(whole, mode.step);
     if (inner_sizes_vary && digit.stride != 0) {
       const Tensor::Digit& inner =
           *std::find_if(tensor.digits.rbegin(), tensor.digits.rend(),
                         [](const Tensor::Digit& other) { return other.stride != 0; });
       const Expr dense = inner.stride * inner.size;
-      digit.stride = evaluate(dense) == mode.stride
-                         ? dense
-                         : make_size(convjit::format("{}_stride{}", tensor.storage.name, mode.dim),
-                                     mode.stride, false, 16);
+      digit.stride =
+          present(dense) == mode.stride
+              ? dense
+              : make_size(convjit::format("{}_stride{}", tensor.storage.name, mode.dim), mode.stride, false,
+                          bucket_of(mode.stride, SizeKind::Count, kStrideGranule));
     }
     inner_sizes_vary = inner_sizes_vary || (digit.stride != 0 && !as_constant(digit.size));
     tensor.digits.push_back(std::move(digit));
   }
+  Expr last = 0;
+  for (const Tensor::Digit& digit : tensor.digits) last = last + (digit.size - 1) * digit.stride;
+  tensor.storage.span = format.layout.span() == 0 ? 0 : bytes_of(last + 1, format.type);
   return tensor;
 }
 
@@ -90,19 +96,10 @@ Tensor WorkspaceSlices::allocate(std::string name, Scalar type, std::vector<Expr
   return tensor;
 }
 
-Range range_over(const Expr& index, std::span<const Dim> dims) {
-  ExprMap<Expr> bounded;
-  for (const Dim& dim : dims) {
-    if (uses(index, dim.index)) bounded[dim.index] = index_variable(dim.name, {0, evaluate(dim.extent) - 1});
-  }
-  return substitute(index, bounded)->range;
-}
-
 View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims) {
   View view{.storage = tensor.storage};
   const auto whole_axis = [&](int dim, const Expr& stride) {
-    const Range range = range_over(indices[dim], dims);
-    const bool inside = range.min >= 0 && range.max < evaluate(tensor.sizes[dim]);
+    const bool inside = stays_inside(indices[dim], tensor.sizes[dim], dims);
     if (inside && stride == 0) return;
     view.axes.push_back({indices[dim], tensor.sizes[dim], stride, inside ? Bound::Inside : Bound::Checked});
   };
@@ -121,8 +118,7 @@ View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<co
     view.axes.push_back(
         {outermost ? quotient : quotient % digit.size, digit.size, digit.stride, Bound::Ignored});
     if (!outermost) continue;
-    const Range range = range_over(indices[digit.dim], dims);
-    const bool inside = range.min >= 0 && range.max < evaluate(tensor.sizes[digit.dim]);
+    const bool inside = stays_inside(indices[digit.dim], tensor.sizes[digit.dim], dims);
     view.axes.push_back(
         {indices[digit.dim], tensor.sizes[digit.dim], 0, inside ? Bound::Inside : Bound::Checked});
   }

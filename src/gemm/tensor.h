@@ -5,14 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "gemm/bounds.h"
+#include "gemm/buckets.h"
 #include "gemm/gemm.h"
 #include "problem/attributes.h"
 
 namespace convjit {
 
 // A size as a kernel argument. It stays a constant if `exact`, or if it is 0 or 1, which change the code.
-// The kernel may rely on the size's power-of-two factor up to `granule`.
-Expr make_size(std::string name, int64_t value, bool exact, int64_t granule = 1);
+Expr make_size(std::string name, int64_t value, bool exact, const Bucket& bucket);
 
 struct Tensor {
   // A Mode of the layout, in variables.
@@ -51,8 +52,5 @@ class WorkspaceSlices {
 // tensor[indices], where the indices are expressions over `dims`. A dimension of size 1 whose index is
 // undefined is broadcast.
 View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims);
-
-// The values that an index takes while every dimension is within its extent.
-Range range_over(const Expr& index, std::span<const Dim> dims);
 
 }  // namespace convjit

@@ -30,7 +30,6 @@ struct Classes {
 };
 
 Classes classify(const Dim& pixel, const View& terms, std::span<const Dim> dims) {
-  const int64_t pixels = evaluate(pixel.extent);
   int64_t before = 0;
   int64_t after = 0;
   for (const Axis& axis : terms.axes) {
@@ -38,9 +37,11 @@ Classes classify(const Dim& pixel, const View& terms, std::span<const Dim> dims)
     if (factor == 0) continue;
     const Range taps = range_over(axis.index - pixel.index * factor, dims);
     before = std::max(before, ceil_div(-taps.min, factor));
-    after = std::max(after, pixels - 1 - floor_div(evaluate(axis.extent) - 1 - taps.max, factor));
+    // How far the last pixel's window reaches past the input.
+    const Expr beyond = (pixel.extent - 1) * factor + taps.max + 1 - axis.extent;
+    after = std::max(after, evaluate(ceil_div(max(beyond, 0), factor)));
   }
-  if (before + after + 1 >= pixels) return {pixel, pixel.index, pixel.index};
+  if (evaluate(pixel.extent <= before + after + 1) != 0) return {pixel, pixel.index, pixel.index};
   const Dim dim = make_dim(pixel.name, Role::M, Kind::Pixel, before + after + 1);
   if (after == 0) return {dim, min(pixel.index, before), dim.index};
   const Expr last_inside = pixel.extent - 1 - after;
@@ -167,9 +168,7 @@ class ZeroPoints {
     }
     View view = make_view(sums, indices, dims);
     for (const Axis& mask : masks) {
-      const Range range = range_over(mask.index, dims);
-      if (range.min < 0 || range.max >= evaluate(mask.extent))
-        view.axes.push_back({mask.index, mask.extent, 0});
+      if (!stays_inside(mask.index, mask.extent, dims)) view.axes.push_back({mask.index, mask.extent, 0});
     }
     return view;
   }

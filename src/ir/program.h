@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "expr/sizes.h"
 #include "ir/statement.h"
 #include "target/tensor_map.h"
 
@@ -50,5 +51,8 @@ struct Program {
   std::vector<Kernel> kernels;
   Expr workspace_bytes = 0;
 };
+
+// With everything that the host evaluates made constant, at other sizes. The passes must have run.
+Program with_sizes(Program program, const SizeValues& sizes);
 
 }  // namespace convjit

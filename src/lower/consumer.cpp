@@ -35,7 +35,8 @@ class Consumer : public Visitor {
     context.bind(plan_.lane, together.thread);
     if (plan_.pipeline_level) pipeline_.emplace(context, everyone_);
     stores_.emplace(context, together, number);
-    for (const Ring& ring : plan_.rings) cursors_.emplace_back(context, ring);
+    for (const Ring& ring : plan_.rings)
+      (ring.for_epilogue ? epilogue_cursors_ : cursors_).emplace_back(context, ring);
     if (plan_.threads.teams > 1) {
       turn_ = b_.mutable_variable("turn", 0);
       turn_phase_ = b_.mutable_variable("turn_phase", select(equal(team_, 0), 1, 0));
@@ -48,6 +49,7 @@ class Consumer : public Visitor {
     if (plan_.threads.teams == 1) return inner();
     b_.when(equal(turn_, team_), inner, [&] {
       for (RingCursor& cursor : cursors_) cursor.skip(entries_per_item(context_, cursor.ring().level));
+      for (RingCursor& cursor : epilogue_cursors_) cursor.skip(1);
     });
     b_.assign(turn_, select(equal(turn_, plan_.threads.teams - 1), 0, turn_ + 1));
   }
@@ -84,7 +86,9 @@ class Consumer : public Visitor {
     for (size_t i = 0; i < multiply_.excess_of.size(); i++)
       b_.assign(sums_[i], sums_[i] - excesses_[multiply_.excess_of[i]]);
     combine_slices(context_, sums_, everyone_);
+    for (RingCursor& cursor : epilogue_cursors_) cursor.wait_full();
     finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
+    for (RingCursor& cursor : epilogue_cursors_) cursor.release(leads_);
   }
 
   void level(int level, const Inner& inner) override {
@@ -209,6 +213,7 @@ class Consumer : public Visitor {
   std::optional<Stores> stores_;
   std::optional<Pipeline> pipeline_;
   std::vector<RingCursor> cursors_;
+  std::vector<RingCursor> epilogue_cursors_;
   std::vector<Expr> sums_;
   std::vector<Expr> totals_;
   std::vector<Expr> excesses_;

@@ -87,7 +87,7 @@ void RingCursor::wait_full() {
 void RingCursor::release(const Expr& leads) {
   if (ring_->once) return;
   // The signal alone does not keep a tile copy from overtaking loads that are still queued.
-  if (ring_->tile_bytes > 0 && !context_->plan.multiply.asynchronous)
+  if (ring_->tile_bytes > 0 && (ring_->for_epilogue || !context_->plan.multiply.asynchronous))
     context_->b.call(instruction::ProxyFence{});
   context_->b.call(instruction::WarpBarrier{});
   context_->b.when(leads,

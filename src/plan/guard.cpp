@@ -11,7 +11,7 @@ bool bounds_tail(const Axis& axis, const Dim& dim) {
   const std::optional<int64_t> factor = coefficient(axis.index, dim.index);
   if (axis.bound == Bound::Ignored || factor.value_or(0) <= 0) return false;
   const int64_t least = (axis.index - dim.index * *factor)->range.min;
-  return least > -kUnbounded && *factor * evaluate(dim.extent) + least >= evaluate(axis.extent);
+  return least > -kUnbounded && evaluate(axis.extent <= dim.extent * *factor + least) != 0;
 }
 
 // An axis over the tile inside a loop: `slope * variable + lowest` and up to `reach` more.
@@ -45,8 +45,8 @@ bool trims(const Plan& plan) { return plan.target.max_threads == 1; }
 void narrow(Plan& plan, int level, int operand, Axis& axis) {
   const std::optional<Sweep> found = axis.is_checked() ? sweep(plan, axis, level) : std::nullopt;
   if (!found) return;
-  const Range range = range_over(axis.index, plan.gemm.dims);
-  if (found->reach >= std::max(-range.min, range.max - evaluate(axis.extent) + 1)) return;
+  const Bounds bounds = bounds_over(axis.index, plan.gemm.dims);
+  if (evaluate(max(0 - bounds.min, bounds.max - axis.extent + 1) <= found->reach) != 0) return;
 
   const Expr highest = found->lowest + found->reach;
   const auto turns = [&](const Expr& distance) { return ceil_div(max(distance, 0), std::abs(found->slope)); };

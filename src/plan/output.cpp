@@ -7,11 +7,13 @@
 #include "plan/copy.h"
 #include "plan/guard.h"
 #include "plan/warp_access.h"
+#include "tiling/traits.h"
 
 namespace convjit {
 namespace {
 
 constexpr int kStagingSlots = 2;
+constexpr int kMaxInputSlots = 8;
 
 // Cuts accumulators into the vectors that the epilogue works on, and returns their points.
 std::vector<Group> cut_pieces(const Plan& plan, const MultiplyShape& shape, Output& output) {
@@ -97,55 +99,106 @@ std::vector<Group> cut_chunks(const Plan& plan, const Point& tile, std::span<con
   return first;
 }
 
+// A tile of results, or of what lies like them, in rows that are swizzled where they can be.
+Patch result_patch(const Plan& plan, const View& view, const Point& tile, const std::vector<Expr>& origin,
+                   const Expr& slot) {
+  const std::vector<PatchCoordinate> coordinates =
+      patch_coordinates(view, plan.gemm.dims, Operand::C, tile, false);
+  PatchFormat format{.type = view.storage.type, .box_alignment = 128};
+  Patch patch = make_patch(view, plan.gemm.dims, coordinates, origin, format, slot, false);
+  const int64_t row = patch.coordinates[0].extent * bytes(format.type);
+  if (row % 128 != 0 && row != 64 && row != 32) return patch;
+  format.row_bytes = static_cast<int>(std::min<int64_t>(row, 128));
+  format.swizzled = true;
+  return make_patch(view, plan.gemm.dims, coordinates, origin, format, slot, false);
+}
+
+// Moves pieces of sums between registers and such a patch. `position` is that of the instruction's corner.
+Access fragment_access(const Plan& plan, const MultiplyShape& shape, const Patch& patch, Position position,
+                       std::span<const Group> groups) {
+  if (plan.target.group_multiply && bytes(patch.tile.storage.type) == 2) {
+    Position warp = position;
+    Matrices matrices = matrices_of(plan, shape, shape.matrix.value().sum, {}, warp);
+    for (const Group& group : groups) matrices.corners.push_back(group[0]);
+    if (std::optional<Access> access = plan_matrix_access(patch.tile, warp, matrices, 1, plan.target))
+      return std::move(*access);
+  }
+  position.base = position.base + plan.multiply.sums_base;
+  return plan_access(patch.tile, position, groups, plan.target);
+}
+
+Buffer buffer_for(const Plan& plan, const View& view, int depth) {
+  return {.name = view.storage.name,
+          .depth = depth,
+          .slot = index_variable(view.storage.name + "_slot", {0, plan.target.shared_bytes}, 128)};
+}
+
 std::optional<Rejection> write_staged(const Plan& plan, const MultiplyShape& shape, const View& view,
                                       std::span<const Group> groups, Output& output) {
   if (!shape.matrix || output.atomic) return reject("only a matrix instruction's plain results are staged");
   if (view.needs_decoding()) return reject("an fp4 result is not staged");
   const Point tile = chunk_tile(plan, shape);
   const std::vector<Group> chunk = cut_chunks(plan, tile, groups, output);
-  const std::vector<PatchCoordinate> coordinates =
-      patch_coordinates(view, plan.gemm.dims, Operand::C, tile, false);
-  Buffer buffer{.name = view.storage.name,
-                .depth = kStagingSlots,
-                .slot = index_variable(view.storage.name + "_slot", {0, plan.target.shared_bytes}, 128)};
-  PatchFormat format{.type = view.storage.type, .box_alignment = 128};
-  Patch patch = make_patch(view, plan.gemm.dims, coordinates, output.origin, format, buffer.slot, false);
-  const int64_t row = patch.coordinates[0].extent * bytes(format.type);
-  if (row % 128 == 0 || row == 64 || row == 32) {
-    format.row_bytes = static_cast<int>(std::min<int64_t>(row, 128));
-    format.swizzled = true;
-    patch = make_patch(view, plan.gemm.dims, coordinates, output.origin, format, buffer.slot, false);
-  }
+  Buffer buffer = buffer_for(plan, view, kStagingSlots);
+  const Patch patch = result_patch(plan, view, tile, output.origin, buffer.slot);
   Result<TileCopy> copy =
       plan.target.tile_copies ? plan_box_copy(patch, Way::Store) : reject("there is no tile copy");
   buffer.copy = copy ? Copy(std::move(*copy)) : Copy(plan_thread_copy(patch, Way::Store, plan.target));
   buffer.slot_bytes = slot_bytes(patch);
   buffer.shape = to_string(patch);
   output.staging = std::move(buffer);
-
-  Position position{plan.position(0).variables, std::vector<Expr>(plan.nest.rank, 0)};
-  if (plan.target.group_multiply && bytes(format.type) == 2) {
-    Position warp = position;
-    Matrices matrices = matrices_of(plan, shape, shape.matrix->sum, {}, warp);
-    for (const Group& group : chunk) matrices.corners.push_back(group[0]);
-    if (std::optional<Access> access = plan_matrix_access(patch.tile, warp, matrices, 1, plan.target)) {
-      output.write = std::move(*access);
-      return std::nullopt;
-    }
-  }
-  position.base = plan.multiply.sums_base;
-  output.write = plan_access(patch.tile, position, chunk, plan.target);
+  output.write = fragment_access(plan, shape, patch,
+                                 {plan.position(0).variables, std::vector<Expr>(plan.nest.rank, 0)}, chunk);
   return std::nullopt;
+}
+
+std::optional<Rejection> check_input_ring(const Plan& plan, const MultiplyShape& shape) {
+  const Tiling& tiling = plan.tiling;
+  if (!shape.matrix || !plan.target.tile_copies || tiling.reduction != Reduction::Whole ||
+      plan.nest.sum_level == plan.nest.blocks_level)
+    return reject(
+        "a residual is staged only by tile copies, for whole sums of a matrix instruction, in a walk");
+  // A team that met a slot of another's could take its phase before last for its own.
+  if (tiling.input_slots % tiling.teams != 0 || tiling.input_slots > kMaxInputSlots)
+    return reject("a residual's ring has at most {} slots, as many for each team", kMaxInputSlots);
+  if (std::ranges::none_of(plan.gemm.epilogue.inputs,
+                           [&](const Epilogue::Input& input) { return is_residual(plan.gemm, input.view); }))
+    return reject("the epilogue has no residual to stage");
+  return std::nullopt;
+}
+
+Result<Access> read_staged(Plan& plan, const MultiplyShape& shape, const View& input,
+                           std::span<const Group> groups) {
+  const int level = plan.nest.sum_level;
+  const View view = guarded_input(plan, input, Reach::Tiles);
+  Buffer buffer = buffer_for(plan, view, plan.tiling.input_slots);
+  const Patch patch =
+      result_patch(plan, view, plan.nest.tile(level), plan.coordinates(0, level), buffer.slot);
+  Result<TileCopy> copy = plan_box_copy(patch, Way::Load);
+  if (!copy) return reject("{} has no tile copy: {}", buffer.name, copy.rejection().reason);
+  buffer.level = level;
+  buffer.slot_bytes = slot_bytes(patch);
+  buffer.copy = std::move(*copy);
+  buffer.shape = to_string(patch);
+  buffer.for_epilogue = true;
+  plan.buffers.push_back(std::move(buffer));
+  return fragment_access(plan, shape, patch, plan.position(level), groups);
 }
 
 }  // namespace
 
-Result<Output> plan_output(const Plan& plan, const MultiplyShape& shape) {
+Result<Output> plan_output(Plan& plan, const MultiplyShape& shape) {
   Output output{.epilogue = plan.gemm.epilogue, .atomic = plan.tiling.reduction == Reduction::Atomic};
   const std::vector<Group> groups = cut_pieces(plan, shape, output);
+  const bool stages_inputs = plan.tiling.input_slots != 0;
+  if (const auto rejection = stages_inputs ? check_input_ring(plan, shape) : std::nullopt) return *rejection;
   for (const Epilogue::Input& input : output.epilogue.inputs) {
-    output.inputs.push_back(plan_access(guarded_input(plan, input.view, Reach::Products),
-                                        sums_position(plan, 0), groups, plan.target));
+    Result<Access> read = stages_inputs && is_residual(plan.gemm, input.view)
+                              ? read_staged(plan, shape, input.view, groups)
+                              : plan_access(guarded_input(plan, input.view, Reach::Products),
+                                            sums_position(plan, 0), groups, plan.target);
+    if (!read) return read.rejection();
+    output.inputs.push_back(std::move(*read));
   }
   const View view = guarded(plan, plan.gemm.c, true, {}, Reach::Products);
   if (!plan.tiling.stage_result) {

@@ -61,7 +61,8 @@ struct Buffer {
   int64_t slot_bytes = 0;
   Expr slot;  // the variable for the address of the slot in use
   Copy copy;
-  std::string shape;  // for people
+  std::string shape;          // for people
+  bool for_epilogue = false;  // it is read after the sum, and not by the multiply
 };
 
 constexpr int kSignalBytes = 8;
@@ -72,7 +73,8 @@ struct Ring {
   int depth = 1;
   std::vector<int> buffers;
   bool once = false;  // filled a single time
-  int producer = 0;   // which set of producer threads fills it
+  bool for_epilogue = false;
+  int producer = 0;  // which set of producer threads fills it
   int64_t tile_bytes = 0;
   bool thread_stores = false;
   bool asynchronous_copies = false;

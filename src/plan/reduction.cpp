@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "expr/sizes.h"
 #include "plan/guard.h"
 #include "support/arithmetic.h"
 #include "tiling/traits.h"
@@ -13,8 +14,9 @@ namespace {
 constexpr int64_t kMaxCount = (int64_t{1} << 31) - 1;
 
 // A count that follows from exact sizes, and that the code must not depend on.
-Expr count_argument(std::string name, int64_t value) {
-  return size_variable(std::move(name), value, {1, std::max(value, kMaxCount)});
+Expr count_argument(std::string name, const Expr& count) {
+  return derived_size(std::move(name), count,
+                      {1, evaluate(count <= kMaxCount) != 0 ? kMaxCount : kUnbounded});
 }
 
 Expr product_of_ends(const Plan& plan, int outer, int inner) {
@@ -82,10 +84,10 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
   return map;
 }
 
-Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, int64_t places, Schedule& schedule) {
-  const int64_t wanted =
-      plan.tiling.pieces != 0 ? plan.tiling.pieces : std::max<int64_t>(1, places / evaluate(tiles));
-  const Expr length = count_argument("piece_steps", ceil_div(evaluate(steps), wanted));
+Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, const Expr& places,
+                 Schedule& schedule) {
+  const Expr wanted = plan.tiling.pieces != 0 ? plan.tiling.pieces : max(places / tiles, 1);
+  const Expr length = count_argument("piece_steps", ceil_div(steps, wanted));
   const Expr pieces = ceil_div(steps, length);
   const Expr piece = schedule.item.variable / tiles;
   schedule.item.end = tiles * pieces;
@@ -109,9 +111,10 @@ Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& sc
   const Expr steps = ceil_div(all_steps, batches);
   const Expr& walker = schedule.walker;
   const Expr& item = schedule.item.variable;
-  const Expr waves = tiles / schedule.walkers;
-  const Expr left = tiles % schedule.walkers;
-  const Expr share = count_argument("share", evaluate(ceil_div(left * steps, schedule.walkers)));
+  // A last wave that happens to be full is streamed all the same, so that one kernel serves every size.
+  const Expr waves = (tiles - 1) / schedule.walkers;
+  const Expr left = (tiles - 1) % schedule.walkers + 1;
+  const Expr share = count_argument("share", ceil_div(left * steps, schedule.walkers));
   const Expr begin = walker * share;
   const Expr end = min(begin + share, left * steps);
   const Expr touched = select(begin < end, ceil_div(end, steps) - begin / steps, 0);
@@ -127,7 +130,7 @@ Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& sc
   const Expr end_step = batch * steps + min(end - tile * steps, steps);
   schedule.end_step = select(schedule.partial, batches == 1 ? end_step : min(end_step, all_steps), all_steps);
   return {.present = (walker + tile) * batches + batch,
-          .tiles = count_argument("split_tiles", evaluate(left)),
+          .tiles = count_argument("split_tiles", left),
           .count = (schedule.walkers + left) * batches,
           .most_pieces = (ceil_div(steps, share) + 1) * batches,
           .first_tile = waves * schedule.walkers,
@@ -190,15 +193,14 @@ Result<Scheduled> plan_schedule(const Plan& plan) {
   schedule.walker = walks ? index_variable("walker", {.min = 0}) : 0;
   schedule.item = {index_variable("item", {.min = 0}), schedule.walker, tiles};
   schedule.tile = schedule.item.variable;
-  const int64_t places =
-      std::max<int64_t>(1, int64_t{plan.target.units} * plan.tiling.occupancy / evaluate(schedule.fixed));
-  const auto share_items = [&](int64_t items) {
-    if (walks) schedule.stride = schedule.walkers = count_argument("walkers", std::min(places, items));
+  const Expr places = max(int64_t{plan.target.units} * plan.tiling.occupancy / schedule.fixed, 1);
+  const auto share_items = [&](const Expr& items) {
+    if (walks) schedule.stride = schedule.walkers = count_argument("walkers", min(places, items));
   };
-  if (evaluate(schedule.fixed) > kMaxCount) return reject("there are too many blocks");
+  if (evaluate(kMaxCount < schedule.fixed) != 0) return reject("there are too many blocks");
   if (plan.tiling.batches != 1 && reduction != Reduction::Stream) return reject("batches need sum=stream");
   if (reduction == Reduction::Whole) {
-    share_items(evaluate(tiles));
+    share_items(tiles);
     return scheduled;
   }
 
@@ -210,17 +212,16 @@ Result<Scheduled> plan_schedule(const Plan& plan) {
   schedule.step = index_variable("step");
   Slots& slots = scheduled.slots;
   if (reduction == Reduction::Stream) {
-    if (nest.blocks_level != 0 || evaluate(tiles) % places == 0)
-      return reject("streaming needs a partly filled wave, and no blocks loop");
-    if (plan.tiling.batches > evaluate(steps))
-      return reject("{} steps do not make {} batches", evaluate(steps), plan.tiling.batches);
+    if (nest.blocks_level != 0) return reject("streaming needs a walk with no blocks loop outside it");
+    if (evaluate(steps < plan.tiling.batches) != 0)
+      return reject("{} steps do not make {} batches", present(steps), plan.tiling.batches);
     // The last batch is shorter, and an item with no step there would never store its waiting sums.
     if (plan.tiling.batches > 1 && nest.carries_sums()) return reject("batches need the k loops innermost");
     share_items(places);
     slots = stream(tiles, steps, plan.tiling.batches, schedule);
   } else {
     slots = cut_pieces(plan, tiles, steps, places, schedule);
-    share_items(evaluate(schedule.item.end));
+    share_items(schedule.item.end);
   }
   if (reduction == Reduction::Atomic) {
     const Gemm& gemm = plan.gemm;

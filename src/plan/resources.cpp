@@ -30,10 +30,12 @@ std::optional<Rejection> form_rings(Plan& plan) {
     }
     if (!plan.target.signals) return reject("{} has no producer threads", plan.target.name);
     auto ring = std::find_if(plan.rings.begin(), plan.rings.end(), [&](const Ring& r) {
-      return r.level == buffer.level && r.depth == buffer.depth;
+      return r.level == buffer.level && r.depth == buffer.depth && r.for_epilogue == buffer.for_epilogue;
     });
     if (ring == plan.rings.end())
-      ring = plan.rings.insert(ring, {.level = buffer.level, .depth = buffer.depth, .once = once});
+      ring = plan.rings.insert(
+          ring,
+          {.level = buffer.level, .depth = buffer.depth, .once = once, .for_epilogue = buffer.for_epilogue});
     ring->buffers.push_back(static_cast<int>(i));
     if (tiles != nullptr) {
       ring->tile_bytes += tiles->bytes;
@@ -168,25 +170,27 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
 int index_bits(Plan& plan) {
   constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
   if (plan.target.index_bits == 64) return 64;
-  const Point covered = plan.nest.tile(0);
+  const auto below = [](const Expr& value, int64_t limit) { return evaluate(value < limit) != 0; };
+  const Nest& nest = plan.nest;
   std::vector<Dim> dims = plan.gemm.dims;
-  for (size_t d = 0; d < dims.size(); d++) dims[d].extent = covered[d];
-  bool fits = *std::max_element(covered.begin(), covered.end()) < kLimit / 2 &&
-              plan.nest.turns(0, plan.nest.steps_level) < kLimit / 2;
-  plan.gemm.for_each_view([&](View& view) {
+  Expr turns = 1;
+  for (int i = static_cast<int>(nest.loops.size()) - 1; i >= 0; i--) {
+    const NestLoop& loop = nest.loops[i];
+    const Expr count = loop.rest ? ceil_div(plan.gemm.dims[loop.dim].extent, loop.step) : loop.count;
+    dims[loop.dim].extent = count * loop.step;
+    if (i < nest.steps_level) turns = turns * count;
+  }
+  bool fits = below(turns, kLimit / 2) &&
+              std::ranges::all_of(dims, [&](const Dim& dim) { return below(dim.extent, kLimit / 2); });
+  plan.gemm.for_each_view([&](const View& view) {
     // Offsets into fp4 are counted in elements before they are halved.
-    fits = fits && evaluate(view.storage.span) < (view.storage.type == Scalar::E2M1 ? kLimit / 2 : kLimit);
+    fits = fits && below(view.storage.span, view.storage.type == Scalar::E2M1 ? kLimit / 2 : kLimit);
     for (const Axis& axis : view.axes) {
-      ExprMap<Expr> values;
-      for_each_variable(axis.index, [&](const Expr& v) {
-        if (v->variability == Variability::Size) values[v] = v->integer;
-      });
-      const Range range = range_over(substitute(axis.index, values), dims);
-      fits = fits && range.min > -kLimit && range.max < kLimit;
+      const Bounds bounds = bounds_over(axis.index, dims);
+      fits = fits && below(0 - bounds.min, kLimit) && below(bounds.max, kLimit);
     }
   });
-  return fits && (!plan.partial_output || evaluate(plan.partial_output->write.storage.span) < kLimit) ? 32
-                                                                                                      : 64;
+  return fits && (!plan.partial_output || below(plan.partial_output->write.storage.span, kLimit)) ? 32 : 64;
 }
 
 }  // namespace

@@ -38,10 +38,10 @@ Result<TileCopy> start_copy(const Patch& patch, std::span<const Axis> axes) {
   for (const Axis& axis : axes) {
     const Expr stride = axis.stride * element;
     if (&axis != axes.data() &&
-        (!is_multiple(stride, kAlignment) || evaluate(stride) >= kMaxStride || evaluate(stride) <= 0)) {
+        (!is_multiple(stride, kAlignment) || evaluate(within(stride - 1, kMaxStride - 1)) == 0)) {
       return reject("a stride is not a positive multiple of 16 bytes");
     }
-    if (evaluate(axis.extent) > kMaxExtent) return reject("an axis is too long");
+    if (evaluate(kMaxExtent < axis.extent) != 0) return reject("an axis is too long");
     copy.map.extents.push_back(axis.extent);
     copy.map.strides.push_back(stride);
   }
@@ -99,9 +99,8 @@ Result<Walk> plan_walk(const Axis& axis, const Dim& part, const Expr& position, 
                   (part.extent - 1) * step + taps.min + 1 - axis.extent,
                   static_cast<int>(step)};
   const int64_t half = int64_t{1} << (16 / spatial_rank - 1);
-  const int64_t upper = evaluate(walk.upper);
-  if (std::min(taps.min, upper) < -half || std::max(taps.min, upper) >= half || walk.offset->range.min < 0 ||
-      walk.offset->range.max >= 2 * half - 1) {
+  if (taps.min < -half || taps.min >= half || evaluate(within(walk.upper + half, 2 * half)) == 0 ||
+      walk.offset->range.min < 0 || walk.offset->range.max >= 2 * half - 1) {
     return reject("padding or dilation is past the range of a corner");
   }
   return walk;
@@ -236,7 +235,7 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
 
   Result<TileCopy> copy = start_copy(patch, axes);
   if (!copy) return copy;
-  if (evaluate(fused.extent) > kMaxExtent) return reject("there are too many pixels");
+  if (evaluate(kMaxExtent < fused.extent) != 0) return reject("there are too many pixels");
   const int64_t row = patch.layout.modes[0].size;
   Layout outer;
   outer.append(1, pixels.extent / im2col.pixels, im2col.pixels);

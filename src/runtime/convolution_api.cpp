@@ -61,11 +61,12 @@ BuildOptions detail::Access::build_options(const Options& options) {
 }
 
 struct Convolution::State {
-  State(const Engine& on, const Description& description, const BuildOptions& options)
-      : engine(on),
+  State(Device on, Description asked, Options how)
+      : device(std::move(on)),
+        description(std::move(asked)),
+        options(std::move(how)),
         problem(resolve(description)),
-        search(options.search),
-        built(build(on, problem, options)) {
+        built(build(engine(), problem, detail::Access::build_options(options))) {
     const Problem& decided = built.selection.choice.problem;
     src = describe_activation(decided.src, src_sizes(decided));
     weights = describe_weights(decided.weights, weights_sizes(decided));
@@ -75,6 +76,8 @@ struct Convolution::State {
           .push_back(demand_of(argument, decided.alignment));
     }
   }
+
+  const Engine& engine() const { return detail::Access::state(device).engine; }
 
   void run(const Arguments& given, const Queue& queue) const {
     Addresses addresses{};
@@ -134,9 +137,10 @@ struct Convolution::State {
     }
   }
 
-  const Engine& engine;
+  Device device;
+  Description description;
+  Options options;
   Problem problem;
-  SearchOptions search;
   Built built;
   Tensor src, weights, dst;
   std::vector<Demand> named, operands;
@@ -144,8 +148,13 @@ struct Convolution::State {
 };
 
 Convolution::Convolution(const Device& device, const Description& description, const Options& options)
-    : state_(std::make_shared<State>(detail::Access::state(device).engine, description,
-                                     detail::Access::build_options(options))) {}
+    : state_(std::make_shared<State>(device, description, options)) {}
+
+Convolution Convolution::resized(const std::vector<int64_t>& src_sizes) const {
+  Description description = with_src_sizes(state_->description, src_sizes);
+  description.weights = state_->weights;
+  return {state_->device, description, state_->options};
+}
 
 std::vector<Convolution> Convolution::create_all(const Device& device,
                                                  std::span<const Description> descriptions,
@@ -171,8 +180,9 @@ std::string Convolution::text() const {
 }
 
 std::string Convolution::explain() const {
-  return explain_plan(state_->problem, state_->engine.backend().target(), state_->search,
-                      state_->built.selection, &state_->built.executable);
+  return explain_plan(state_->problem, state_->engine().backend().target(),
+                      detail::Access::build_options(state_->options).search, state_->built.selection,
+                      &state_->built.executable);
 }
 
 void Convolution::run(const Arguments& arguments, void* stream) const {

@@ -245,6 +245,24 @@ Problem resolve(const Description& d) {
   return problem;
 }
 
+Description with_src_sizes(Description d, const Sizes& sizes) {
+  if (!d.src.strides.empty() || !d.dst.strides.empty())
+    fail_input("src or dst has strides, which do not carry over to other sizes; describe both by tags");
+  if (sizes.size() != d.src.sizes.size()) {
+    fail_input("src has sizes {}, but the layer has {} spatial axes", show(sizes), d.src.sizes.size() - 2);
+  }
+  const Problem given = resolve_geometry(d);
+  d.dst.sizes.clear();
+  if (d.transposed && d.output_padding.empty()) {
+    // dst's sizes may have implied it.
+    const Problem least = resolve_geometry(d);
+    for (size_t i = 0; i < given.axes.size(); i++)
+      d.output_padding.push_back(given.axes[i].output - least.axes[i].output);
+  }
+  d.src.sizes = sizes;
+  return d;
+}
+
 Tensor describe_activation(const TensorFormat& format, const Sizes& sizes) {
   return tensor_of(activation_spec({format.type, format.layout}, sizes), sizes);
 }

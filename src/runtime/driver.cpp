@@ -7,6 +7,7 @@
 #include "lower/lower.h"
 #include "problem/case.h"
 #include "runtime/engine.h"
+#include "runtime/program_cache.h"
 #include "search/table.h"
 #include "support/log.h"
 
@@ -19,13 +20,32 @@ constexpr double kSpillPenalty = 1.25;
 // The built-in table was measured at a few batch sizes, and far from them the model knows better.
 constexpr double kBuiltinBatchRatio = 2;
 
-std::optional<Choice> from_table(const Table& table, const Problem& problem, const Target& target,
-                                 std::string_view chip, const SearchOptions& options, double batch_ratio) {
-  for (const TableEntry* entry : table.find(chip, target.name, problem, batch_ratio)) {
+struct Offer {
+  const TableEntry* entry = nullptr;
+  Origin origin = Origin::UserTable;
+};
+
+// What the tables have for a problem, in the order of precedence.
+std::vector<Offer> offers_for(const Problem& problem, const Target& target, std::string_view chip,
+                              const BuildOptions& options) {
+  std::vector<Offer> offers;
+  const auto consult = [&](const Table& table, double batch_ratio, Origin origin) {
+    for (const TableEntry* entry : table.find(chip, target.name, problem, batch_ratio))
+      offers.push_back({entry, origin});
+  };
+  if (!options.search.tiling.empty()) return offers;
+  if (options.table) consult(*options.table, Table::kAnyBatch, Origin::UserTable);
+  if (options.builtin_table) consult(Table::builtin(), kBuiltinBatchRatio, Origin::BuiltinTable);
+  return offers;
+}
+
+Selection select_among(const std::vector<Offer>& offers, const Problem& problem, const Target& target,
+                       const SearchOptions& options) {
+  for (const auto& [entry, origin] : offers) {
     std::string reason;
     try {
       Result<Choice> choice = plan_candidate(problem, target, options, entry->tiling);
-      if (choice) return std::move(*choice);
+      if (choice) return {std::move(*choice), origin};
       reason = choice.rejection().reason;
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::Input) throw;
@@ -33,8 +53,15 @@ std::optional<Choice> from_table(const Table& table, const Problem& problem, con
     }
     log_note("skipped the table's entry for {}: {}", entry->problem, reason);
   }
-  return std::nullopt;
+  return {choose(problem, target, options), options.tiling.empty() ? Origin::Model : Origin::Forced};
 }
+
+struct Winner {
+  Selection selection;
+  Compiled compiled;
+  std::vector<std::string> passed_over;
+  bool repeatable = true;  // no compilation failed, which another time it might not
+};
 
 // Compiles candidates one after another, and remembers the best so far.
 class Attempts {
@@ -43,13 +70,14 @@ class Attempts {
 
   void compile(Selection selection) {
     const std::string tiling = selection.choice.candidate.tiling;
-    const Program program = lower(*selection.choice.sequence);
+    Program program = lower(*selection.choice.sequence);
+    selection.choice.sequence.reset();
     ++count_;
     try {
-      Executable executable(engine_, program);
-      const int spilled = executable.spilled_bytes();
+      Compiled compiled(engine_, std::move(program));
+      const int spilled = compiled.spilled_bytes;
       if (spilled > 0) notes_.push_back(format("--tiling={} spills {} bytes", tiling, spilled));
-      if (!best_ || spilled == 0) best_.emplace(Built{std::move(selection), std::move(executable)});
+      if (!best_ || spilled == 0) best_.emplace(Winner{std::move(selection), std::move(compiled)});
     } catch (const Error& error) {
       notes_.push_back(format("--tiling={} does not compile: {}", tiling, error.what()));
       if (!first_error_) first_error_ = std::current_exception();
@@ -61,24 +89,65 @@ class Attempts {
     if (count_ >= kMaxCompilations) return false;
     if (!best_) return true;
     // A table's entry was measured with its spills.
-    return best_->executable.spilled_bytes() > 0 && best_->selection.origin == Origin::Model &&
+    return best_->compiled.spilled_bytes > 0 && best_->selection.origin == Origin::Model &&
            predicted_us <= kSpillPenalty * best_->selection.choice.candidate.predicted_us;
   }
 
-  Built finish() {
+  Winner finish() {
     for (const std::string& note : notes_) log_note("{}", note);
     if (!best_) std::rethrow_exception(first_error_);
     best_->passed_over = std::move(notes_);
+    best_->repeatable = !first_error_;
     return std::move(*best_);
   }
 
  private:
   const Engine& engine_;
   int count_ = 0;
-  std::optional<Built> best_;
+  std::optional<Winner> best_;
   std::vector<std::string> notes_;
   std::exception_ptr first_error_;
 };
+
+// `tiling` follows the candidate at hand, for the report of a failure.
+Winner compile_best(const Engine& engine, const Problem& problem, const SearchOptions& options,
+                    const std::vector<Offer>& offers, std::string& tiling) {
+  const Target& target = engine.backend().target();
+  const Selection first = select_among(offers, problem, target, options);
+  tiling = first.choice.candidate.tiling;
+  Attempts attempts(engine);
+  attempts.compile(first);
+  if (first.origin != Origin::Forced && attempts.wants(0)) {
+    for (const Candidate& candidate : rank_candidates(problem, target, options)) {
+      if (!attempts.wants(candidate.predicted_us)) break;
+      if (candidate.tiling == first.choice.candidate.tiling) continue;
+      tiling = candidate.tiling;
+      if (Result<Choice> choice = plan_candidate(problem, target, options, tiling))
+        attempts.compile({std::move(*choice), Origin::Model});
+    }
+  }
+  tiling = first.choice.candidate.tiling;
+  return attempts.finish();
+}
+
+Built find_or_make(const Engine& engine, const Problem& problem, const BuildOptions& options,
+                   std::string& tiling) {
+  const Backend& backend = engine.backend();
+  const std::vector<Offer> offers = offers_for(problem, backend.target(), backend.chip(), options);
+  const ProgramCache::Key key(problem, options.search, join(offers, " ", [](const Offer& offer) {
+                                return format("{}:{}", describe(offer.origin), offer.entry->tiling);
+                              }));
+  if (std::optional<Built> found = engine.programs().find(key, backend)) return std::move(*found);
+
+  const SizeTrace trace;
+  Winner winner = compile_best(engine, problem, options.search, offers, tiling);
+  Requirements requirements = trace.requirements();
+  Executable executable(backend, winner.compiled);
+  Built built{std::move(winner.selection), std::move(executable), std::move(winner.passed_over)};
+  if (winner.repeatable)
+    engine.programs().store(key, built, std::move(winner.compiled), std::move(requirements));
+  return built;
+}
 
 }  // namespace
 
@@ -89,43 +158,14 @@ std::string_view describe(Origin origin) {
 
 Selection select_plan(const Problem& problem, const Target& target, std::string_view chip,
                       const BuildOptions& options) {
-  const SearchOptions& search = options.search;
-  if (!search.tiling.empty()) return {choose(problem, target, search), Origin::Forced};
-  if (options.table) {
-    if (auto choice = from_table(*options.table, problem, target, chip, search, Table::kAnyBatch)) {
-      return {std::move(*choice), Origin::UserTable};
-    }
-  }
-  if (options.builtin_table) {
-    if (auto choice = from_table(Table::builtin(), problem, target, chip, search, kBuiltinBatchRatio)) {
-      return {std::move(*choice), Origin::BuiltinTable};
-    }
-  }
-  return {choose(problem, target, search), Origin::Model};
+  return select_among(offers_for(problem, target, chip, options), problem, target, options.search);
 }
 
 Built build(const Engine& engine, const Problem& problem, const BuildOptions& options) {
-  const Target& target = engine.backend().target();
   std::string tiling = options.search.tiling;
   std::optional<Built> built;
-  with_reproducer(problem, target, tiling, [&] {
-    const Selection first = select_plan(problem, target, engine.backend().chip(), options);
-    tiling = first.choice.candidate.tiling;
-    Attempts attempts(engine);
-    attempts.compile(first);
-    if (first.origin != Origin::Forced && attempts.wants(0)) {
-      for (const Candidate& candidate : rank_candidates(problem, target, options.search)) {
-        if (!attempts.wants(candidate.predicted_us)) break;
-        if (candidate.tiling == first.choice.candidate.tiling) continue;
-        tiling = candidate.tiling;
-        if (Result<Choice> choice = plan_candidate(problem, target, options.search, tiling)) {
-          attempts.compile({std::move(*choice), Origin::Model});
-        }
-      }
-    }
-    tiling = first.choice.candidate.tiling;
-    built.emplace(attempts.finish());
-  });
+  with_reproducer(problem, engine.backend().target(), tiling,
+                  [&] { built.emplace(find_or_make(engine, problem, options, tiling)); });
   if (log_enabled()) log_line("plan " + replay_line(problem, built->selection.choice.candidate.tiling));
   return std::move(*built);
 }

@@ -34,12 +34,13 @@ Selection select_plan(const Problem& problem, const Target& target, std::string_
                       const BuildOptions& options);
 
 struct Built {
-  Selection selection;
+  Selection selection;  // without its plans
   Executable executable;
   std::vector<std::string> passed_over;  // the better candidates that did not compile well, and why
 };
 
 // The selected plan, unless the compiler fails on it or spills: then the model's next few get a turn.
+// After the first problem of a size bucket, this seldom does more than evaluate the sizes.
 Built build(const Engine& engine, const Problem& problem, const BuildOptions& options);
 
 // For people: where the tiling came from, the search's account, and what the compiler made of it.

@@ -1,8 +1,7 @@
 #include "runtime/engine.h"
 
-#include <algorithm>
-
 #include "runtime/disk_cache.h"
+#include "runtime/program_cache.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/log.h"
@@ -10,24 +9,22 @@
 
 namespace convjit {
 
+Engine::Engine(std::shared_ptr<const Backend> backend, size_t capacity)
+    : backend_(std::move(backend)), programs_(std::make_unique<ProgramCache>(capacity)), kernels_(capacity) {}
+
+Engine::~Engine() = default;
+
 LoadedKernel Engine::load(const Kernel& kernel) const {
   const std::string source = backend_->print(kernel);
   const std::string key = digest({source});
   std::promise<LoadedKernel> promise;
-  Entry evicted;  // unloaded after the lock is released
+  std::optional<std::shared_future<LoadedKernel>> evicted;  // unloaded after the lock is released
 
   std::unique_lock lock(mutex_);
-  const auto [entry, added] = entries_.try_emplace(key);
-  entry->second.last_use = ++clock_;
-  if (added) entry->second.kernel = promise.get_future().share();
-  const std::shared_future<LoadedKernel> result = entry->second.kernel;
-  if (entries_.size() > capacity_) {
-    const auto oldest = std::min_element(entries_.begin(), entries_.end(), [](const auto& a, const auto& b) {
-      return a.second.last_use < b.second.last_use;
-    });
-    evicted = std::move(oldest->second);
-    entries_.erase(oldest);
-  }
+  const std::shared_future<LoadedKernel>* known = kernels_.find(key);
+  const bool added = known == nullptr;
+  const std::shared_future<LoadedKernel> result = added ? promise.get_future().share() : *known;
+  if (added) evicted = kernels_.insert(key, result);
   lock.unlock();
 
   if (added) {
@@ -36,7 +33,7 @@ LoadedKernel Engine::load(const Kernel& kernel) const {
     } catch (...) {
       promise.set_exception(std::current_exception());
       lock.lock();
-      entries_.erase(key);  // the cause, such as exhausted memory, may pass
+      kernels_.erase(key);  // the cause, such as exhausted memory, may pass
       lock.unlock();
     }
   }

@@ -1,16 +1,19 @@
-// A device with its cache of loaded kernels: the way from a Kernel to something that can be launched.
+// A device with its caches: the way from a Kernel to something that can be launched.
 #pragma once
 
 #include <cstdint>
 #include <future>
-#include <map>
+
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "backend/backend.h"
+#include "support/recent.h"
 
 namespace convjit {
+
+class ProgramCache;
 
 struct LoadedKernel {
   std::shared_ptr<const Module> module;
@@ -21,27 +24,22 @@ struct LoadedKernel {
 class Engine {
  public:
   // Executables keep their own kernels alive, so `capacity` bounds only those that nobody uses.
-  explicit Engine(std::shared_ptr<const Backend> backend, size_t capacity = 1024)
-      : backend_(std::move(backend)), capacity_(capacity) {}
+  explicit Engine(std::shared_ptr<const Backend> backend, size_t capacity = 1024);
+  ~Engine();
 
   const Backend& backend() const { return *backend_; }
+  ProgramCache& programs() const { return *programs_; }
 
   // From memory, from disk or from the compiler. Threads that want the same kernel share one compilation.
   LoadedKernel load(const Kernel& kernel) const;
 
  private:
-  struct Entry {
-    std::shared_future<LoadedKernel> kernel;
-    uint64_t last_use = 0;
-  };
-
   LoadedKernel fetch(const Kernel& kernel, const std::string& source) const;
 
   std::shared_ptr<const Backend> backend_;
-  size_t capacity_;
+  std::unique_ptr<ProgramCache> programs_;
   mutable std::mutex mutex_;
-  mutable std::map<std::string, Entry> entries_;  // by the digest of the source
-  mutable uint64_t clock_ = 0;
+  mutable Recent<std::shared_future<LoadedKernel>> kernels_;  // by the digest of the source
 };
 
 }  // namespace convjit

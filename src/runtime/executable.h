@@ -1,4 +1,4 @@
-// A Program with its kernels compiled and its sizes evaluated.
+// A Program with its kernels compiled, and then with its sizes evaluated.
 #pragma once
 
 #include <cstdint>
@@ -7,15 +7,27 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "expr/sizes.h"
 
 namespace convjit {
 
 class Engine;
 
+struct Compiled {
+  // Compiles the kernels in parallel.
+  Compiled(const Engine& engine, Program lowered);
+
+  Program program;  // without the kernels' bodies
+  std::vector<std::shared_ptr<const Module>> modules;
+  int registers = 0;      // the most of any kernel
+  int spilled_bytes = 0;  // over all kernels
+};
+
 class Executable {
  public:
-  // Compiles the kernels in parallel.
-  Executable(const Engine& engine, const Program& program);
+  Executable(const Engine& engine, Program program);
+  // For the sizes that the program was made with, or else for `sizes`.
+  Executable(const Backend& backend, const Compiled& compiled, const SizeValues* sizes = nullptr);
 
   // `arguments` is indexed by argument::, and is trusted.
   void run(std::span<void* const> arguments, const Queue& queue) const {
@@ -24,14 +36,14 @@ class Executable {
 
   size_t kernels() const { return launches_.size(); }
   int64_t workspace_bytes() const { return workspace_bytes_; }
-  int registers() const { return registers_; }          // the most of any kernel
-  int spilled_bytes() const { return spilled_bytes_; }  // over all kernels
+  int registers() const { return registers_; }
+  int spilled_bytes() const { return spilled_bytes_; }
 
  private:
   std::vector<std::unique_ptr<const Launch>> launches_;
-  int64_t workspace_bytes_;
-  int registers_ = 0;
-  int spilled_bytes_ = 0;
+  int64_t workspace_bytes_ = 0;
+  int registers_;
+  int spilled_bytes_;
 };
 
 }  // namespace convjit

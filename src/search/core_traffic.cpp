@@ -49,7 +49,7 @@ double CoreTraffic::elements(Operand operand, const Point& tile) const {
   const double run = pixels + last_taps - 1;
   const double rows = taps / last_taps;
   const double touched = std::min(run * std::sqrt(density) * rows,
-                                  run * density + (rows - 1) * real(evaluate(fused->parts.back().extent)));
+                                  run * density + (rows - 1) * real(typical(fused->parts.back().extent)));
   return apart * std::min(1.0, touched / (pixels * taps));
 }
 

@@ -53,7 +53,9 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   const double epilogue =
       (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem]
                 : c[kVectorItem]) +
-      w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue];
+      w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue] +
+      w.input_messages * c[kInputMessage] + w.input_waits * c[kInputWait] +
+      w.staged_input_bytes * c[kStagedInputByte];
   const double storing = w.store_sectors * c[kStoreSector] + w.store_rows * c[kStoreRow] +
                          w.split_words * c[kSplitWord] + w.split_sectors * c[kSplitSector] +
                          w.split_lines * c[kSplitLine];

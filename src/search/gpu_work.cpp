@@ -40,18 +40,18 @@ class WorkCounter {
     multiply();
     for (const Operand operand : {Operand::A, Operand::B}) read(operand);
     store();
-    read_epilogue_inputs();
+    read_residuals();
     if (std::optional<Rejection> rejection = resources()) return *rejection;
     // Blocks that stream are at different k, so what does not fit the cache is read again for each tile.
     if (work_.read_bytes > real(target_.cache_bytes) / 2) {
       work_.reread_bytes = std::max(0.0, streamed_tiles_ * work_.copies.bytes - work_.read_bytes);
     }
-    work_.written_bytes = real(evaluate(shape_.gemm.c.storage.span));
+    work_.written_bytes = real(typical(shape_.gemm.c.storage.span));
     for (const Shape& map : shape_.maps) {
       work_.map_bytes += tensor_bytes(map.gemm);
       for (const Operand operand : {Operand::A, Operand::C}) {
         if (operand == Operand::A && !map.gemm.a) continue;
-        work_.map_messages += real(evaluate(map.gemm.view(operand).storage.span)) /
+        work_.map_messages += real(typical(map.gemm.view(operand).storage.span)) /
                               map.of(operand).vector_bytes / kWarp / target_.units;
       }
     }
@@ -145,7 +145,7 @@ class WorkCounter {
         pairs *= real(shape_.extents[d]);
         apart = apart && dims_[d].parts.empty() && (thread_tile_[d] == 1 || rows_ == 1);
       }
-      if (apart) taps_kept_ *= std::min(1.0, real(evaluate(axis.extent)) / pairs);
+      if (apart) taps_kept_ *= std::min(1.0, real(typical(axis.extent)) / pairs);
     }
   }
 
@@ -199,7 +199,7 @@ class WorkCounter {
     const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
     const std::optional<int> hold = tiling_.hold[static_cast<int>(operand)];
     const Point all = nest_.tile(0);
-    const double whole = real(evaluate(shape_.gemm.view(operand).storage.span));
+    const double whole = real(typical(shape_.gemm.view(operand).storage.span));
     work_.read_bytes +=
         std::min(whole, real(footprint(traits, dims_, operand, all, false)) * traits.element_bytes);
     if (stage) fill(operand, *stage);
@@ -316,7 +316,7 @@ class WorkCounter {
                                        : 0));
     if (run < 128 && run < real(shape_.extent(traits.unit) * traits.element_bytes))
       work_.fragmented_bytes +=
-          real(evaluate(shape_.gemm.view(operand).storage.span)) * (64 / std::max(run, 16.0));
+          real(typical(shape_.gemm.view(operand).storage.span)) * (64 / std::max(run, 16.0));
     if (once || stage.depth != Stage::kDeepest) {
       fixed_room_ += room * (once ? 1 : stage.depth);
     } else {
@@ -354,7 +354,7 @@ class WorkCounter {
         std::any_of(nest_.loops.begin(), nest_.loops.begin() + nest_.walk_level,
                     [&](const NestLoop& loop) { return dims_[loop.dim].kind == Kind::Phase; });
     if (phases_apart && run < 128)
-      work_.interleaved_bytes = real(evaluate(shape_.gemm.c.storage.span)) * (run < kSector ? 2 : 1);
+      work_.interleaved_bytes = real(typical(shape_.gemm.c.storage.span)) * (run < kSector ? 2 : 1);
     const bool to_result = tiling_.reduction != Reduction::Pieces;
     if (to_result && run < 64) {
       (run < 8 ? work_.split_words : run < kSector ? work_.split_sectors : work_.split_lines) = bytes / run;
@@ -385,19 +385,24 @@ class WorkCounter {
     if (slices > 1) work_.slice_values = sums_ * (real(warps_) + slices);
   }
 
-  // An input as large as the result, such as a residual, is taken to lie like it. Each thread reads its own
-  // elements, in pairs if a matrix instruction's columns run along the rows.
-  void read_epilogue_inputs() {
-    const View& c = shape_.gemm.c;
-    const std::optional<int> unit = shape_.of(Operand::C).unit;
-    for (const Epilogue::Input& input : shape_.gemm.epilogue.inputs) {
-      const int64_t span = evaluate(input.view.storage.span);
-      if (span * bits(c.storage.type) < evaluate(c.storage.span) * bits(input.view.storage.type)) continue;
-      work_.read_bytes += real(span);
+  // Unless residuals are staged, each thread reads its own elements, in pairs if a matrix instruction's
+  // columns run along the rows, and waits for them a chunk at a time.
+  void read_residuals() {
+    for (const ViewTraits& traits : shape_.residuals) {
+      const double bytes = work_.results * traits.element_bytes;
+      work_.read_bytes += real(typical(shape_.gemm.c.storage.span)) * traits.element_bytes /
+                          shape_.of(Operand::C).element_bytes;
+      if (tiling_.input_slots != 0) {
+        fixed_room_ += bytes * tiling_.input_slots;
+        work_.staged_input_bytes += bytes;
+        work_.input_waits += tiling_.input_slots == tiling_.teams ? 0.25 : 0;
+        continue;
+      }
       const bool paired = std::ranges::any_of(nest_.loops, [&](const NestLoop& loop) {
-        return loop.binding == Binding::Columns && loop.dim == unit;
+        return loop.binding == Binding::Columns && loop.dim == traits.unit;
       });
-      work_.store_messages += work_.results / kWarp / (paired ? 2 : 1);
+      work_.input_messages += work_.results / kWarp / (paired ? 2 : 1);
+      work_.input_waits += std::ceil(sums_ / 32);
     }
   }
 

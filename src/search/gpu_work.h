@@ -47,11 +47,14 @@ struct GpuWork {
   double results = 0;         // elements
   double store_messages = 0;  // per warp
   double store_sectors = 0;
-  double store_rows = 0;     // of the tile-copy engine
-  double split_words = 0;    // results stored nearly one by one
-  double split_sectors = 0;  // runs of results shorter than a sector
-  double split_lines = 0;    // and than two
-  double slice_values = 0;   // per warp, exchanged to add up slices
+  double store_rows = 0;      // of the tile-copy engine
+  double split_words = 0;     // results stored nearly one by one
+  double split_sectors = 0;   // runs of results shorter than a sector
+  double split_lines = 0;     // and than two
+  double input_messages = 0;  // per warp, of the epilogue
+  double input_waits = 0;
+  double staged_input_bytes = 0;
+  double slice_values = 0;  // per warp, exchanged to add up slices
 
   // For the whole problem.
   double read_bytes = 0;

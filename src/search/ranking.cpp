@@ -1,8 +1,10 @@
 #include "search/ranking.h"
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 
+#include "search/explore.h"
 #include "search/model.h"
 #include "search/model_systolic.h"
 #include "target/matrix.h"
@@ -15,23 +17,25 @@ namespace {
 // keeps its own best, and a tuner or a failed plan finds something different to try.
 using Kin = std::tuple<size_t, bool, Reduction>;
 
-bool faster(const Ranked& a, const Ranked& b) { return a.us < b.us; }
+// Of each family.
+constexpr size_t kKeptToChoose = 3;
+constexpr size_t kKeptToTune = 48;
 
 struct Shortlist {
   std::vector<Ranked> best;
 
-  void offer(Ranked ranked, size_t keep) {
-    const auto [first, last] = std::equal_range(best.begin(), best.end(), ranked, faster);
+  void offer(const Tiling& tiling, double us, size_t keep) {
+    const auto [first, last] = std::ranges::equal_range(best, us, {}, &Ranked::us);
     if (last - best.begin() >= static_cast<ptrdiff_t>(keep) ||
-        std::any_of(first, last, [&](const Ranked& r) { return r.tiling == ranked.tiling; }))
+        std::any_of(first, last, [&](const Ranked& r) { return r.tiling == tiling; }))
       return;
-    best.insert(last, std::move(ranked));
+    best.insert(last, {tiling, us});
     best.resize(std::min(keep, best.size()));
   }
 };
 
-Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Target& target) {
-  const Result<Nest> nest = resolve(shape.gemm, tiling);
+Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Result<Nest>& nest,
+                          const Target& target) {
   if (!nest) return nest.rejection();
   if (target.systolic_multiply && nest->count(Binding::Rows) == kSystolicRows)
     return estimate_systolic(shape, tiling, *nest, target);
@@ -39,56 +43,104 @@ Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Target
                            : estimate_for_gpu(shape, tiling, *nest, target);
 }
 
-Result<Estimate> check(const Shape& shape, const Tiling& tiling, const Target& target,
-                       const SearchOptions& options) {
-  if (shape.gemm.structural_zeros && !options.structural_zeros)
-    return Rejection{"structural zeros: the options exclude them"};
-  Result<Estimate> result = estimate(shape, tiling, target);
-  if (result && shape.workspace_bytes + result->workspace_bytes > options.workspace_limit)
-    return Rejection{"workspace: it needs more than the limit"};
-  return result;
+double predict_us(const Shape& shape, const Tiling& tiling, const Target& target) {
+  const Result<Estimate> result = estimate(shape, tiling, resolve(shape.gemm, tiling), target);
+  return result ? result->us : 0;
 }
+
+class Ranker {
+ public:
+  Ranker(const Target& target, const SearchOptions& options, Effort effort)
+      : target_(target), options_(options), effort_(effort) {}
+
+  bool empty() const { return families_.empty(); }
+
+  void consider(const std::shared_ptr<const Shape>& shape, const Tiling& tiling) {
+    ranking_.proposed++;
+    // Neighbouring proposals often differ in their schedule alone.
+    if (shape != resolved_shape_ || tiling.loops != resolved_loops_) {
+      nest_ = resolve(shape->gemm, tiling);
+      resolved_shape_ = shape;
+      resolved_loops_ = tiling.loops;
+    }
+    const Result<Estimate> result = check(*shape, tiling);
+    if (!result) {
+      ranking_.rejections[result.rejection().reason]++;
+      return;
+    }
+    best_us_ = std::min(best_us_, result->us);
+    point_us_ = std::min(point_us_, result->us);
+    const size_t number = std::ranges::find(shapes_, shape) - shapes_.begin();
+    if (number == shapes_.size()) shapes_.push_back(shape);
+    families_[{number, tiling.stage[0].has_value(), tiling.reduction}].offer(
+        tiling, result->us, effort_ == Effort::Quick ? kKeptToChoose : kKeptToTune);
+  }
+
+  void explore(std::span<const Grid> grids) {
+    const Probe probe = [&](const Grid& grid, std::span<const int> point) {
+      point_us_ = kNever;
+      grid.propose(point);
+      return point_us_;
+    };
+    effort_ == Effort::Quick ? visit_promising(grids, probe, best_us_) : visit_all(grids, probe);
+  }
+
+  Ranking finish() && {
+    for (auto& [family, shortlist] : families_)
+      std::ranges::move(shortlist.best, std::back_inserter(ranking_.best));
+    std::ranges::stable_sort(ranking_.best, {}, &Ranked::us);
+    return std::move(ranking_);
+  }
+
+ private:
+  static constexpr double kNever = std::numeric_limits<double>::infinity();
+
+  Result<Estimate> check(const Shape& shape, const Tiling& tiling) const {
+    if (shape.gemm.structural_zeros && !options_.structural_zeros)
+      return Rejection{"structural zeros: the options exclude them"};
+    Result<Estimate> result = estimate(shape, tiling, nest_, target_);
+    if (result && shape.workspace_bytes + result->workspace_bytes > options_.workspace_limit)
+      return Rejection{"workspace: it needs more than the limit"};
+    return result;
+  }
+
+  const Target& target_;
+  const SearchOptions& options_;
+  Effort effort_;
+  Ranking ranking_;
+  std::map<Kin, Shortlist> families_;
+  std::vector<std::shared_ptr<const Shape>> shapes_;
+  double best_us_ = kNever;
+  double point_us_ = kNever;  // of the grid's point at hand
+  std::shared_ptr<const Shape> resolved_shape_;
+  std::vector<Split> resolved_loops_;
+  Result<Nest> nest_ = Rejection{};
+};
 
 }  // namespace
 
 double tensor_bytes(const Gemm& gemm) {
-  int64_t total = evaluate(gemm.c.storage.span);
-  if (gemm.a) total += evaluate(gemm.a->storage.span);
-  if (gemm.b) total += evaluate(gemm.b->storage.span);
+  int64_t total = typical(gemm.c.storage.span);
+  if (gemm.a) total += typical(gemm.a->storage.span);
+  if (gemm.b) total += typical(gemm.b->storage.span);
   return static_cast<double>(total);
 }
 
-Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, size_t keep) {
-  Ranking ranking;
+Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort) {
   const std::shared_ptr<const Shape> plain = make_shape(problem, {}, target, options.exact_sizes);
   if (!plain) return {.best = {{}}};
-  std::map<Kin, Shortlist> families;
-  std::vector<std::shared_ptr<const Shape>> shapes;
-  const auto consider = [&](const std::shared_ptr<const Shape>& shape, Tiling tiling) {
-    ranking.proposed++;
-    const Result<Estimate> result = check(*shape, tiling, target, options);
-    if (!result) {
-      ranking.rejections[result.rejection().reason]++;
-      return;
-    }
-    if (shapes.empty() || shapes.back() != shape) shapes.push_back(shape);
-    const Kin family{shapes.size(), tiling.stage[0].has_value(), tiling.reduction};
-    families[family].offer({std::move(tiling), result->us}, keep);
-  };
+  Ranker ranker(target, options, effort);
   for (const Decoding& decoding : zero_point_decodings(problem)) {
-    if (!families.empty()) break;
+    if (!ranker.empty()) break;
     const auto shape = decoding == Decoding{}
                            ? plain
                            : make_shape(problem, {.decoding = decoding}, target, options.exact_sizes);
-    propose({problem, target, options.exact_sizes, shape, consider});
+    propose({problem, target, options.exact_sizes, shape, std::bind_front(&Ranker::consider, &ranker),
+             std::bind_front(&Ranker::explore, &ranker)});
   }
-  for (auto& [family, shortlist] : families)
-    std::move(shortlist.best.begin(), shortlist.best.end(), std::back_inserter(ranking.best));
-  std::stable_sort(ranking.best.begin(), ranking.best.end(), faster);
-  for (Tiling& tiling : direct_tilings(*plain, target)) {
-    const Result<Estimate> result = estimate(*plain, tiling, target);
-    ranking.best.push_back({std::move(tiling), result ? result->us : 0});
-  }
+  Ranking ranking = std::move(ranker).finish();
+  for (const Tiling& tiling : direct_tilings(*plain, target))
+    ranking.best.push_back({tiling, predict_us(*plain, tiling, target)});
   return ranking;
 }
 
@@ -96,8 +148,7 @@ double predict_us(const Problem& problem, const Target& target, const SearchOpti
                   const Tiling& tiling) {
   const std::shared_ptr<const Shape> shape =
       make_shape(problem, tiling.formulation, target, options.exact_sizes);
-  const Result<Estimate> result = shape ? estimate(*shape, tiling, target) : Estimate{};
-  return result ? result->us : 0;
+  return shape ? predict_us(*shape, tiling, target) : 0;
 }
 
 }  // namespace convjit

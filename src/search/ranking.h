@@ -21,8 +21,12 @@ struct Ranking {
   std::map<std::string, int> rejections;  // how many tilings each check turned down
 };
 
-// `keep` is the most tilings of one family.
-Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, size_t keep);
+enum class Effort : uint8_t {
+  Quick,     // what creation can afford: the promising part of each scheme
+  Thorough,  // every proposal
+};
+
+Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort);
 
 // The model's time for one tiling, or 0 if it has no opinion.
 double predict_us(const Problem& problem, const Target& target, const SearchOptions& options,

@@ -7,8 +7,12 @@
 namespace convjit {
 namespace {
 
-constexpr size_t kKeptToChoose = 12;
-constexpr size_t kKeptToTune = 48;
+std::optional<Rejection> check_workspace(const WorkspaceSlices& workspace, const SearchOptions& options) {
+  if (evaluate(workspace.bytes() <= std::min(options.workspace_limit, kUnbounded - 1)) != 0)
+    return std::nullopt;
+  return reject("it needs {} bytes of workspace, and the limit is {}", present(workspace.bytes()),
+                options.workspace_limit);
+}
 
 // Plans the kernels of one tiling, and gives each map a tiling of its own.
 class Sequencer {
@@ -24,10 +28,7 @@ class Sequencer {
       const std::optional<Rejection> rejection = add(half_of_each_byte(gemm, 0), tiling, true);
       return rejection ? rejection : add(half_of_each_byte(gemm, 1), tiling, true);
     }
-    if (evaluate(workspace.bytes()) > options_.workspace_limit) {
-      return reject("it needs {} bytes of workspace, and the limit is {}", evaluate(workspace.bytes()),
-                    options_.workspace_limit);
-    }
+    if (std::optional<Rejection> rejection = check_workspace(workspace, options_)) return rejection;
     workspace_ = std::move(workspace);
     if (planned->start) add_map(*planned->start);
     sequence_.plans.push_back(std::move(planned->plan));
@@ -65,10 +66,7 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
     return reject("atomic sums are not deterministic");
   const Result<Steps> steps = formulate(problem, tiling.formulation, options.exact_sizes);
   if (!steps) return steps.rejection();
-  if (evaluate(steps->workspace.bytes()) > options.workspace_limit) {
-    return reject("it needs {} bytes of workspace, and the limit is {}", evaluate(steps->workspace.bytes()),
-                  options.workspace_limit);
-  }
+  if (std::optional<Rejection> rejection = check_workspace(steps->workspace, options)) return *rejection;
   Sequencer sequencer(target, options, steps->workspace);
   for (const Gemm& map : steps->before) sequencer.add_map(map);
   if (const std::optional<Gemm>& main = steps->main) {
@@ -78,7 +76,7 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
   Choice choice{.problem = with_layouts(problem, tiling.formulation),
                 .candidate = {to_string(tiling), us},
                 .sequence = std::move(sequencer).finish()};
-  choice.workspace_bytes = evaluate(choice.sequence->workspace_bytes);
+  choice.workspace_bytes = present(choice.sequence->workspace_bytes);
   for (const Plan& plan : choice.sequence->plans)
     choice.structural_zeros = choice.structural_zeros || plan.structural_zeros;
   return choice;
@@ -106,9 +104,13 @@ Choice first_plan(const Problem& problem, const Target& target, const SearchOpti
 
 std::vector<Candidate> rank_candidates(const Problem& problem, const Target& target,
                                        const SearchOptions& options) {
-  std::vector<Candidate> candidates;
-  for (const Ranked& ranked : rank(problem, target, options, kKeptToTune).best)
-    candidates.push_back({to_string(ranked.tiling), ranked.us});
+  SearchOptions unforced = options;
+  unforced.tiling.clear();
+  std::vector<Candidate> candidates{choose(problem, target, unforced).candidate};
+  for (const Ranked& ranked : rank(problem, target, options, Effort::Thorough).best) {
+    if (std::string tiling = to_string(ranked.tiling); tiling != candidates[0].tiling)
+      candidates.push_back({std::move(tiling), ranked.us});
+  }
   return candidates;
 }
 
@@ -121,7 +123,7 @@ Result<Choice> plan_candidate(const Problem& problem, const Target& target, cons
 }
 
 Choice choose(const Problem& problem, const Target& target, const SearchOptions& options) {
-  const Ranking ranking = options.tiling.empty() ? rank(problem, target, options, kKeptToChoose) : Ranking{};
+  const Ranking ranking = options.tiling.empty() ? rank(problem, target, options, Effort::Quick) : Ranking{};
   return first_plan(problem, target, options, ranking, [](const Ranked&, const Rejection&) {});
 }
 
@@ -135,7 +137,7 @@ std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes
 
 std::string explain(const Problem& problem, const Target& target, const SearchOptions& options) {
   constexpr size_t kShown = 8;
-  const Ranking ranking = rank(problem, target, options, kKeptToChoose);
+  const Ranking ranking = rank(problem, target, options, Effort::Quick);
   std::string text = format("{} tilings were proposed for {}.\n", ranking.proposed, target.name);
   for (const auto& [reason, count] : ranking.rejections)
     text += format("  {:6} rejected by {}\n", count, reason);

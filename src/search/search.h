@@ -27,8 +27,8 @@ struct Choice {
   std::shared_ptr<const Sequence> sequence;
 };
 
-// The tilings that the schemes propose and the checks accept, fastest first by the model. Planning may
-// still reject one.
+// What choose() takes unless it is forced, and then the other tilings that the schemes propose and the checks
+// accept, fastest first by the model. Planning may still reject one of those.
 std::vector<Candidate> rank_candidates(const Problem& problem, const Target& target,
                                        const SearchOptions& options);
 

@@ -11,22 +11,31 @@ namespace {
 // A side may waste this much on overhang, unless no side does better.
 constexpr double kMostWaste = 1.2;
 
-double waste(const Shape& shape, const Side& side) {
-  Point tile(shape.extents.size(), 1);
+// `tile` is scratch space.
+double waste(const Shape& shape, const Side& side, Point& tile) {
+  tile.assign(shape.extents.size(), 1);
   for (const std::vector<Factor>* factors : {&side.instruction, &side.unroll, &side.threads}) {
     for (const Factor& factor : *factors) tile[factor.dim] *= factor.count;
   }
   double ratio = 1;
-  for (size_t d = 0; d < tile.size(); d++)
-    ratio *= static_cast<double>(round_up(shape.extents[d], tile[d])) / static_cast<double>(shape.extents[d]);
+  for (size_t d = 0; d < tile.size(); d++) {
+    if (tile[d] > 1)
+      ratio *=
+          static_cast<double>(round_up(shape.extents[d], tile[d])) / static_cast<double>(shape.extents[d]);
+  }
   return ratio;
 }
 
 std::vector<Side> thrifty(const Shape& shape, std::vector<Side> sides) {
-  double least = 1e30;
-  for (const Side& side : sides) least = std::min(least, waste(shape, side));
-  std::erase_if(sides, [&](const Side& side) { return waste(shape, side) > least * kMostWaste; });
-  return sides;
+  Point tile;
+  std::vector<double> wastes;
+  for (const Side& side : sides) wastes.push_back(waste(shape, side, tile));
+  const double most = wastes.empty() ? 0 : std::ranges::min(wastes) * kMostWaste;
+  std::vector<Side> kept;
+  for (size_t i = 0; i < sides.size(); i++) {
+    if (wastes[i] <= most) kept.push_back(std::move(sides[i]));
+  }
+  return kept;
 }
 
 std::vector<int64_t> column_counts(const Shape& shape, int dim, int64_t threads, int64_t most) {

@@ -83,7 +83,7 @@ Result<Nest> resolve(const Gemm& gemm, const Tiling& tiling) {
     }
     if (complete[*dim]) return reject("only the outermost loop over {} may have no count", split.dim);
     const bool rest = split.count == Split::kRest;
-    const int64_t count = rest ? ceil_div(evaluate(gemm.dims[*dim].extent), covered[*dim]) : split.count;
+    const int64_t count = rest ? ceil_div(typical(gemm.dims[*dim].extent), covered[*dim]) : split.count;
     if (!rest) fixed_turns *= static_cast<double>(count);
     if (fixed_turns > kMaxFixedTurns) return reject("the tile is too large");
     nest.loops[i] = {*dim, gemm.dims[*dim].role, split.binding, rest, count, covered[*dim]};

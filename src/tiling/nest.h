@@ -15,7 +15,7 @@ struct NestLoop {
   Role role = Role::M;
   Binding binding = Binding::Loop;
   bool rest = false;  // its count follows from the dimension's extent
-  int64_t count = 1;  // for the present sizes
+  int64_t count = 1;  // for typical sizes
   int64_t step = 1;   // what one turn adds to the dimension
 };
 

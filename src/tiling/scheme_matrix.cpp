@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 
 #include "support/arithmetic.h"
 #include "target/matrix.h"
@@ -49,6 +50,10 @@ class MatrixScheme {
         sums_pixels_(shape_.gemm.dims[pixels_.back()].role == Role::K),
         a_channel_(fused_or_channel(sums_pixels_ ? Role::M : Role::K)),
         n_channel_(fused_or_channel(Role::N)) {
+    stages_residuals_ = proposals.target.tile_copies && !shape_.residuals.empty() &&
+                        std::ranges::all_of(shape_.residuals, [](const ViewTraits& traits) {
+                          return traits.affine && traits.aligned_bytes >= 16 && traits.windows.empty();
+                        });
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
     // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
@@ -64,16 +69,18 @@ class MatrixScheme {
     }
   }
 
-  void propose() {
+  // The grids refer to this object.
+  void add_grids(std::vector<Grid>& grids) {
     if (style_.rows == kWarpRows && pixels_.size() > 1) return;
     const std::vector<Step> steps = sums_pixels_ ? pixel_steps() : channel_steps();
     for (const bool swapped : {false, true}) {
-      const std::vector<Side> n_sides = linear_sides(shape_, n_channel_, swapped, style_);
-      for (const Side& m : m_sides(!swapped)) {
-        for (const Side& n : n_sides) {
-          for (const Step& step : steps) tile(swapped ? n : m, swapped ? m : n, step);
-        }
-      }
+      std::vector<Side> rows = swapped ? linear_sides(shape_, n_channel_, true, style_) : m_sides(true);
+      std::vector<Side> columns = swapped ? m_sides(false) : linear_sides(shape_, n_channel_, false, style_);
+      std::vector<size_t> extents{columns.size(), rows.size(), steps.size()};
+      grids.push_back({std::move(extents), [this, rows = std::move(rows), columns = std::move(columns),
+                                            steps](std::span<const int> point) {
+                         tile(rows[point[1]], columns[point[0]], steps[point[2]]);
+                       }});
     }
   }
 
@@ -228,15 +235,18 @@ class MatrixScheme {
   }
 
   void schedules(Tiling tiling, bool whole_only) {
-    tiling.stage_result =
+    const bool staged =
         !sums_pixels_ && (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= 32);
     const auto add = [&](Reduction reduction, int teams, int occupancy) {
-      Tiling variant = tiling;
-      variant.reduction = reduction;
-      variant.teams = teams;
-      variant.occupancy = occupancy;
-      variant.stage_result = tiling.stage_result && reduction != Reduction::Pieces;
-      proposals_.add(handle_, std::move(variant));
+      tiling.reduction = reduction;
+      tiling.teams = teams;
+      tiling.occupancy = occupancy;
+      tiling.stage_result = staged && reduction != Reduction::Pieces;
+      tiling.input_slots = 0;
+      proposals_.add(handle_, tiling);
+      if (!stages_residuals_ || reduction != Reduction::Whole) return;
+      for (tiling.input_slots = teams; tiling.input_slots <= 2 * teams; tiling.input_slots += teams)
+        proposals_.add(handle_, tiling);
     };
     const int64_t warps = members_ * style_.rows / kWarpRows;
     add(Reduction::Whole, 1, 1);
@@ -262,6 +272,7 @@ class MatrixScheme {
   bool sums_pixels_;
   int a_channel_;
   int n_channel_;
+  bool stages_residuals_ = false;
   std::vector<int> sliding_;  // taps that a halo holds
   // Of the tile at hand.
   std::vector<Factor> threads_;
@@ -282,10 +293,13 @@ void propose_matrix(const Proposals& proposals) {
   // Pixels are seldom innermost, and a sum over them is then better off with instructions that read across k.
   const bool by_warps_too = !proposals.plain->find(Role::K, Kind::Channel) &&
                             !reads_across_k(style.rows, bytes(a)) && reads_across_k(kWarpRows, bytes(a));
+  std::deque<MatrixScheme> schemes;
+  std::vector<Grid> grids;
   for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals)) {
-    MatrixScheme(proposals, shape, style).propose();
-    if (by_warps_too) MatrixScheme(proposals, shape, kWarpStyle).propose();
+    schemes.emplace_back(proposals, shape, style).add_grids(grids);
+    if (by_warps_too) schemes.emplace_back(proposals, shape, kWarpStyle).add_grids(grids);
   }
+  proposals.explore(grids);
 }
 
 }  // namespace convjit

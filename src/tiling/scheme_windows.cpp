@@ -30,16 +30,19 @@ class WindowScheme {
 
   void propose() {
     const int64_t widest = 16 / shape_.of(Operand::A).element_bytes;
+    std::vector<int64_t> vectors;
     for (int64_t vector = along_groups_ ? std::min<int64_t>(2, widest) : 1;
          vector <= (along_groups_ ? widest : 1); vector *= 2) {
-      if (vector > 2 && shape_.extent(group_) % vector != 0) continue;
-      for (const int64_t wide :
-           counts(w_, along_groups_ ? std::vector<int64_t>{2, 4, 7, 8, 14, 16}
-                                    : std::vector<int64_t>{1, 2, 4, shape_.extents[w_] == 7 ? 7 : 8})) {
-        for (const int64_t tall : h_ ? counts(*h_, {1, 2, 4, 7}) : std::vector<int64_t>{1})
-          thread_tile(vector, wide, tall);
-      }
+      if (vector <= 2 || shape_.extent(group_) % vector == 0) vectors.push_back(vector);
     }
+    const std::vector<int64_t> wides =
+        counts(w_, along_groups_ ? std::vector<int64_t>{2, 4, 7, 8, 14, 16}
+                                 : std::vector<int64_t>{1, 2, 4, shape_.extents[w_] == 7 ? 7 : 8});
+    const std::vector<int64_t> talls = h_ ? counts(*h_, {1, 2, 4, 7}) : std::vector<int64_t>{1};
+    const Grid grid{{vectors.size(), wides.size(), talls.size()}, [&](std::span<const int> point) {
+                      thread_tile(vectors[point[0]], wides[point[1]], talls[point[2]]);
+                    }};
+    proposals_.explore({&grid, 1});
   }
 
  private:
@@ -155,7 +158,7 @@ class WindowScheme {
     proposals_.add(handle_, tiling);
     if (!sums_pixels_) return;
     tiling.reduction = Reduction::Pieces;
-    proposals_.add(handle_, std::move(tiling));
+    proposals_.add(handle_, tiling);
   }
 
   const Proposals& proposals_;

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "problem/problem.h"
@@ -11,12 +12,21 @@
 
 namespace convjit {
 
+// A family of tilings with a few free choices, each of `extents[i]` values. A point may propose several
+// tilings, or none.
+struct Grid {
+  std::vector<size_t> extents;
+  std::function<void(std::span<const int> point)> propose;
+};
+
 struct Proposals {
   const Problem& problem;
   const Target& target;
   bool exact_sizes = false;
   std::shared_ptr<const Shape> plain;
-  std::function<void(const std::shared_ptr<const Shape>&, Tiling)> add;
+  std::function<void(const std::shared_ptr<const Shape>&, const Tiling&)> add;
+  // Proposes some or all of the points, before it returns.
+  std::function<void(std::span<const Grid>)> explore;
 
   // Every shape is decoded as `plain` is.
   std::shared_ptr<const Shape> shape(Formulation formulation) const {

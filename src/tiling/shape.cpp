@@ -40,10 +40,14 @@ std::optional<int> Shape::tap_of(int pixel) const {
 
 Shape make_shape(Gemm gemm, const Target& target) {
   Shape shape{.gemm = std::move(gemm)};
-  for (const Dim& dim : shape.gemm.dims) shape.extents.push_back(evaluate(dim.extent));
+  for (const Dim& dim : shape.gemm.dims) shape.extents.push_back(typical(dim.extent));
   if (shape.gemm.a) shape.traits[0] = view_traits(*shape.gemm.a, shape.gemm.dims, target.vector_bytes);
   if (shape.gemm.b) shape.traits[1] = view_traits(*shape.gemm.b, shape.gemm.dims, target.vector_bytes);
   shape.traits[2] = view_traits(shape.gemm.c, shape.gemm.dims, target.vector_bytes);
+  for (const Epilogue::Input& input : shape.gemm.epilogue.inputs) {
+    if (is_residual(shape.gemm, input.view))
+      shape.residuals.push_back(view_traits(input.view, shape.gemm.dims, target.vector_bytes));
+  }
   return shape;
 }
 
@@ -55,7 +59,7 @@ std::shared_ptr<const Shape> make_shape(const Problem& problem, const Formulatio
   shape->formulation = formulation;
   for (Gemm& map : concat(std::move(steps->before), steps->after))
     shape->maps.push_back(make_shape(fuse_dense(std::move(map)), target));
-  shape->workspace_bytes = evaluate(steps->workspace.bytes());
+  shape->workspace_bytes = typical(steps->workspace.bytes());
   return shape;
 }
 

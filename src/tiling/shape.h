@@ -21,6 +21,7 @@ struct Shape {
   std::array<ViewTraits, 3> traits;  // by Operand
   std::vector<Shape> maps;           // that run before and after it
   int64_t workspace_bytes = 0;
+  std::vector<ViewTraits> residuals;  // of the epilogue
 
   const ViewTraits& of(Operand operand) const { return traits[static_cast<int>(operand)]; }
   // In the Gemm's order, which is outermost first.

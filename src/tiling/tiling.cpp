@@ -76,6 +76,8 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
     tiling.loops.push_back({word.name, word.count, static_cast<Binding>(binding - kBindings.begin())});
   } else if (key == "stage" && word.name == "c") {
     tiling.stage_result = true;
+  } else if (key == "stage" && word.name == "r") {
+    tiling.input_slots = std::max(1, static_cast<int>(word.count));
   } else if (key == "stage") {
     tiling.stage.at(parse_operand(word, 2, item)) = Stage{level, static_cast<int>(word.count)};
   } else if (key == "hold") {
@@ -160,6 +162,7 @@ std::string to_string(const Tiling& tiling) {
     items.add(kBindings[static_cast<int>(loop.binding)], loop.dim, loop.count);
   }
   if (tiling.stage_result) items.add("stage", "c");
+  if (tiling.input_slots != 0) items.add("stage", "r", tiling.input_slots);
   if (!tiling.halo) items.add("nohalo");
   if (tiling.reduction != Reduction::Whole)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);

@@ -61,7 +61,8 @@ struct Tiling {
   std::array<std::optional<Stage>, 2> stage;  // by Operand
   std::array<std::optional<int>, 2> hold;     // by Operand: the level at which it is read into registers
   bool stage_result = false;                  // C leaves through shared memory
-  bool halo = true;                           // a buffer holds overlapping windows once
+  int input_slots = 0;  // of the ring that brings the epilogue a residual; with none, threads read it
+  bool halo = true;     // a buffer holds overlapping windows once
   Reduction reduction = Reduction::Whole;
   int pieces = 0;     // 0 is as many as fill the device
   int batches = 1;    // parts of k that are streamed one after another, so that all blocks read the same one

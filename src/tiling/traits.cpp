@@ -8,16 +8,9 @@
 namespace convjit {
 namespace {
 
-// The value of an index with `variable` at `value` and every other loop variable at 0.
-int64_t value_at(const Expr& e, const Expr& variable, int64_t value) {
-  if (e->variability == Variability::Size) return evaluate(e);
-  if (e->op == Op::Variable) return e == variable ? value : 0;
-  std::vector<Expr> operands;
-  for (const Expr& operand : e->operands) {
-    operands.push_back(operand->type.scalar == Scalar::Bool ? boolean(false)
-                                                            : Expr(value_at(operand, variable, value)));
-  }
-  return rebuild(e, std::move(operands))->integer;
+// Such an axis adds nothing to a misalignment.
+bool starts_aligned(const Expr& index, const Expr& stride, int width) {
+  return power_of_two_in(index->multiple, width) * power_of_two_in(stride->multiple, width) >= width;
 }
 
 bool fits(const View& view, const Expr& variable, int width, bool masks) {
@@ -26,13 +19,12 @@ bool fits(const View& view, const Expr& variable, int width, bool masks) {
   Expr start = 0;
   Expr distance = 0;
   for (const Axis& axis : view.axes) {
-    if (!uses(axis.index, variable)) {
-      start = start + axis.index * axis.stride;
-      continue;
-    }
-    const Expr at_first = substitute(axis.index, {{variable, first}});
-    const Expr moved = substitute(axis.index, {{variable, first + lane}}) - at_first;
-    start = start + at_first * axis.stride;
+    const bool moves = uses(axis.index, variable);
+    const Expr at_first = moves ? substitute(axis.index, {{variable, first}}) : axis.index;
+    if (!starts_aligned(at_first, axis.stride, width)) start = start + at_first * axis.stride;
+    if (!moves) continue;
+    const Expr moved =
+        axis.index == variable ? lane : substitute(axis.index, {{variable, first + lane}}) - at_first;
     distance = distance + moved * axis.stride;
     if (!masks || moved == 0 || axis.bound == Bound::Ignored) continue;
     if (moved != lane || !is_multiple(at_first, width) || !is_multiple(axis.extent, width)) return false;
@@ -52,8 +44,8 @@ int64_t stride_along(const View& view, const Expr& variable, int64_t steps) {
   int64_t distance = 0;
   for (const Axis& axis : view.axes) {
     if (!uses(axis.index, variable)) continue;
-    distance +=
-        (value_at(axis.index, variable, steps) - value_at(axis.index, variable, 0)) * evaluate(axis.stride);
+    distance += (typical_at(axis.index, variable, steps) - typical_at(axis.index, variable, 0)) *
+                typical(axis.stride);
   }
   return distance;
 }
@@ -64,7 +56,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     traits.strides.push_back(dims[i].extent == 1 ? 0 : stride_along(view, dims[i].index));
     // Pixels and taps may both be neighbours; the longer run is the useful one.
     if (traits.strides[i] == 1 &&
-        (!traits.unit || evaluate(dims[i].extent) > evaluate(dims[*traits.unit].extent))) {
+        (!traits.unit || typical(dims[i].extent) > typical(dims[*traits.unit].extent))) {
       traits.unit = static_cast<int>(i);
     }
   }
@@ -73,7 +65,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     const Expr& variable = dims[*traits.unit].index;
     const int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, false);
     for (int64_t run = 64; run > 2 && !dims[*traits.unit].parts.empty(); run /= 2) {
-      if (run <= evaluate(dims[*traits.unit].extent) && stride_along(view, variable, run - 1) != run - 1)
+      if (run <= typical(dims[*traits.unit].extent) && stride_along(view, variable, run - 1) != run - 1)
         traits.unit_run = run / 2;
     }
     traits.aligned_bytes *= aligned;
@@ -88,9 +80,9 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
           static_cast<int>(power_of_two_in(axis.stride->multiple * traits.element_bytes, traits.row_bytes));
     if (axis.stride != 1)
       traits.pitch_bytes =
-          static_cast<int>(power_of_two_in(evaluate(axis.stride) * traits.element_bytes, traits.pitch_bytes));
+          static_cast<int>(power_of_two_in(typical(axis.stride) * traits.element_bytes, traits.pitch_bytes));
     traits.rank++;
-    ViewTraits::Window window{.start = constant_term(axis.index), .extent = evaluate(axis.extent)};
+    ViewTraits::Window window{.start = constant_term(axis.index), .extent = typical(axis.extent)};
     for (const Dim& dim : dims) {
       if (const std::optional<int64_t> factor = coefficient(axis.index, dim.index))
         window.factors.push_back(std::abs(*factor));
@@ -103,6 +95,13 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     }
   }
   return traits;
+}
+
+bool is_residual(const Gemm& gemm, const View& input) {
+  return !input.needs_decoding() && typical(input.storage.span) > 16 &&
+         std::ranges::all_of(gemm.dims, [&](const Dim& dim) {
+           return dim.role == Role::K || dim.extent == 1 || stride_along(input, dim.index) != 0;
+         });
 }
 
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,

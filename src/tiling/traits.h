@@ -40,6 +40,9 @@ int vector_width(const View& view, const Expr& variable, int limit, bool masks);
 // How far `view` moves when `variable` goes from 0 to `steps` and all else is 0.
 int64_t stride_along(const View& view, const Expr& variable, int64_t steps = 1);
 
+// Whether an input of the epilogue has whole bytes of its own for each result.
+bool is_residual(const Gemm& gemm, const View& input);
+
 // The elements that a tile reads. With `halo`, overlapping windows count once, unless that would make a
 // dimension in `runs` skip elements, or join two of them.
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,

@@ -164,6 +164,28 @@ TEST(Convolution, PackedWeightsGiveTheSameResult) {
   }
 }
 
+TEST(Convolution, ResizedKeepsItsPackedWeightsAndOutputPadding) {
+  const Description first{
+      .src = {f32, {1, 16, 300}, "nwc"}, .weights = {f32, {24, 16, 3}, "any"}, .padding = {1}};
+  const Tensor plain{f32, {24, 16, 3}};
+  const Convolution conv(cpu(), first);
+  const Floats w = ramp(plain);
+  Floats packed = ramp(conv.weights());
+  Reorder(cpu(), plain, conv.weights()).run(w.data(), packed.data());
+  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{1, 16, 777}, {1, 16, 301}, {3, 16, 2}}) {
+    const Description fresh = changed(first, [&](auto& d) { d.src.sizes = sizes, d.weights = plain; });
+    const Floats x = ramp(fresh.src);
+    EXPECT_EQ(forward(conv.resized(sizes), x, packed), forward({cpu(), fresh}, x, w));
+  }
+  const Convolution wide(cpu(), changed(kLine, [](auto& d) {
+                           d.transposed = true, d.stride = {2}, d.dst.sizes = {1, 1, 9};
+                         }));
+  EXPECT_THAT(wide.resized({2, 1, 5}).dst().sizes, ElementsAre(2, 1, 11));
+  EXPECT_TRUE(refuses([&] { conv.resized({1, 16, 4, 4}); }, "1 spatial axes"));
+  const Convolution strided(cpu(), changed(kLine, [](auto& d) { d.src.strides = {8, 8, 2}; }));
+  EXPECT_TRUE(refuses([&] { strided.resized({1, 1, 5}); }, "describe both by tags"));
+}
+
 TEST(Convolution, BadDescriptionsNameTheField) {
   const std::pair<std::function<void(Description&)>, std::string> cases[] = {
       {[](auto& d) {

@@ -1,4 +1,6 @@
 // Dot products: the host's own, and every target's in the simulator.
+#include <algorithm>
+
 #include "backend/cpu/backend.h"
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/host.h"
@@ -42,7 +44,8 @@ TEST(DotProducts, OfGpusAreRightInTheSimulator) {
       const Choice choice = choose(tested.problem, target, {.tiling = found->tiling});
       expect_choice_right(engine, choice);
       if (target.family == Family::Cuda) {
-        EXPECT_NE(print_ptx(lower(*choice.sequence).kernels.at(0), target).find("dp4a"), std::string::npos);
+        EXPECT_NE(cuda::print_ptx(lower(*choice.sequence).kernels.at(0), target).find("dp4a"),
+                  std::string::npos);
       }
     }
   }

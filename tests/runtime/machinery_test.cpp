@@ -6,6 +6,7 @@
 #include <set>
 
 #include "backend/cpu/backend.h"
+#include "lower/lower.h"
 #include "problem/batch.h"
 #include "runtime/disk_cache.h"
 #include "runtime/lab.h"
@@ -84,11 +85,13 @@ TEST_F(Driver, ThreadsShareOneCompilation) {
 
 TEST_F(Driver, MemoryCacheDropsWhatWasUsedLongestAgo) {
   const Engine small(backend, 2);
-  for (const char* channels : {"1", "2", "1", "3", "1"}) {
-    build(small, parse_case(format("ic{}oc1iw1kw1", channels)).problem, options);
-  }
+  const auto load = [&](int channels) {
+    const Problem problem = parse_case(format("ic{}oc1iw1kw1", channels)).problem;
+    small.load(lower(*choose(problem, backend->target(), options.search).sequence).kernels.at(0));
+  };
+  for (const int channels : {1, 2, 1, 3, 1}) load(channels);
   EXPECT_EQ(backend->compilations, 3);
-  build(small, parse_case("ic2oc1iw1kw1").problem, options);
+  load(2);
   EXPECT_EQ(backend->compilations, 4);
 }
 

@@ -1,6 +1,9 @@
 // Random problems and tilings, drawn through RapidCheck so that a failure shrinks.
 #pragma once
 
+#include <gtest/gtest.h>
+
+#include <functional>
 #include <string>
 
 #include "problem/problem.h"
@@ -8,6 +11,10 @@
 #include "target/target.h"
 
 namespace convjit {
+
+// Runs a property `draws` times from a fixed seed. CONVJIT_TEST_DRAWS and CONVJIT_TEST_SEED lengthen and
+// shard that, and CONVJIT_TEST_SHRINK=1 shrinks a failure.
+testing::AssertionResult check_draws(const std::function<void()>& property, int draws);
 
 Problem draw_problem();
 SearchOptions draw_options();

@@ -1,12 +1,8 @@
 // Any legal tiling of any problem gives the reference's result.
-//
-// CONVJIT_TEST_DRAWS and CONVJIT_TEST_SEED lengthen and shard it, and CONVJIT_TEST_SHRINK=1 shrinks a
-// failure.
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "lower/lower.h"
 #include "problem/case.h"
@@ -19,11 +15,6 @@
 
 namespace convjit {
 namespace {
-
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoi(text);
-}
 
 Choice draw_choice(const Problem& problem, const Target& target, const SearchOptions& options) {
   for (int attempt = 0; attempt < 10; attempt++) {
@@ -70,15 +61,7 @@ TEST_P(RandomTilings, AgreeWithTheReference) {
     GTEST_SKIP() << "there is no OpenCL device";
   const OpenDevice open = open_device(device, target);
   const Engine engine(open.backend);
-  rc::detail::TestParams parameters;
-  parameters.seed = setting("CONVJIT_TEST_SEED", 1);
-  parameters.maxSuccess = setting("CONVJIT_TEST_DRAWS", draws);
-  parameters.disableShrinking = setting("CONVJIT_TEST_SHRINK", 0) == 0;
-  const rc::detail::TestResult result = rc::detail::checkTestable(
-      [&] { check_one_draw(engine, open.simulated); }, rc::detail::TestMetadata{}, parameters);
-  if (result.is<rc::detail::FailureResult>())
-    ADD_FAILURE() << result.get<rc::detail::FailureResult>().description;
-  EXPECT_TRUE(result.is<rc::detail::SuccessResult>());
+  EXPECT_TRUE(check_draws([&] { check_one_draw(engine, open.simulated); }, draws));
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, RandomTilings,

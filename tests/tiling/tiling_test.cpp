@@ -1,4 +1,5 @@
 #include "tiling/tiling.h"
+#include "search/explore.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -24,6 +25,12 @@ TEST(Tiling, EveryProposalParsesBackAndResolves) {
                  EXPECT_TRUE(parse_tiling(to_string(tiling)) == tiling) << to_string(tiling);
                  const Result<Nest> nest = resolve(shape->gemm, tiling);
                  EXPECT_TRUE(nest) << to_string(tiling) << ": " << nest.rejection().reason;
+               },
+               [](std::span<const Grid> grids) {
+                 visit_all(grids, [](const Grid& grid, std::span<const int> point) {
+                   grid.propose(point);
+                   return 0.0;
+                 });
                }});
     }
   }

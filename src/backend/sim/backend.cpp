@@ -13,6 +13,23 @@
 namespace convjit {
 namespace {
 
+struct SimModule final : Module {
+  explicit SimModule(Kernel loaded) : kernel(std::move(loaded)) {}
+
+  // The code that was loaded, with the sizes of another kernel of the same text.
+  Kernel launched_as(const Kernel& sizes) const {
+    Kernel launched = kernel;
+    launched.blocks = sizes.blocks;
+    launched.pointers = sizes.pointers;
+    launched.tensor_maps = sizes.tensor_maps;
+    for (size_t i = 0; i < launched.parameters.size(); i++)
+      launched.parameters[i].value = sizes.parameters.at(i).value;
+    return launched;
+  }
+
+  Kernel kernel;
+};
+
 class SimLaunch final : public Launch {
  public:
   SimLaunch(Kernel kernel, Target target, uint64_t seed)
@@ -45,13 +62,14 @@ class SimBackend final : public Backend {
   Binary compile(const std::string& source) const override { return {source}; }
 
   // The bytecode holds the sizes as constants, so all the work falls to bind().
-  std::shared_ptr<const Module> load(const Binary& /*binary*/, const Kernel& /*kernel*/) const override {
-    return std::make_shared<Module>();
+  std::shared_ptr<const Module> load(const Binary& /*binary*/, const Kernel& kernel) const override {
+    return std::make_shared<SimModule>(kernel);
   }
 
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> /*module*/,
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
                                      const Kernel& kernel) const override {
-    return std::make_unique<SimLaunch>(kernel, target_, seed_);
+    return std::make_unique<SimLaunch>(static_cast<const SimModule&>(*module).launched_as(kernel), target_,
+                                       seed_);
   }
 
   std::shared_ptr<void> allocate(size_t bytes) const override {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "expr/sizes.h"
 #include "ir/passes.h"
 #include "ir/passes/rewrite.h"
 
@@ -20,17 +21,23 @@ struct Reciprocal {
   Expr shift;
 };
 
+// An empty tensor gives 0, and then no thread divides.
+uint64_t usable(int64_t divisor) { return std::clamp<int64_t>(divisor, 1, int64_t{1} << 31); }
+
+int64_t shift_of(int64_t divisor) { return static_cast<int64_t>(std::bit_width(usable(divisor) - 1)); }
+
+int64_t magic_of(int64_t divisor) {
+  const uint64_t d = usable(divisor);
+  return static_cast<int32_t>((((uint64_t{1} << shift_of(divisor)) - d) << 32) / d + 1);
+}
+
 // For a size, both numbers are sizes in their own right: only the host sees their values. A constant needs
 // them too, since ptxas divides by one as by any other number.
 Reciprocal reciprocal_of(const Expr& divisor) {
-  // An empty tensor gives 0, and then no thread divides.
-  const auto d = static_cast<uint64_t>(std::clamp<int64_t>(evaluate(divisor), 1, int64_t{1} << 31));
-  const int shift = std::bit_width(d - 1);
-  const uint64_t magic = (((uint64_t{1} << shift) - d) << 32) / d + 1;
-  if (as_constant(divisor)) return {static_cast<int32_t>(magic), shift};
+  if (const std::optional<int64_t> d = as_constant(divisor)) return {magic_of(*d), shift_of(*d)};
   const std::string name = divisor->op == Op::Variable ? divisor->name : "divisor";
-  return {size_variable(name + "_magic", static_cast<int32_t>(magic), {INT32_MIN, INT32_MAX}),
-          size_variable(name + "_shift", shift, {0, 31})};
+  return {derived_size(name + "_magic", divisor, {INT32_MIN, INT32_MAX}, magic_of),
+          derived_size(name + "_shift", divisor, {0, 31}, shift_of)};
 }
 
 class Divisions {
