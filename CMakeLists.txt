@@ -33,8 +33,10 @@ include(cmake/Stages.cmake)
 include(cmake/Products.cmake)
 include(cmake/OneDnnCompare.cmake)
 
-add_executable(fit_model EXCLUDE_FROM_ALL bench/fit_model.cpp)
-target_link_libraries(fit_model PRIVATE convjit_search)
+foreach(program fit_model latency lengths)
+  add_executable(${program} EXCLUDE_FROM_ALL bench/${program}.cpp)
+  target_link_libraries(${program} PRIVATE convjit_runtime)
+endforeach()
 
 if(CONVJIT_PYTHON)
   add_subdirectory(python)

@@ -9,50 +9,18 @@ tuning table, in NHWC.
 import argparse
 import csv
 import math
-import re
 import statistics
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
+from convjit_bench import Layer, bench_rows, parse_layer
 
 TAGS = {"nhwc": ("nhwc", "ohwi"), "nchw": ("nchw", "oihw")}
 TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "tf32": torch.float32}
 ROTATED_BYTES = 300e6
-
-
-@dataclass
-class Layer:
-    """One-dimensional layers have a height of 1, since only 2D and 3D tensors can be channels-last."""
-
-    shapes: list[list[int]]  # of src, weights and dst
-    stride: list[int]
-    padding: list[int]
-    dilation: list[int]
-    groups: int
-
-
-def parse_layer(problem: str) -> Layer:
-    """From the descriptor that ends convjit's own text of a problem."""
-    keys = {key: int(value) for key, value in re.findall(r"([a-z]+)(-?\d+)", problem.split()[-1])}
-    given = [axis for axis in "dhw" if f"i{axis}" in keys]
-    axes = {"h": "hh", "d": "ddd", "w": "_w"}.get("".join(given), "".join(given))
-
-    def along(key: str, default: int) -> list[int]:
-        return [keys.get(key + axis, default) for axis in axes]
-
-    groups, batch = keys.get("g", 1), keys["mb"]
-    shapes = [
-        [batch, keys["ic"], *along("i", 1)],
-        [keys["oc"], keys["ic"] // groups, *along("k", 1)],
-        [batch, keys["oc"], *along("o", 1)],
-    ]
-    return Layer(shapes, along("s", 1), along("p", 0), [gaps + 1 for gaps in along("d", 0)], groups)
 
 
 def replay_us(calls: list[Callable[[], object]]) -> float:
@@ -100,17 +68,8 @@ def convjit_rows(
 ) -> list[dict[str, str]]:
     activations, weights = TAGS[layout]
     types = ["--dt=f32", "--attr-fpmath=tf32"] if args.dtype == "tf32" else [f"--dt={args.dtype}"]
-    with tempfile.TemporaryDirectory() as folder:
-        table = Path(folder) / "times.csv"
-        command = [args.convjit, "bench", "--device=cuda", f"--csv={table}", *types, f"--dir={args.dirs}"]
-        command += [f"--stag={activations}", f"--wtag={weights}", f"--dtag={activations}", f"--mb={args.mb}"]
-        done = subprocess.run(
-            [*command, *options, f"--batch={suite}"], capture_output=True, text=True, check=False
-        )
-        if done.returncode != 0:
-            sys.exit(f"{done.stdout}{done.stderr}convjit failed on {suite}")
-        with table.open(newline="") as file:
-            return list(csv.DictReader(file))
+    tags = [f"--stag={activations}", f"--wtag={weights}", f"--dtag={activations}"]
+    return bench_rows(args.convjit, [*types, f"--dir={args.dirs}", *tags, f"--mb={args.mb}", *options], suite)
 
 
 def main() -> None:

@@ -15,6 +15,8 @@ import argparse
 import copy
 import functools
 import os
+import random
+
 import statistics
 import tempfile
 import time
@@ -158,6 +160,28 @@ def infer(theirs: nn.Module, shapes: Sequence[Sequence[int]], options: argparse.
 
 
 @torch.no_grad()
+def fresh_lengths(theirs: nn.Module, least: int, most: int) -> None:
+    """Every call has a length that neither side has seen, so PyTorch does not autotune."""
+    torch.backends.cudnn.benchmark = False
+    theirs = theirs.to(DEVICE, torch.float16).eval()
+    ours = cj.convert(copy.deepcopy(theirs))
+    # The warmup meets every size bucket, with every power of two that a length may hold.
+    steps = {min(least << doubling, most) // 8 * 8 for doubling in range((most // least).bit_length() + 1)}
+    seen = {step + more for step in steps for more in (1, 2, 4, 8)}
+    unseen = [length for length in range(least, most) if length not in seen]
+    known, samples = (
+        [torch.randn(1, 80, length, device=DEVICE).half() for length in lengths]
+        for lengths in (seen, random.Random(0).sample(unseen, min(40, len(unseen))))
+    )
+    print(f"warmup {seconds(lambda: cj.warmup(ours, known)):.1f} s, for {len(known)} other lengths")
+    for x in known:
+        theirs(x)
+    times = [[seconds(functools.partial(model, x)) for model in (theirs, ours)] for x in samples]
+    for name, average in (("median", statistics.median), ("mean", statistics.mean)):
+        print(f"new lengths, {name:6}  {versus(*map(average, zip(*times, strict=True)))}")
+
+
+@torch.no_grad()
 def cold_warmup(options: argparse.Namespace) -> None:
     side = 32 if options.tiny else 224
     model, x = timm_model("resnet50").half().eval(), torch.randn(1, 3, side, side, device=DEVICE).half()
@@ -199,6 +223,7 @@ def main() -> None:
     elif options.what == "vocoder":
         channels, lengths = (16, (3, 4)) if options.tiny else (512, (173, 400, 861, 517))
         infer(torch_models.vocoder(channels), [(1, 80, length) for length in lengths], options)
+        fresh_lengths(torch_models.vocoder(channels), *((5, 9) if options.tiny else (100, 900)))
     elif options.what == "video":
         decoder = torch_models.video_decoder((4,) * 4) if options.tiny else torch_models.video_decoder()
         sizes = [(1, 2, 2), (2, 2, 2)] if options.tiny else [(3, 32, 32), (2, 30, 52)]
