@@ -38,7 +38,7 @@ target_sources(test_opencl PRIVATE backend/cuda/value_samples.cpp)
 # Oclgrind reports races, divergent barriers and stray accesses, and then exits with 0 all the same.
 find_file(OCLGRIND_DRIVER liboclgrind-rt-icd.so PATHS /usr/lib/oclgrind)
 if(OCLGRIND_DRIVER)
-  add_test(NAME Oclgrind COMMAND test_opencl --gtest_filter=*XeTextIsRight/pipeline:*PlainPipelineIsRight)
+  add_test(NAME Oclgrind COMMAND test_opencl --gtest_filter=*XeTextIsRight/pipeline:*XeTextIsRight/pairs:*PlainPipelineIsRight)
   set_tests_properties(
     Oclgrind PROPERTIES
     ENVIRONMENT "OCL_ICD_VENDORS=${OCLGRIND_DRIVER};OCLGRIND_DATA_RACES=1;OCLGRIND_UNIFORM_WRITES=1"

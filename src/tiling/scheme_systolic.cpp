@@ -24,9 +24,10 @@ constexpr int64_t kLeastPitch = 128;       // bytes, of a rectangle at any addre
 
 // Of a thread. The compiler needs the rest for addresses, and to load ahead.
 constexpr int64_t kMostOperandsAndSums = 192;
+constexpr int64_t kFoldRegisters = 32;
 constexpr int64_t kTrialOperandsAndSums = 104;
 // The most sums with which the small register file is sure to do, and with which it is worth a trial: of a
-// kernel that reads rectangles, and of one that holds a pipeline's step, or transposed messages, too.
+// kernel that reads rectangles, and of one that holds a pipeline's step, or costlier messages, too.
 constexpr int64_t kSafeSums[] = {32, 16};
 constexpr int64_t kTrialSums[] = {64, 32};
 
@@ -38,6 +39,7 @@ struct Feed {
   Grid fold;
   int64_t depth_fold = 1;
   bool transposes = false;  // the left side, two fragments to a message
+  bool packs = false;       // the right side, in messages that merge into large ones
 };
 
 // The dimension that holds the role's channels, alone or fused with others.
@@ -129,7 +131,8 @@ class SystolicScheme {
     if (depth > 1 && (columns != 0 || (rows != 0 && !in_halves))) return std::nullopt;
     return Feed{.fold = {std::max<int64_t>(rows, 1), std::max<int64_t>(columns, 1)},
                 .depth_fold = depth,
-                .transposes = rows == 0};
+                .transposes = rows == 0,
+                .packs = columns == 0};
   }
 
   // The loops of the warps that multiply together. A pair's warps lie outside the unrolled loops, so that
@@ -157,8 +160,10 @@ class SystolicScheme {
     const int64_t sides =
         unroll.rows * warps.rows * kSystolicRows + unroll.columns * warps.columns * target_.lanes;
     const int64_t fetched = staged ? sides * kMatrixDepthBytes / threads : 0;
-    if (sums + operands > kMostOperandsAndSums || fetched > kMostFetchedBytes ||
-        threads > target_.max_threads || (feed.paired && warps.columns == 1))
+    // Folded rows do not merge, and each message takes registers for its surface.
+    const bool folds = feed.fold.rows * feed.fold.columns * feed.depth_fold > 1;
+    if (sums + operands + (folds ? kFoldRegisters : 0) > kMostOperandsAndSums ||
+        fetched > kMostFetchedBytes || threads > target_.max_threads || (feed.paired && warps.columns == 1))
       return;
     Draft draft(shape_);
     if (!add_instructions(draft, unroll, feed)) return;
@@ -197,8 +202,8 @@ class SystolicScheme {
     const int64_t small = occupancy(target_.small_registers);
     const bool safe = sums <= kSafeSums[staged ? 1 : 0] && feed.depth_fold == 1;
     if (!safe && large > 0) offer(tiling, feed, large);
-    const bool may_fit =
-        sums <= kTrialSums[staged || feed.transposes ? 1 : 0] && sums + operands <= kTrialOperandsAndSums;
+    const bool crowded = staged || feed.transposes || feed.packs || folds;
+    const bool may_fit = sums <= kTrialSums[crowded ? 1 : 0] && sums + operands <= kTrialOperandsAndSums;
     if (safe || (may_fit && small > large)) offer(tiling, feed, small);
   }
 

@@ -97,6 +97,11 @@ void change(Tiling& tiling) {
     case 6: loop.binding = loop.binding == Binding::Unroll ? Binding::Threads : loop.binding; break;
     case 7: tiling.pieces = static_cast<int>(between(0, 5)); break;
     default:
+      // A pipeline without producers has one depth for both operands.
+      if (tiling.stage[0] && tiling.stage[1] && one_in(2)) {
+        tiling.stage[0]->depth = tiling.stage[1]->depth = static_cast<int>(between(0, 3));
+        break;
+      }
       stage = stage ? std::optional(Stage{stage->level, static_cast<int>(between(0, 3))}) : stage;
       break;
   }
