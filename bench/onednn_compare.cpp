@@ -14,15 +14,18 @@
 #include "backend/cpu/backend.h"
 #include "problem/arguments.h"
 #include "problem/batch.h"
+#include "problem/winograd.h"
 #include "runtime/driver.h"
 #include "runtime/engine.h"
 #include "runtime/test_data.h"
+#include "runtime/winograd_data.h"
 
 namespace convjit {
 namespace {
 
 constexpr const char* kUsage = R"(usage: onednn_compare [options] PROBLEMS
-PROBLEMS are as for `convjit bench`, with plain activations and no attributes.
+PROBLEMS are as for `convjit bench`, with plain activations and no attributes. --alg applies to convjit
+alone: oneDNN is always direct.
   --seconds=N     to time each problem for (default 1)
   --reruns=N      measure each problem N times afresh, and report the run of the median ratio
   --max-gflop=N   leave out larger problems (default 40)
@@ -258,14 +261,15 @@ std::vector<double> interleave(const std::vector<std::function<void()>>& sides, 
   return medians;
 }
 
-bool equal_values(Scalar type, const std::vector<char>& a, const std::vector<char>& b) {
+bool equal_values(Scalar type, const std::vector<char>& a, const std::vector<char>& b, double slack) {
   const int size = bytes(type);
   for (size_t i = 0; i < a.size(); i += size) {
     uint64_t patterns[2] = {};
     std::memcpy(&patterns[0], &a[i], size);
     std::memcpy(&patterns[1], &b[i], size);
-    // Zeros may differ in sign.
-    if (patterns[0] != patterns[1] && decode(type, patterns[0]) != decode(type, patterns[1])) return false;
+    if (patterns[0] == patterns[1]) continue;
+    const double distance = std::abs(decode(type, patterns[0]) - decode(type, patterns[1]));
+    if (std::isnan(distance) || distance > slack) return false;
   }
   return true;
 }
@@ -280,7 +284,9 @@ struct Row {
 
 Row compare(const Engine& engine, Problem problem, const Settings& settings) {
   problem.src.any = problem.dst.any = false;
-  Peer peer(problem);
+  Problem direct = problem;
+  direct.attributes.algorithm = Algorithm::Direct;
+  Peer peer(direct);
   const Built built = build(engine, problem, settings.build);
   const Problem& decided = built.selection.choice.problem;
 
@@ -289,18 +295,27 @@ Row compare(const Engine& engine, Problem problem, const Settings& settings) {
   for (const Argument& tensor : list_arguments(decided)) {
     memory[tensor.index] = engine.backend().allocate(tensor.bytes());
     fill_argument(decided, tensor, TestData::Integers, 1, memory[tensor.index].get());
-    if (tensor.read) peer.set(tensor, to_dense(tensor, memory[tensor.index].get()));
   }
   std::vector<void*> arguments(memory.size());
   std::ranges::transform(memory, arguments.begin(), [](const auto& owned) { return owned.get(); });
+  const Problem plain = with_plain_weights(decided);
+  std::vector<const void*> inputs(arguments.begin(), arguments.end());
+  std::vector<float> weights;
+  if (decided.weights.winograd != 0) {
+    weights = plain_weights(decided, TestData::Integers, 1);
+    inputs[argument::kWeights] = weights.data();
+  }
+  for (const Argument& tensor : list_arguments(plain)) {
+    if (tensor.read) peer.set(tensor, to_dense(tensor, inputs[tensor.index]));
+  }
 
   const std::vector<double> times =
       interleave({[&] { built.executable.run(arguments, {}); }, [&] { peer.run(); }}, settings);
   Row row{times[0], times[1], true, peer.implementation(), built.selection.choice.candidate.tiling};
   for (const Argument& tensor : list_arguments(decided)) {
     if (!tensor.written) continue;
-    row.equal &=
-        equal_values(tensor.format.type, peer.get(tensor), to_dense(tensor, arguments[tensor.index]));
+    row.equal &= equal_values(tensor.format.type, peer.get(tensor), to_dense(tensor, arguments[tensor.index]),
+                              winograd_error_bound(plain, inputs));
   }
   return row;
 }

@@ -109,6 +109,10 @@ void bind_enums(nb::module_& m) {
       .value("tf32", MathMode::Tf32)
       .value("bf16", MathMode::Bf16)
       .value("f16", MathMode::F16);
+  nb::enum_<Algorithm>(m, "Algorithm")
+      .value("direct", Algorithm::Direct)
+      .value("winograd", Algorithm::Winograd)
+      .value("auto", Algorithm::Auto);
   using enum PostOpKind;
   constexpr std::pair<const char*, PostOpKind> kPostOps[] = {
       {"relu", Relu},   {"elu", Elu},   {"clip", Clip},    {"tanh", Tanh},          {"sigmoid", Logistic},
@@ -151,6 +155,7 @@ void bind_description(nb::module_& m) {
       .def_rw("dst_zero_point", &Description::dst_zero_point)
       .def_rw("post_ops", &Description::post_ops)
       .def_rw("math", &Description::math)
+      .def_rw("algorithm", &Description::algorithm)
       .def_rw("alignment", &Description::alignment);
 }
 

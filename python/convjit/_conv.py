@@ -15,6 +15,7 @@ from ._geometry import Format, Geometry, Padding, PerAxis
 Array = TypeVar("Array")
 PostOp: TypeAlias = str | tuple[Any, ...]
 Math: TypeAlias = Literal["strict", "tf32", "bf16", "f16"]
+Algorithm: TypeAlias = Literal["direct", "winograd", "auto"]
 
 
 class Quantization(TypedDict, total=False):
@@ -74,6 +75,7 @@ class _Problem(NamedTuple):
     steps: tuple[_Step, ...]
     quantities: tuple[tuple[str, _native.Type, bool], ...]
     math: _native.MathMode
+    algorithm: _native.Algorithm
 
 
 # A CUDA graph may hold a kernel for longer than this cache does. The library keeps a cache of its own, of as
@@ -82,6 +84,7 @@ class _Problem(NamedTuple):
 def _plan(problem: _Problem) -> _native.Convolution:
     description = _geometry.describe(*problem[1:7])
     description.math = problem.math
+    description.algorithm = problem.algorithm
     description.post_ops = [
         _native.FusedOp(*step[:3], _native.Tensor(*step.operand)) for step in problem.steps
     ]
@@ -154,6 +157,7 @@ def _convolve(
     quantization: Quantization | None,
     dtype: Any,
     math_mode: Math,
+    algorithm: Algorithm,
     out: Any,
     stream: Any,
 ) -> Any:
@@ -201,6 +205,7 @@ def _convolve(
         tuple(steps),
         tuple((field, q.format.type, math.prod(q.format.sizes) > 1) for field, q in quantities.items()),
         _choose("math", math_mode, _native.MathMode.__members__),
+        _choose("algorithm", algorithm, _native.Algorithm.__members__),
     )
     plan = _plan(problem)
     workspace = None
@@ -249,6 +254,7 @@ def conv(
     quantization: Quantization | None = None,
     dtype: Any = None,
     math: Math = "strict",
+    algorithm: Algorithm = "direct",
     out: Array | None = None,
     stream: Any = None,
 ) -> Array:
@@ -264,11 +270,14 @@ def conv(
             out_zero_point.
         dtype: The result's, if not x's.
         math: What float32 inputs may be rounded to before they are multiplied.
+        algorithm: "winograd" and "auto" allow a faster algorithm for 3x3 filters, which rounds more.
         out: Receives the result, and is returned. It must not overlap an input.
         stream: The CUDA stream to run on, if not the array library's current one.
     """
     shape_arguments = (stride, padding, dilation, False, 0, groups)
-    result: Array = _convolve(x, w, bias, shape_arguments, post_ops, quantization, dtype, math, out, stream)
+    result: Array = _convolve(
+        x, w, bias, shape_arguments, post_ops, quantization, dtype, math, algorithm, out, stream
+    )
     return result
 
 
@@ -286,6 +295,7 @@ def conv_transpose(
     quantization: Quantization | None = None,
     dtype: Any = None,
     math: Math = "strict",
+    algorithm: Algorithm = "direct",
     out: Array | None = None,
     stream: Any = None,
 ) -> Array:
@@ -294,5 +304,7 @@ def conv_transpose(
     `output_padding` lengthens the end of each axis. All else is as in `conv`.
     """
     shape_arguments = (stride, padding, dilation, True, output_padding, groups)
-    result: Array = _convolve(x, w, bias, shape_arguments, post_ops, quantization, dtype, math, out, stream)
+    result: Array = _convolve(
+        x, w, bias, shape_arguments, post_ops, quantization, dtype, math, algorithm, out, stream
+    )
     return result

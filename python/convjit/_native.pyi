@@ -27,6 +27,11 @@ class MathMode(enum.Enum):
     bf16 = 2
     f16 = 3
 
+class Algorithm(enum.Enum):
+    direct = 0
+    winograd = 1
+    auto = 2
+
 class PostOpKind(enum.Enum):
     relu = 1
     elu = 2
@@ -78,6 +83,7 @@ class Description:
     dst_zero_point: Quantization | None
     post_ops: Sequence[FusedOp]
     math: MathMode
+    algorithm: Algorithm
     alignment: int
 
 class View:

@@ -6,9 +6,11 @@
 #include "gemm/directions.h"
 #include "gemm/epilogue.h"
 #include "gemm/maps.h"
+#include "gemm/winograd.h"
 #include "gemm/zero_points.h"
 #include "layout/tag.h"
 #include "problem/arguments.h"
+#include "problem/winograd.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
@@ -210,12 +212,21 @@ class Formulator {
 }  // namespace
 
 Problem with_layouts(Problem problem, const Formulation& formulation) {
-  if (problem.weights.any && !formulation.weights.empty())
+  const bool winograd = formulation.winograd != 0 || problem.weights.winograd != 0;
+  problem.attributes.algorithm = winograd ? Algorithm::Winograd : Algorithm::Direct;
+  if (!problem.weights.any) return problem;
+  if (formulation.winograd != 0) {
+    problem.weights = winograd_weights(problem, formulation);
+  } else if (!formulation.weights.empty()) {
     problem.weights.layout = tag_layout(formulation.weights, weights_sizes(problem));
+  }
   return problem;
 }
 
 Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+  if (problem.weights.winograd != 0 && problem.weights.winograd != formulation.winograd && problem.batch > 0)
+    return reject("the weights are transformed for winograd={}", problem.weights.winograd);
+  if (formulation.winograd != 0) return formulate_winograd(problem, formulation, exact_sizes);
   if (formulation.pack < 1 || formulation.pack > problem.groups) {
     return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
   }
@@ -229,9 +240,14 @@ Result<Steps> formulate(const Problem& problem, const Formulation& formulation, 
 std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
                                     const TensorFormat& to, int alignment) {
   if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return {};
-  const std::vector<Expr> extents(sizes.begin(), sizes.end());
-  const Tensor result = make_tensor("dst", argument::kDst, to, extents, alignment);
-  std::vector<Gemm> maps{copy_map(make_tensor("src", argument::kSrc, from, extents, alignment), result)};
+  const auto tensor = [&](std::string name, int argument, const TensorFormat& format) {
+    const std::vector<int64_t> extents = stored_sizes(format, sizes);
+    return make_tensor(std::move(name), argument, format, {extents.begin(), extents.end()}, alignment);
+  };
+  const Tensor source = tensor("src", argument::kSrc, from);
+  const Tensor result = tensor("dst", argument::kDst, to);
+  if (from.winograd != to.winograd) return {transform_weights(source, result, to.winograd)};
+  std::vector<Gemm> maps{copy_map(source, result)};
   append(maps, zero_padding_maps(result));
   return maps;
 }

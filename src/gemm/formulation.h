@@ -45,7 +45,7 @@ struct Steps {
   WorkspaceSlices workspace;
 };
 
-// `problem` with the layouts that the formulation chooses.
+// `problem` with the layouts and the algorithm that the formulation chooses.
 Problem with_layouts(Problem problem, const Formulation& formulation);
 
 Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes);

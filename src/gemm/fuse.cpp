@@ -103,6 +103,7 @@ Result<Gemm> fuse(Gemm gemm, const Fusion& fusion) {
 }
 
 Gemm fuse_dense(Gemm gemm) {
+  if (!gemm.transforms.empty()) return gemm;
   const int count = static_cast<int>(gemm.dims.size());
   for (int inner = count - 1; inner >= 0; inner--) {
     for (int outer = 0; outer < count; outer++) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory>
 #include <optional>
 
 #include "lower/copy.h"
@@ -41,6 +42,8 @@ class Consumer : public Visitor {
       turn_ = b_.mutable_variable("turn", 0);
       turn_phase_ = b_.mutable_variable("turn_phase", select(equal(team_, 0), 1, 0));
     }
+    if (plan_.rider)
+      rider_ = std::make_unique<Consumer>(rider_context_.emplace(*plan_.rider->plan, context), warp, lane);
   }
 
   void finish() { stores_->finish(); }
@@ -56,9 +59,8 @@ class Consumer : public Visitor {
 
   void sum(const Inner& inner) override {
     const Expr zero = constant(multiply_.sum_type, 0);
-    sums_.clear();
-    for (size_t i = 0; i < multiply_.sums.size(); i++)
-      sums_.push_back(multiply_.accumulates ? b_.mutable_variable("sum", zero) : zero);
+    clear_sums();
+    if (rides_along()) rider_->clear_sums();
     totals_.clear();
     for (size_t i = 0; multiply_.promotion_level && i < sums_.size(); i++)
       totals_.push_back(b_.mutable_variable("total", zero));
@@ -72,6 +74,7 @@ class Consumer : public Visitor {
       b_.assign(turn_phase_, turn_phase_ ^ 1);
     }
     resume_sums(context_, sums_);
+    if (rides_along()) when_riding([&] { resume_sums(rider_->context_, rider_->sums_); });
     summing_ = true;
     if (pipeline_) pipeline_->start();
     inner();
@@ -85,10 +88,12 @@ class Consumer : public Visitor {
     if (multiply_.promotion_level) sums_ = totals_;
     for (size_t i = 0; i < multiply_.excess_of.size(); i++)
       b_.assign(sums_[i], sums_[i] - excesses_[multiply_.excess_of[i]]);
-    combine_slices(context_, sums_, everyone_);
-    for (RingCursor& cursor : epilogue_cursors_) cursor.wait_full();
-    finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
-    for (RingCursor& cursor : epilogue_cursors_) cursor.release(leads_);
+    store_sums();
+    if (!rider_) return;
+    when_riding([&] {
+      if (rides_along()) return rider_->store_sums();
+      rider_->sum([&] { walk_inside(rider_->context_, *rider_, plan_.nest.sum_level); });
+    });
   }
 
   void level(int level, const Inner& inner) override {
@@ -122,6 +127,8 @@ class Consumer : public Visitor {
     for (size_t r = 0; r < multiply_.reads.size(); r++) {
       if (!multiply_.hold[r]) start_reading(r);
     }
+    if (!multiply_.parts.empty()) return transform();
+    ride();
     for (const Multiply::Product& product : multiply_.products) {
       std::vector<Expr> factors;
       for (size_t r = 0; r < readers_.size(); r++) factors.push_back(readers_[r]->group(product.groups[r]));
@@ -140,6 +147,44 @@ class Consumer : public Visitor {
   }
 
  private:
+  void clear_sums() {
+    const Expr zero = constant(multiply_.sum_type, 0);
+    sums_.clear();
+    for (size_t i = 0; i < multiply_.sums.size(); i++)
+      sums_.push_back(multiply_.accumulates ? b_.mutable_variable("sum", zero) : zero);
+  }
+
+  void store_sums() {
+    combine_slices(context_, sums_, everyone_);
+    for (RingCursor& cursor : epilogue_cursors_) cursor.wait_full();
+    finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
+    for (RingCursor& cursor : epilogue_cursors_) cursor.release(leads_);
+  }
+
+  bool rides_along() const { return rider_ && !plan_.rider->follows; }
+  void when_riding(const Inner& work) { b_.when(context_(plan_.rider->active), work); }
+
+  void ride() {
+    if (!rides_along()) return;
+    when_riding([&] {
+      b_.comment("Add up this step of " + plan_.gemm.b->storage.name);
+      rider_->body();
+      if (!multiply_.asynchronous) return;
+      // A slot's release speaks only for the asynchronous multiplies.
+      b_.call(instruction::ProxyFence{});
+      b_.call(instruction::WarpBarrier{});
+    });
+  }
+
+  void transform() {
+    ExprMap<Expr> values;
+    for (const Multiply::Part& part : multiply_.parts) {
+      values[part.variable] = part.formula.defined() ? b_.let("part", substitute(part.formula, values))
+                                                     : readers_[0]->group(part.group);
+    }
+    for (size_t i = 0; i < sums_.size(); i++) sums_[i] = values.at(multiply_.results[i]);
+  }
+
   void start_reading(size_t r) {
     const Access& read = multiply_.reads[r];
     readers_[r].emplace(context_, read,
@@ -156,6 +201,7 @@ class Consumer : public Visitor {
       b_.call(multiply_.instruction.value(), {start(0), start(1), boolean(true)}, sums_[product.sum]);
     }
     b_.call(instruction::GroupMultiplyCommit{});
+    ride();  // while the threads would only wait
     wait_for_multiplies(1);
   }
 
@@ -212,6 +258,8 @@ class Consumer : public Visitor {
   std::vector<std::optional<Reader>> readers_;
   std::optional<Stores> stores_;
   std::optional<Pipeline> pipeline_;
+  std::optional<Context> rider_context_;
+  std::unique_ptr<Consumer> rider_;
   std::vector<RingCursor> cursors_;
   std::vector<RingCursor> epilogue_cursors_;
   std::vector<Expr> sums_;

@@ -37,7 +37,7 @@ struct Staged {
 // The k dimensions whose tails only the other operand needs to mask, if NaN may spread.
 std::vector<int> optional_tails(const Plan& plan, Operand operand) {
   std::vector<int> dims;
-  if (!plan.gemm.b) return dims;
+  if (!plan.gemm.b || (operand == Operand::B && plan.gemm.b_sums)) return dims;
   const View& partner = plan.gemm.view(operand == Operand::A ? Operand::B : Operand::A);
   for (int d = 0; d < plan.nest.rank; d++) {
     const Dim& dim = plan.gemm.dims[d];

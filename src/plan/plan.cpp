@@ -8,6 +8,8 @@
 #include "plan/output.h"
 #include "plan/reduction.h"
 #include "plan/resources.h"
+#include "plan/rider.h"
+#include "plan/transform.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
@@ -42,7 +44,8 @@ std::optional<Rejection> check_limits(const Plan& plan, int together) {
 void make_loops(Plan& plan, int together) {
   const Nest& nest = plan.nest;
   int64_t members = nest.count(Binding::Threads);
-  plan.threads.per_team = static_cast<int>(round_up(members * together, plan.target.lanes));
+  plan.threads.per_team =
+      std::max(plan.threads.per_team, static_cast<int>(round_up(members * together, plan.target.lanes)));
   plan.threads.teams = plan.tiling.teams;
   const auto counter = [](const std::string& name, const Expr& end) {
     return end == 1
@@ -62,6 +65,56 @@ void make_loops(Plan& plan, int together) {
   }
 }
 
+// The way of the sums from the accumulators to C.
+std::optional<Rejection> plan_results(Plan& plan, const MultiplyShape& shape, const Slots& slots,
+                                      WorkspaceSlices& workspace, Planned& planned) {
+  if (plan.nest.carries_sums()) {
+    Result<Carry> carry = plan_carry(plan);
+    if (!carry) return carry.rejection();
+    plan.carry = std::move(*carry);
+  }
+  Meeting meeting = plan_meeting(plan, slots, workspace);
+  if (meeting.start) planned.start.push_back(std::move(*meeting.start));
+  if (meeting.finish) planned.finish.push_back(std::move(*meeting.finish));
+  if (meeting.slot) plan.partial_output = plan_partial_output(plan, shape, *meeting.slot);
+  if (is_true(plan.schedule.partial)) return std::nullopt;
+  Result<Output> output = plan_output(plan, shape);
+  if (!output) return output.rejection();
+  plan.output = std::move(*output);
+  return std::nullopt;
+}
+
+// `loops` are the plan's before it skipped anything for A's sake, and `b` is where it finds B.
+std::optional<Rejection> plan_rider(Plan& plan, std::span<const Counter> loops, const OperandSource& b,
+                                    const Slots& slots, WorkspaceSlices& workspace, Planned& planned) {
+  if (plan.tiling.teams > 1) return reject("teams cannot sum the bias gradient");
+  Plan map{.gemm = rider_gemm(plan),
+           .tiling = rider_tiling(plan, b.view),
+           .target = plan.target,
+           .schedule = plan.schedule,
+           .threads = {.per_team = plan.threads.per_team}};
+  Result<Nest> nest = resolve(map.gemm, map.tiling);
+  if (!nest) return nest.rejection();
+  map.nest = std::move(*nest);
+  const Result<MultiplyShape> shape = choose_multiply(map.gemm, map.nest, map.target);
+  if (!shape) return shape.rejection();
+  if (std::optional<Rejection> rejection = check_limits(map, 1)) return rejection;
+  make_loops(map, 1);
+  std::copy_n(loops.begin(), map.nest.body_level, map.loops.begin());
+
+  const std::optional<Stage>& stage = plan.tiling.stage[static_cast<int>(Operand::B)];
+  const OperandSource source{stage ? b.view : guarded(map, *map.gemm.a, false, {}, Reach::Products),
+                             map.position(stage ? stage->level : 0)};
+  Result<Multiply> multiply = plan_multiply(map, *shape, {&source, 1});
+  if (!multiply) return multiply.rejection();
+  map.multiply = std::move(*multiply);
+  map.slices = plan_slices(map);
+  if (std::optional<Rejection> rejection = plan_results(map, *shape, slots, workspace, planned))
+    return rejection;
+  plan.rider = Rider{std::make_shared<Plan>(std::move(map)), rider_is_active(plan), rider_follows(plan)};
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Expr> Plan::coordinates(int outer, int inner) const {
@@ -79,7 +132,6 @@ Position Plan::position(int level) const {
 
 Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& target, bool may_spread,
                           WorkspaceSlices& workspace) {
-  if (gemm.b_sums) return reject("the sums of b cannot be planned");
   Result<Nest> nest = resolve(gemm, tiling);
   if (!nest) return nest.rejection();
   const Result<MultiplyShape> shape = choose_multiply(gemm, *nest, target);
@@ -94,7 +146,8 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
   if (std::optional<Rejection> rejection = check_limits(plan, together)) return *rejection;
   make_loops(plan, together);
   trim_loops(plan);
-  skip_empty_taps(plan);
+  const std::vector<Counter> whole_loops = plan.loops;
+  if (!gemm.b_sums || rider_follows(plan)) skip_empty_taps(plan);
 
   std::vector<OperandSource> sources;
   for (const Operand operand : {Operand::A, Operand::B}) {
@@ -104,7 +157,8 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
     sources.push_back(std::move(*source));
   }
   if (plan.structural_zeros && !may_spread) return reject("it multiplies by structural zeros");
-  Result<Multiply> multiply = plan_multiply(plan, *shape, sources);
+  Result<Multiply> multiply = gemm.transforms.empty() ? plan_multiply(plan, *shape, sources)
+                                                      : plan_transforms(plan, *shape, sources[0]);
   if (!multiply) return multiply.rejection();
   plan.multiply = std::move(*multiply);
   plan.slices = plan_slices(plan);
@@ -113,20 +167,14 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
   Result<Scheduled> scheduled = plan_schedule(plan);
   if (!scheduled) return scheduled.rejection();
   plan.schedule = scheduled->schedule;
-  if (plan.nest.carries_sums()) {
-    Result<Carry> carry = plan_carry(plan);
-    if (!carry) return carry.rejection();
-    plan.carry = std::move(*carry);
-  }
-  Meeting meeting = plan_meeting(plan, scheduled->slots, workspace);
-  if (meeting.slot) plan.partial_output = plan_partial_output(plan, *shape, *meeting.slot);
-  if (!is_true(plan.schedule.partial)) {
-    Result<Output> output = plan_output(plan, *shape);
-    if (!output) return output.rejection();
-    plan.output = std::move(*output);
-  }
-  if (std::optional<Rejection> rejection = plan_resources(plan)) return *rejection;
-  return Planned{std::move(plan), std::move(meeting.start), std::move(meeting.finish)};
+  Planned planned;
+  std::optional<Rejection> rejection = plan_results(plan, *shape, scheduled->slots, workspace, planned);
+  if (!rejection && gemm.b_sums)
+    rejection = plan_rider(plan, whole_loops, sources[1], scheduled->slots, workspace, planned);
+  if (!rejection) rejection = plan_resources(plan);
+  if (rejection) return *rejection;
+  planned.plan = std::move(plan);
+  return planned;
 }
 
 }  // namespace convjit

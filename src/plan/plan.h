@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -89,6 +90,13 @@ struct Multiply {
     std::optional<int> excess;  // to which it also adds what a flipped left factor brings; see target/dot.h
   };
 
+  // A vector on the way through a map's constant matrices: a group of the read, or a formula of earlier ones.
+  struct Part {
+    Expr variable;
+    Expr formula;
+    int group = 0;
+  };
+
   std::optional<Instruction> instruction;  // otherwise vectors are multiplied, or added, lane by lane
   bool asynchronous = false;               // it reads shared memory itself, in the background
   int threads = 1;                         // that issue it together
@@ -96,6 +104,8 @@ struct Multiply {
   std::vector<std::optional<int>> hold;    // the level at which each is read, if not the innermost
   std::vector<Access> prefetches;          // of what later steps will read
   std::vector<Product> products;
+  std::vector<Part> parts;             // in place of products
+  std::vector<Expr> results;           // the part that each sum is
   std::optional<int> promotion_level;  // see tiling/number_types.h
   ValueType sum_type;
   std::optional<Dot> dot;                // multiplies vectors that have more lanes than a sum
@@ -183,6 +193,15 @@ struct Threads {
   int total() const { return consumers() + producers; }
 };
 
+struct Plan;
+
+// A map that shares a plan's sequential loops, threads and buffers: see plan/rider.h.
+struct Rider {
+  std::shared_ptr<Plan> plan;
+  Expr active;           // in the present tile
+  bool follows = false;  // it runs the k loops again afterwards, instead of joining in their body
+};
+
 struct Plan {
   Gemm gemm;
   Tiling tiling;
@@ -205,6 +224,7 @@ struct Plan {
   std::optional<Carry> carry;
   std::optional<Output> output;
   std::optional<Output> partial_output;
+  std::optional<Rider> rider;
 
   int64_t shared_bytes = 0;
   int registers = 0;  // an estimate, per consumer thread
@@ -220,8 +240,8 @@ struct Plan {
 
 struct Planned {
   Plan plan;
-  std::optional<Gemm> start;   // the map that zeroes what is added to atomically
-  std::optional<Gemm> finish;  // the map that adds up partial sums
+  std::vector<Gemm> start;   // the maps that zero what is added to atomically
+  std::vector<Gemm> finish;  // the maps that add up partial sums
 };
 
 // Partial sums take their room from `workspace`. Without `may_spread`, structural zeros are rejected.

@@ -60,7 +60,7 @@ std::string to_string(const Plan& plan) {
   std::string text = to_string(plan.gemm) + format("  tiling: {}\n", to_string(plan.tiling));
   for (const Buffer& buffer : plan.buffers)
     text += format("  buffer of {}: {}\n", buffer.name, buffer_text(buffer));
-  text += format("  multiply: {} x {} into {} x {}\n", multiply.products.size(),
+  text += format("  multiply: {} x {} into {} x {}\n", multiply.products.size() + multiply.parts.size(),
                  multiply.instruction ? record(*multiply.instruction).name
                  : multiply.dot       ? "dot product"
                                       : "vector operation",
@@ -77,6 +77,12 @@ std::string to_string(const Plan& plan) {
     text += format("  sums wait in {} bytes between the turns of the outer k loops\n", plan.carry->bytes);
   if (plan.output) text += output_text(*plan.output);
   if (plan.partial_output) text += output_text(*plan.partial_output);
+  if (plan.rider) {
+    const Plan& map = *plan.rider->plan;
+    text += format("  {} in the first tiles along m, {} the k loops: {}; read {}\n", map.gemm.name,
+                   plan.rider->follows ? "after" : "inside", to_string(map.tiling),
+                   messages_text(map.multiply.reads[0]));
+  }
   text += format(
       "  {} blocks of {} + {} producer threads, about {} registers, {} bytes of shared memory, {}-bit "
       "offsets\n",

@@ -56,6 +56,10 @@ int count_registers(const Plan& plan) {
   int total =
       multiply.accumulates ? per_sum * (static_cast<int>(multiply.sums.size()) + multiply.excesses) : 0;
   if (multiply.promotion_level) total *= 2;
+  if (plan.rider && !plan.rider->follows) {
+    const Multiply& adding = plan.rider->plan->multiply;
+    total += registers(adding.sum_type.scalar, adding.sum_type.lanes) * static_cast<int>(adding.sums.size());
+  }
   if (plan.pipeline_level) total += pipeline_registers(plan);
   for (size_t r = 0; r < multiply.reads.size(); r++) {
     if (!multiply.hold[r]) continue;
@@ -141,11 +145,16 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
       place(buffer, buffer.depth == Stage::kDeepest ? deepest : buffer.depth);
     if (plan.output && plan.output->staging)
       place(*plan.output->staging, plan.output->staging->depth * members);
-    if (plan.carry) plan.carry->offset = take(plan.carry->bytes, target.vector_bytes);
-    const Slices& slices = plan.slices;
-    const ValueType sum = plan.multiply.sum_type;
-    plan.slices.offset = take(
-        int64_t{slices.count - 1} * slices.peers * slices.sums_per_round * sum.lanes * bytes(sum.scalar), 16);
+    const auto place_sums = [&](Plan& owner) {
+      if (owner.carry) owner.carry->offset = take(owner.carry->bytes, target.vector_bytes);
+      Slices& slices = owner.slices;
+      const ValueType sum = owner.multiply.sum_type;
+      slices.offset = take(
+          int64_t{slices.count - 1} * slices.peers * slices.sums_per_round * sum.lanes * bytes(sum.scalar),
+          16);
+    };
+    place_sums(plan);
+    if (plan.rider) place_sums(*plan.rider->plan);
     for (Ring& ring : plan.rings)
       ring.signals = take(int64_t{2} * kSignalBytes * (ring.depth == Stage::kDeepest ? deepest : ring.depth),
                           kSignalBytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layout/tag.h"
+#include "problem/winograd.h"
 #include "support/elements.h"
 #include "support/text.h"
 
@@ -25,7 +26,7 @@ std::vector<Argument> list_arguments(const Problem& problem) {
     list.push_back({index, std::move(name), format, std::move(sizes), written, !written});
   };
   add(argument::kSrc, "src", problem.src, src_sizes(problem));
-  add(argument::kWeights, "weights", problem.weights, weights_sizes(problem));
+  add(argument::kWeights, "weights", problem.weights, stored_sizes(problem.weights, weights_sizes(problem)));
   if (problem.bias) add(argument::kBias, "bias", *problem.bias, {problem.out_channels});
   add(argument::kDst, "dst", problem.dst, dst_sizes(problem));
   list.back().read |= std::ranges::count(attributes.post_ops, PostOpKind::Sum, &PostOp::kind) > 0;

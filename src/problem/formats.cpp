@@ -5,11 +5,14 @@
 #include "layout/tag.h"
 #include "problem/context.h"
 #include "problem/validate.h"
+#include "problem/winograd.h"
 #include "support/error.h"
 #include "support/words.h"
 
 namespace convjit {
 namespace {
+
+constexpr std::string_view kWinogradPrefix = "wino";
 
 bool has_tag(const FormatSpec& spec) { return !spec.tag.empty() && lower_case(spec.tag) != "any"; }
 
@@ -91,6 +94,26 @@ FormatSpec make_spec(Scalar type, const Layout& layout, std::span<const int64_t>
 
 }  // namespace
 
+bool is_winograd_tag(std::string_view tag) { return tag.starts_with(kWinogradPrefix); }
+
+TensorFormat winograd_format(const FormatSpec& spec, std::span<const int64_t> sizes) {
+  const std::string_view rest = std::string_view(spec.tag).substr(kWinogradPrefix.size());
+  if (rest.size() < 2 || !is_winograd_tile(rest[0] - '0') || rest[1] != ':')
+    fail_input("layout tag {} must start with wino2: or wino4:", quote(spec.tag));
+  const bool one_group = sizes.size() == 4 || (sizes.size() == 5 && sizes[0] == 1);
+  if (!one_group || sizes.back() != kWinogradTaps || sizes[sizes.size() - 2] != kWinogradTaps ||
+      spec.type != Scalar::F32) {
+    fail_input("layout tag {} is for f32 filters of 3x3 in one group, not {} of sizes {}", quote(spec.tag),
+               name(spec.type), join(sizes, "x"));
+  }
+  const int tile = rest[0] - '0';
+  TensorFormat result = make_format({spec.type, std::string(rest.substr(2)), spec.strides},
+                                    stored_sizes({.winograd = tile}, sizes));
+  if (result.any) fail_input("layout tag {} must name a layout after its colon", quote(spec.tag));
+  result.winograd = tile;
+  return result;
+}
+
 std::vector<int64_t> merge_groups(std::span<const int64_t> sizes) {
   std::vector<int64_t> merged(sizes.begin() + 1, sizes.end());
   merged[0] *= sizes[0];
@@ -130,6 +153,7 @@ TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> siz
 TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> sizes, bool group_dimension) {
   return in_context([] { return std::string("weights"); },
                     [&] {
+                      if (is_winograd_tag(spec.tag)) return winograd_format(spec, sizes);
                       const int spatial = static_cast<int>(sizes.size()) - 3;
                       int leading = 2;
                       if (has_tag(spec)) {
@@ -151,6 +175,11 @@ FormatSpec activation_spec(const TensorFormat& format, std::span<const int64_t> 
 
 FormatSpec weights_spec(const TensorFormat& format, std::span<const int64_t> sizes) {
   if (format.any) return {.type = format.type};
+  if (format.winograd != 0) {
+    FormatSpec spec = make_spec(format.type, format.layout, stored_sizes(format, sizes), "goi");
+    spec.tag = convjit::format("{}{}:{}", kWinogradPrefix, format.winograd, spec.tag);
+    return spec;
+  }
   if (const auto joined = join_groups(format.layout, sizes[0])) {
     return make_spec(format.type, *joined, merge_groups(sizes), "oi");
   }

@@ -29,6 +29,12 @@ TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> siz
 // `group_dimension` does.
 TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> sizes, bool group_dimension);
 
+// Weights that are transformed for Winograd have a tag such as wino4:gOhwi16o, which gives the side of a tile
+// and the layout over stored_sizes().
+bool is_winograd_tag(std::string_view tag);
+// `sizes` is [oc, ic, 3, 3], with or without a group dimension of one.
+TensorFormat winograd_format(const FormatSpec& spec, std::span<const int64_t> sizes);
+
 // From [g, oc/g, ic/g, taps...] to [oc, ic/g, taps...].
 std::vector<int64_t> merge_groups(std::span<const int64_t> sizes);
 

@@ -9,6 +9,7 @@
 #include "problem/arguments.h"
 #include "problem/case.h"
 #include "problem/context.h"
+#include "problem/winograd.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 
@@ -172,12 +173,13 @@ void check_post_op(const Problem& problem, const PostOp& post_op) {
 }
 
 void check_algorithm(const Problem& problem) {
+  if (problem.weights.winograd != 0 && !allows_winograd(problem)) {
+    fail_input(
+        "the weights are transformed for Winograd; that needs the algorithm wino or auto, stride 1, no "
+        "dilation, f32 inputs, and a direction that reads the weights");
+  }
   if (problem.attributes.algorithm != Algorithm::Winograd) return;
-  const auto plain_3 = [](const SpatialAxis& axis) {
-    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
-  };
-  if (problem.axes.size() != 2 || !std::ranges::all_of(problem.axes, plain_3) || problem.groups != 1 ||
-      !is_float(problem.src.type) || bits(problem.src.type) < 16) {
+  if (!has_winograd_geometry(problem) || !is_float(problem.src.type) || bits(problem.src.type) < 16) {
     fail_input(
         "the algorithm is Winograd; it needs a dense 3x3 filter at stride 1, one group and floats of 16 bits "
         "or more");

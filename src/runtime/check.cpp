@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "problem/validate.h"
+#include "problem/winograd.h"
 #include "runtime/expected.h"
 #include "runtime/guarded_buffer.h"
+#include "runtime/winograd_data.h"
 #include "support/elements.h"
 #include "support/parallel.h"
 #include "support/text.h"
@@ -210,8 +212,15 @@ PreparedCheck::PreparedCheck(const Backend& backend, const Problem& problem, Tes
   for (const ExpectedResult& result : state_->expected) {
     terms += static_cast<double>(result.count()) * static_cast<double>(reference::longest_sum(problem));
   }
-  const reference::Convolution oracle(problem, host, terms);
-  for (ExpectedResult& result : state_->expected) result.compute(problem, data, oracle);
+  std::vector<float> weights;
+  if (problem.weights.winograd != 0) {
+    weights = plain_weights(problem, data, options.seed, options.values);
+    host[argument::kWeights] = weights.data();
+  }
+  const Problem plain = with_plain_weights(problem);
+  const reference::Convolution oracle(plain, host, terms);
+  const double slack = winograd_error_bound(plain, host);
+  for (ExpectedResult& result : state_->expected) result.compute(plain, data, oracle, slack);
   for (Tensor& tensor : state_->tensors) {
     if (!tensor.argument.written && tensor.device.bytes() > kMostBytesReadBack) tensor.initial.reset();
   }

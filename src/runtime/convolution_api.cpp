@@ -7,6 +7,7 @@
 #include "problem/arguments.h"
 #include "problem/context.h"
 #include "problem/validate.h"
+#include "problem/winograd.h"
 #include "runtime/access.h"
 #include "runtime/description.h"
 #include "support/parallel.h"
@@ -212,8 +213,10 @@ Reorder::Reorder(const Device& device, const Tensor& from, const Tensor& to, int
     fail_input("alignment is {}, but must be a power of two up to {}", alignment, kMaxAlignment);
   }
   const ReorderProblem problem = resolve_reorder(from, to);
-  const Argument source{argument::kSrc, "from", problem.from, problem.sizes};
-  const Argument result{argument::kDst, "to", problem.to, problem.sizes, true};
+  if (problem.from.winograd != 0 && problem.from.winograd != problem.to.winograd)
+    fail_input("from is transformed for Winograd, which cannot be undone; reorder the original weights");
+  const Argument source{argument::kSrc, "from", problem.from, stored_sizes(problem.from, problem.sizes)};
+  const Argument result{argument::kDst, "to", problem.to, stored_sizes(problem.to, problem.sizes), true};
   for (const Argument& tensor : {source, result}) {
     in_context([&] { return tensor.name; }, [&] { validate_layout(tensor); });
   }

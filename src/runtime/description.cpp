@@ -185,6 +185,8 @@ FormatSpec decided_spec(const Tensor& tensor, size_t rank, Scalar automatic_type
 // Of a tensor whose role is not known, so that its tag may have a group dimension.
 TensorFormat lone_format(const FormatSpec& spec, const Sizes& sizes, std::string_view field) {
   if (spec.tag.empty()) return tensor_format(spec, sizes, field);
+  if (is_winograd_tag(spec.tag))
+    return in_context([&] { return field; }, [&] { return winograd_format(spec, sizes); });
   return {spec.type, in_context([&] { return field; }, [&] { return tag_layout(spec.tag, sizes); })};
 }
 
@@ -268,6 +270,7 @@ Tensor describe_activation(const TensorFormat& format, const Sizes& sizes) {
 }
 
 Tensor describe_weights(const TensorFormat& format, const Sizes& sizes) {
+  if (format.winograd != 0) return tensor_of(weights_spec(format, sizes), merge_groups(sizes));
   FormatSpec spec = weights_spec({format.type, format.layout}, sizes);
   const bool grouped = spec.strides.empty()
                            ? leading_dimensions(spec.tag, static_cast<int>(sizes.size()) - 3) == 3

@@ -116,9 +116,6 @@ double sum_error_bound(const Problem& problem, TestData data, const reference::S
     relative = (8 + 2 * std::sqrt(static_cast<double>(sum.terms))) * roundoff;
     if (bits(input) <= 8) relative += 0x1p-11;
   }
-  if (problem.attributes.algorithm == Algorithm::Winograd) {
-    relative += input == Scalar::BF16 ? 0x1p-6 : input == Scalar::F16 ? 0x1p-9 : 256 * roundoff;
-  }
   return relative * sum.magnitude;
 }
 
@@ -146,7 +143,8 @@ Coordinates ExpectedResult::position(int64_t index) const {
   return position;
 }
 
-void ExpectedResult::compute(const Problem& problem, TestData data, const reference::Convolution& oracle) {
+void ExpectedResult::compute(const Problem& problem, TestData data, const reference::Convolution& oracle,
+                             double slack) {
   constexpr int64_t kTermsPerPiece = 1 << 21;
   constexpr int64_t kElementCost = 100;  // in terms
   elements_.resize(count());
@@ -155,7 +153,8 @@ void ExpectedResult::compute(const Problem& problem, TestData data, const refere
         for (int64_t index = begin; index < end; ++index) {
           const Coordinates at = position(index);
           const reference::Sum sum = oracle.sum(tensor_.index, at);
-          const auto range = oracle.epilogue().range(sum.value, sum_error_bound(problem, data, sum), at);
+          const auto range =
+              oracle.epilogue().range(sum.value, sum_error_bound(problem, data, sum) + slack, at);
           elements_[index] = {tensor_.format.layout.offset(std::span(at).first(tensor_.sizes.size())),
                               stored_range(range, tensor_.format.type)};
         }

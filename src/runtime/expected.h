@@ -24,8 +24,8 @@ class ExpectedResult {
   // Chooses the positions.
   ExpectedResult(const Problem& problem, Argument result, const CheckOptions& options);
 
-  // Computes what they may hold.
-  void compute(const Problem& problem, TestData data, const reference::Convolution& oracle);
+  // Computes what they may hold, if each sum may err by `slack` more than sum_error_bound().
+  void compute(const Problem& problem, TestData data, const reference::Convolution& oracle, double slack);
 
   const Argument& tensor() const { return tensor_; }
   int64_t count() const { return sampled_ ? std::ssize(samples_) : tensor_.elements(); }

@@ -41,7 +41,7 @@ ProgramCache::Key::Key(const Problem& problem, const SearchOptions& options, con
     : problem(problem),
       exact_sizes(options.exact_sizes),
       layer(without_sizes(problem)),
-      plain(signature_of(problem, {}, options.exact_sizes)),
+      plain(signature_of(problem, {.winograd = problem.weights.winograd}, options.exact_sizes)),
       text(format("{} {} {} {} {}\n{}", plain.digest, options.workspace_limit, options.exact_sizes,
                   options.structural_zeros, entries, options.tiling)) {}
 

@@ -6,7 +6,9 @@
 #include <cstring>
 
 #include "layout/runs.h"
+#include "problem/winograd.h"
 #include "reference/reference.h"
+#include "runtime/winograd_data.h"
 #include "support/elements.h"
 #include "support/parallel.h"
 
@@ -209,9 +211,22 @@ void fill_dense(const Palette& palette, uint64_t seed, void* host, int64_t begin
 
 }  // namespace
 
+std::vector<float> plain_weights(const Problem& problem, TestData data, uint64_t seed,
+                                 const GivenValues& values) {
+  const Problem plain = with_plain_weights(problem);
+  const Argument weights{argument::kWeights, "weights", plain.weights, weights_sizes(plain), false, true};
+  std::vector<float> elements(weights.elements());
+  fill_argument(plain, weights, data, seed, elements.data(), values);
+  return elements;
+}
+
 void fill_argument(const Problem& problem, const Argument& argument, TestData data, uint64_t seed, void* host,
                    const GivenValues& values) {
   if (argument.bytes() == 0) return;
+  if (argument.format.winograd != 0) {
+    const std::vector<float> plain = plain_weights(problem, data, seed, values);
+    return pack_winograd_weights(plain, argument, host);
+  }
   // A sum post-op may read dst's bits as another type, and they must make sense as that.
   Argument tensor = argument;
   const std::vector<PostOp>& post_ops = problem.attributes.post_ops;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "problem/arguments.h"
 #include "problem/case.h"
@@ -33,5 +34,9 @@ constexpr uint64_t random_bits(uint64_t seed, uint64_t index) {
 // Fills the argument.bytes() at `host`: values in the elements, zeros in block padding, NaN in gaps.
 void fill_argument(const Problem& problem, const Argument& argument, TestData data, uint64_t seed, void* host,
                    const GivenValues& values = {});
+
+// The dense [oc, ic, 3, 3] values that fill_argument() transforms, where the weights are for Winograd.
+std::vector<float> plain_weights(const Problem& problem, TestData data, uint64_t seed,
+                                 const GivenValues& values = {});
 
 }  // namespace convjit

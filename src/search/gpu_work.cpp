@@ -43,7 +43,7 @@ class WorkCounter {
     read_residuals();
     if (std::optional<Rejection> rejection = resources()) return *rejection;
     // Blocks that stream are at different k, so what does not fit the cache is read again for each tile.
-    if (work_.read_bytes > real(target_.cache_bytes) / 2) {
+    if (work_.read_bytes / tiling_.batches > real(target_.cache_bytes) / 2) {
       work_.reread_bytes = std::max(0.0, streamed_tiles_ * work_.copies.bytes - work_.read_bytes);
     }
     work_.written_bytes = real(typical(shape_.gemm.c.storage.span));
@@ -73,7 +73,7 @@ class WorkCounter {
       if (left == 0 || left * steps < 4 * places || left * 8 > places * 7 || tiles > 8 * places)
         return Rejection{"k use: streaming has nothing to even out"};
       per_walker = real(tiles / places) + real(ceil_div(left * steps, places)) / real(steps);
-      slots = places + left;
+      slots = (places + left) * tiling_.batches;
       streamed_tiles_ = real(left);
       work_.partial_pieces = real(slots) / real(left);
     } else if (tiling_.reduction != Reduction::Whole) {

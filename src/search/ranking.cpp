@@ -34,13 +34,25 @@ struct Shortlist {
   }
 };
 
+// What summing B adds to a multiplication's time. An element of B costs about as much as these many products,
+// counted from the instructions. On a GPU the blocks that sum it end last; on a CPU they are spread evenly.
+double rider_share(const Shape& shape, const Nest& nest, const Target& target) {
+  const int64_t rows = nest.count(Binding::Rows);
+  const double products = rows == kGroupRows ? 2 : rows > 1 ? 16 : 4;
+  const Point tile = nest.tile(target.lanes == 1 ? 0 : nest.body_level);
+  double m = 1;
+  for (const int dim : shape.dims(Role::M)) m *= real(tile[dim]);
+  return std::min(1.0, products / m);
+}
+
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Result<Nest>& nest,
                           const Target& target) {
   if (!nest) return nest.rejection();
-  if (target.systolic_multiply && nest->count(Binding::Rows) == kSystolicRows)
-    return estimate_systolic(shape, tiling, *nest, target);
-  return target.lanes == 1 ? estimate_for_cores(shape, tiling, *nest, target)
-                           : estimate_for_gpu(shape, tiling, *nest, target);
+  const bool systolic = target.systolic_multiply && nest->count(Binding::Rows) == kSystolicRows;
+  const auto model = systolic ? estimate_systolic : target.lanes == 1 ? estimate_for_cores : estimate_for_gpu;
+  Result<Estimate> result = model(shape, tiling, *nest, target);
+  if (result && shape.gemm.b_sums) result->us *= 1 + rider_share(shape, *nest, target);
+  return result;
 }
 
 double predict_us(const Shape& shape, const Tiling& tiling, const Target& target) {
@@ -85,6 +97,21 @@ class Ranker {
     effort_ == Effort::Quick ? visit_promising(grids, probe, best_us_) : visit_all(grids, probe);
   }
 
+  // Any tiling of a weight gradient may also sum the bias gradient, so schemes need not know of it.
+  void fuse_bias(const Problem& problem) {
+    std::shared_ptr<const Shape> shape;
+    for (const auto& [family, shortlist] : std::map(families_)) {
+      Formulation fused = shapes_[std::get<0>(family)]->formulation;
+      fused.bias = true;
+      if (!shape || shape->formulation != fused)
+        shape = make_shape(problem, fused, target_, options_.exact_sizes);
+      for (Ranked ranked : shortlist.best) {
+        ranked.tiling.formulation = fused;
+        if (shape) consider(shape, ranked.tiling);
+      }
+    }
+  }
+
   Ranking finish() && {
     for (auto& [family, shortlist] : families_)
       std::ranges::move(shortlist.best, std::back_inserter(ranking_.best));
@@ -127,7 +154,8 @@ double tensor_bytes(const Gemm& gemm) {
 }
 
 Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort) {
-  const std::shared_ptr<const Shape> plain = make_shape(problem, {}, target, options.exact_sizes);
+  const std::shared_ptr<const Shape> plain =
+      make_shape(problem, {.winograd = problem.weights.winograd}, target, options.exact_sizes);
   if (!plain) return {.best = {{}}};
   Ranker ranker(target, options, effort);
   for (const Decoding& decoding : zero_point_decodings(problem)) {
@@ -138,7 +166,12 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
     propose({problem, target, options.exact_sizes, shape, std::bind_front(&Ranker::consider, &ranker),
              std::bind_front(&Ranker::explore, &ranker)});
   }
+  if (problem.bias && problem.direction == Direction::BackwardWeights) ranker.fuse_bias(problem);
   Ranking ranking = std::move(ranker).finish();
+  if (problem.attributes.algorithm == Algorithm::Winograd) {
+    std::ranges::stable_partition(
+        ranking.best, [](const Ranked& ranked) { return ranked.tiling.formulation.winograd != 0; });
+  }
   for (const Tiling& tiling : direct_tilings(*plain, target))
     ranking.best.push_back({tiling, predict_us(*plain, tiling, target)});
   return ranking;

@@ -30,9 +30,9 @@ class Sequencer {
     }
     if (std::optional<Rejection> rejection = check_workspace(workspace, options_)) return rejection;
     workspace_ = std::move(workspace);
-    if (planned->start) add_map(*planned->start);
+    for (const Gemm& map : planned->start) add_map(map);
     sequence_.plans.push_back(std::move(planned->plan));
-    if (planned->finish) add_map(*planned->finish, false);
+    for (const Gemm& map : planned->finish) add_map(map, false);
     return std::nullopt;
   }
 
@@ -96,6 +96,8 @@ Choice first_plan(const Problem& problem, const Target& target, const SearchOpti
     Result<Choice> choice = plan_tiling(problem, target, options, ranked.tiling, ranked.us);
     if (choice) return std::move(*choice);
     passed_over(ranked, choice.rejection());
+    if (problem.weights.winograd != 0 && &ranked == &ranking.best.back())
+      fail_input("the weights are transformed for Winograd, but {}", choice.rejection().reason);
   }
   fail_internal("no tiling could be planned");
 }

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "support/arithmetic.h"
+#include "tiling/scheme_winograd.h"
 #include "tiling/schemes.h"
 
 namespace convjit {
@@ -89,6 +90,7 @@ std::vector<Tiling> for_cores(Draft draft, const Shape& shape, const std::vector
 }  // namespace
 
 std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
+  if (!shape.gemm.transforms.empty()) return {transform_tiling(shape, target)};
   const std::vector<int> outputs = by_stride(
       shape, Operand::C, concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
   Draft draft(shape);

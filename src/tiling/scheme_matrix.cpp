@@ -234,11 +234,21 @@ class MatrixScheme {
     }
   }
 
+  // Into how many parts k must be cut for both operands of one to fit half the cache; 1 if that takes so many
+  // that their partial sums would cost more. Only pixels make k so long.
+  int cached_batches() const {
+    constexpr int64_t kMostBatches = 8;
+    const int64_t bytes = typical(shape_.gemm.a->storage.span) + typical(shape_.gemm.b->storage.span);
+    const int64_t batches = ceil_div(bytes, std::max<int64_t>(1, proposals_.target.cache_bytes / 2));
+    return sums_pixels_ && batches <= kMostBatches ? static_cast<int>(batches) : 1;
+  }
+
   void schedules(Tiling tiling, bool whole_only) {
     const bool staged =
         !sums_pixels_ && (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= 32);
-    const auto add = [&](Reduction reduction, int teams, int occupancy) {
+    const auto add = [&](Reduction reduction, int teams, int occupancy, int batches = 1) {
       tiling.reduction = reduction;
+      tiling.batches = batches;
       tiling.teams = teams;
       tiling.occupancy = occupancy;
       tiling.stage_result = staged && reduction != Reduction::Pieces;
@@ -255,7 +265,10 @@ class MatrixScheme {
       add(Reduction::Whole, 2, 1);
     if (whole_only) return;
     add(Reduction::Pieces, 1, 1);
-    if (warps * sums_ >= 512) add(Reduction::Stream, 1, 1);
+    if (warps * sums_ >= 512) {
+      add(Reduction::Stream, 1, 1);
+      if (const int batches = cached_batches(); batches > 1) add(Reduction::Stream, 1, 1, batches);
+    }
     if (!proposals_.problem.attributes.deterministic) add(Reduction::Atomic, 1, 1);
   }
 

@@ -3,10 +3,13 @@
 #include "target/matrix.h"
 #include "tiling/number_types.h"
 #include "tiling/scheme_systolic.h"
+#include "tiling/scheme_winograd.h"
 
 namespace convjit {
 
 void propose(const Proposals& proposals) {
+  propose_winograd(proposals);
+  if (proposals.problem.weights.winograd != 0) return;
   if (proposals.target.lanes == 1) {
     propose_vector_tiles(proposals);
     return;

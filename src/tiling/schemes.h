@@ -28,10 +28,16 @@ struct Proposals {
   // Proposes some or all of the points, before it returns.
   std::function<void(std::span<const Grid>)> explore;
 
-  // Every shape is decoded as `plain` is.
+  // Every shape is decoded and transformed as `plain` is.
   std::shared_ptr<const Shape> shape(Formulation formulation) const {
     formulation.decoding = plain->formulation.decoding;
+    formulation.winograd = plain->formulation.winograd;
     return formulation == plain->formulation ? plain : make_shape(problem, formulation, target, exact_sizes);
+  }
+
+  // Whether the multiplication reads weights in the layout that a formulation names.
+  bool lays_out_weights() const {
+    return problem.weights.any || (plain->formulation.winograd != 0 && problem.weights.winograd == 0);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "problem/winograd.h"
 #include "support/error.h"
 
 namespace convjit {
@@ -94,6 +95,9 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
     tiling.pieces = static_cast<int>(word.count);
   } else if (key == "pack") {
     tiling.formulation.pack = number();
+  } else if (key == "winograd") {
+    tiling.formulation.winograd = number();
+    if (!is_winograd_tile(word.count)) fail_input("tiling item '{}': a tile's side is 2 or 4", item);
   } else if (key == "batches") {
     tiling.batches = number();
   } else if (key == "teams") {
@@ -103,7 +107,7 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
   } else {
     fail_input(
         "tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, weights, convert, correct, "
-        "sum, batches, teams, occupancy",
+        "winograd, sum, batches, teams, occupancy",
         item, key, join(kBindings, ", "));
   }
 }
@@ -135,6 +139,7 @@ class Items {
 std::string to_string(const Tiling& tiling) {
   const Formulation& form = tiling.formulation;
   Items items;
+  if (form.winograd != 0) items.add("winograd", "", form.winograd);
   if (form.decoding.convert) items.add("convert", name(*form.decoding.convert));
   for (size_t i = 0; i < 2; i++) {
     if (form.decoding.correct[i]) items.add("correct", kOperands.substr(i, 1));

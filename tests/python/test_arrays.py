@@ -156,6 +156,8 @@ X, W = normal(1, 4, 5, 5), normal(2, 4, 3, 3)
         ({"quantization": {"scale": X}}, "one of x_scale"),
         ({"quantization": {"w_scale": normal(3)}}, "one value, or 2"),
         ({"math": "fast"}, "math is 'fast'"),
+        ({"algorithm": "fft"}, "algorithm is 'fft'"),
+        ({"algorithm": "winograd", "stride": 2}, "stride 1"),
         ({"dtype": "bfloat16"}, "numpy lacks"),
         ({"out": normal(1, 2, 3, 4)}, "out has shape"),
         ({"out": np.broadcast_to(normal(1, 2, 3, 3), (1, 2, 3, 3))}, "out is read-only"),
@@ -166,6 +168,13 @@ X, W = normal(1, 4, 5, 5), normal(2, 4, 3, 3)
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(convjit.InputError, match=message):
         convjit.conv(**{"x": X, "w": W, **arguments})
+
+
+@pytest.mark.parametrize("function", [convjit.conv, convjit.conv_transpose])
+def test_winograd_differs_by_rounding_alone(function):
+    x, w = normal(2, 16, 11, 13), normal(16, 16, 3, 3)
+    direct, fast = function(x, w, padding=1), function(x, w, padding=1, algorithm="winograd")
+    assert 0 < np.abs(fast - direct).max() < 1e-3
 
 
 @pytest.mark.parametrize("arguments", [{"x": [[[1.0]]]}, {"stride": 1.5}, {"padding": [1, 0.5]}])
