@@ -18,6 +18,7 @@ class Terms {
   explicit Terms(const Expr& e) { add(e, 1); }
 
   void add(const Expr& e, int64_t factor) {
+    if (factor == 0) return;
     if (e->op == Op::Constant || e->op == Op::Sum) {
       constant += factor * e->integer;
       for (size_t i = 0; i < e->operands.size(); i++) add(e->operands[i], factor * e->integers[i]);
@@ -30,6 +31,11 @@ class Terms {
         return;
       }
       at++;
+    }
+    if (terms.empty()) {
+      // Few sums have more, and growing one by one is most of what building them would cost.
+      terms.reserve(6);
+      coefficients.reserve(6);
     }
     terms.insert(terms.begin() + static_cast<ptrdiff_t>(at), e);
     coefficients.insert(coefficients.begin() + static_cast<ptrdiff_t>(at), factor);
@@ -88,7 +94,7 @@ Factored factor_out(const Expr& e) {
 
 // Constants are multiplied out, so that neighbouring offsets share their product.
 Expr multiply(const Expr& a, const Expr& b) {
-  if (a->op == Op::Constant) return a->integer == 1 ? b : combine(b, a->integer, 0, 0);
+  if (a->op == Op::Constant) return a->integer == 1 ? b : a->integer == 0 ? a : combine(b, a->integer, 0, 0);
   if (b->op == Op::Constant) return multiply(b, a);
   Factored x = factor_out(a);
   Factored y = factor_out(b);
@@ -212,8 +218,10 @@ Expr bitwise(Op op, const Expr& a, const Expr& b) {
 
 Expr compare(Op op, const Expr& a, const Expr& b) {
   if (op == Op::Less && a->op == Op::Mod && a->operands[1] == b) return boolean(true);
-  const Expr gap = b - a;
   const int64_t least = op == Op::Less ? 1 : 0;
+  if (op != Op::Equal && bound_sum(a->range.max, least) <= b->range.min && a->range.max < kUnbounded)
+    return boolean(true);
+  const Expr gap = b - a;
   if (op == Op::Equal ? gap == 0 : gap->range.min >= least) return boolean(true);
   if (gap->range.max < least || (op == Op::Equal && gap->range.min > 0)) return boolean(false);
   return make(op, {Scalar::Bool}, {a, b});

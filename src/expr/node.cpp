@@ -71,15 +71,12 @@ int64_t multiple_product(int64_t a, int64_t b) {
 }  // namespace detail
 
 Expr::Expr(int64_t value) {
-  // Lowering asks for small constants all the time. Each thread has its own, so that no count is shared.
-  constexpr int64_t kKept = 258;
+  // Lowering asks for the same few constants all the time. Each thread has its own, so that no count is shared.
+  constexpr uint64_t kKept = 1021;
   thread_local std::vector<Expr> kept(kKept);
-  if (value < 0 || value >= kKept) {
-    *this = detail::index_constant(value);
-    return;
-  }
-  if (!kept[value].defined()) kept[value] = detail::index_constant(value);
-  *this = kept[value];
+  Expr& recent = kept[static_cast<uint64_t>(value) % kKept];
+  if (!recent.defined() || recent->integer != value) recent = detail::index_constant(value);
+  *this = recent;
 }
 
 bool Expr::operator==(const Expr& other) const {

@@ -1,5 +1,7 @@
 // Questions about expressions, and substitution. Expressions are graphs, so walks remember where they were.
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "expr/node.h"
@@ -33,7 +35,9 @@ class Substitution {
  private:
   const ExprMap<Expr>& values_;
   uint64_t wanted_ = 0;
-  std::unordered_map<const Node*, Expr> done_;
+  std::array<std::byte, 2048> room_;  // NOLINT(*-member-init): enough for most, and written before it is read
+  std::pmr::monotonic_buffer_resource arena_{room_.data(), room_.size()};
+  std::pmr::unordered_map<const Node*, Expr> done_{&arena_};
 };
 
 class Search {

@@ -51,7 +51,7 @@ struct Scope {
   Block statements;
 };
 
-using Key = std::vector<int64_t>;
+using Key = std::pmr::vector<int64_t>;
 struct KeyHash {
   size_t operator()(const Key& key) const {
     size_t hash = 0;
@@ -221,7 +221,8 @@ class Placement {
 
   // Parameters come last: they are free as operands, and tell apart accesses that otherwise share a base.
   static void order(std::vector<Term>& terms) {
-    std::ranges::stable_sort(terms, {}, [](const Term& t) {
+    if (terms.size() == 1) return;
+ std::ranges::stable_sort(terms, {}, [](const Term& t) {
       return std::tuple(t.value.is_parameter, t.value.level, t.value.number);
     });
   }
@@ -229,7 +230,8 @@ class Placement {
   Value visit_sum(const Expr& e, const std::string& name) {
     int64_t offset = e->integer;
     std::vector<Term> terms;
-    for (size_t i = 0; i < e->operands.size(); i++) {
+ terms.reserve(e->operands.size());
+ for (size_t i = 0; i < e->operands.size(); i++) {
       Value value = visit(e->operands[i]);
       offset += e->integers[i] * std::exchange(value.offset, 0);
       if (value.base.defined()) terms.push_back({std::move(value), e->integers[i]});
@@ -276,8 +278,9 @@ class Placement {
 
   Value operation(Op op, ValueType type, const std::vector<Value>& operands,
                   const std::vector<int64_t>& integers, const std::string& name) {
-    Key key{static_cast<int>(op), static_cast<int>(type.scalar), type.lanes};
-    key.reserve(key.size() + 2 * operands.size() + integers.size());
+    Key key(&arena_);
+    key.reserve(3 + 2 * operands.size() + integers.size());
+    key.insert(key.end(), {static_cast<int>(op), static_cast<int>(type.scalar), type.lanes});
     for (const Value& operand : operands) key.insert(key.end(), {operand.number, operand.offset});
     key.insert(key.end(), integers.begin(), integers.end());
     Value& value = computed_[std::move(key)];
@@ -322,9 +325,10 @@ class Placement {
   }
 
   std::vector<Scope> scopes_;
-  std::unordered_map<const Node*, Value> variables_;
-  std::unordered_map<const Node*, Known> known_;
-  std::unordered_map<Key, Value, KeyHash> computed_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Node*, Value> variables_{&arena_};
+  std::pmr::unordered_map<const Node*, Known> known_{&arena_};
+  std::pmr::unordered_map<Key, Value, KeyHash> computed_{&arena_};
   ExprMap<Value> constants_;
   std::vector<Expr> accumulators_;
   int epoch_ = 0;  // counts assignments

@@ -90,14 +90,14 @@ Expr Rewriter::operator()(const Expr& e) {
 }
 
 Expr Rewriter::descend(const Expr& e) {
-  std::vector<Expr> operands;
-  operands.reserve(e->operands.size());
-  bool changed = false;
-  for (const Expr& operand : e->operands) {
-    operands.push_back((*this)(operand));
-    changed = changed || operands.back().get() != operand.get();
+  std::vector<Expr> operands;  // empty until one changes
+  for (size_t i = 0; i < e->operands.size(); i++) {
+    Expr operand = (*this)(e->operands[i]);
+    if (operand.get() == e->operands[i].get()) continue;
+    if (operands.empty()) operands = e->operands;
+    operands[i] = std::move(operand);
   }
-  return changed ? with_operands(e, std::move(operands)) : e;
+  return operands.empty() ? e : with_operands(e, std::move(operands));
 }
 
 void Rewriter::replace(const Expr& from, Expr to) { done_[from.get()] = {from, std::move(to)}; }

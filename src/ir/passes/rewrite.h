@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory_resource>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -46,7 +47,8 @@ class Rewriter {
     Expr to;
   };
   Rule rule_;
-  std::unordered_map<const Node*, Done> done_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Node*, Done> done_{&arena_};
 };
 
 // The variables that hoist_and_share() invents.
