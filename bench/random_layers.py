@@ -48,13 +48,15 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--gflop", type=float, default=150, help="the most work of a layer")
+    parser.add_argument("--directions", action="store_true", help="give the layers the three in turn")
     args = parser.parse_args()
     rng = random.Random(args.seed)
     count = 0
     while count < args.count:
         text, flops, elements = draw(rng)
         if flops <= args.gflop * 1e9 and args.gflop * 2e3 <= elements <= args.gflop * 8e5:
-            print(f'{text}_n"random{args.seed}:{count}"')
+            direction = f"--dir={('fwd', 'bwd_d', 'bwd_w')[count % 3]} " if args.directions else ""
+            print(f'{direction}{text}_n"random{args.seed}:{count}"')
             count += 1
 
 

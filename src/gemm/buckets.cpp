@@ -16,6 +16,7 @@ int64_t middle_of_bucket(int64_t value, SizeKind kind) {
   if (kind == SizeKind::Count) return round_up_to_bits(value, 2);
   if (kind == SizeKind::Side) return value <= 64 ? value : round_up_to_bits(value, value <= 256 ? 3 : 2);
   if (value <= 16) return value;
+  if (value <= 256) return value <= 48 ? 32 : 128;
   const int above = static_cast<int>(std::bit_width(static_cast<uint64_t>(value - 1)));
   return int64_t{1} << (above + above % 2 - 1);
 }

@@ -118,7 +118,7 @@ Winner compile_best(const Engine& engine, const Problem& problem, const SearchOp
   Attempts attempts(engine);
   attempts.compile(first);
   if (first.origin != Origin::Forced && attempts.wants(0)) {
-    for (const Candidate& candidate : rank_candidates(problem, target, options)) {
+    for (const Candidate& candidate : shortlist(problem, target, options)) {
       if (!attempts.wants(candidate.predicted_us)) break;
       if (candidate.tiling == first.choice.candidate.tiling) continue;
       tiling = candidate.tiling;

@@ -18,7 +18,9 @@ double soft_max(std::initializer_list<double> terms, double sharpness) {
 }
 
 double engine_cycles(const CopyWork& copies, const GpuCosts& c) {
-  return copies.tile_rows * c[kTileRow] + copies.tile_boxes * c[kTileBox];
+  return copies.tile_rows * c[kTileRow] + copies.walked_rows * c[kWalkedRow] +
+         copies.skewed_rows * c[kSkewedRow] + copies.odd_rows * c[kOddRow] +
+         copies.contended_odd_rows * c[kContendedOddRow] + copies.tile_boxes * c[kTileBox];
 }
 
 double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
@@ -27,47 +29,58 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
          copies.round_trips * c[kRoundTrip];
 }
 
+// A chip whose every multiprocessor multiplies lowers its clock.
+double multiply_cycles(const GpuWork& w, const GpuCosts& c) {
+  if (w.matrix) return w.matrix_cycles * (c[kMatrixCycle] + c[kBusyMatrixCycle] * w.filled);
+  const double issue = w.vector_instructions * c[kVectorInstruction] + w.conversions * c[kConversion] +
+                       w.shared_loads * c[kSharedLoad] + w.global_loads * c[kGlobalLoad] +
+                       w.results * c[kVectorResult];
+  return issue * (1 + c[kVectorLatency] / w.warps) *
+         (1 + c[kCrowding] * w.registers + c[kLoadCrowding] * w.loaded_registers);
+}
+
+// Of one item's sum.
+double main_cycles(const GpuWork& w, const GpuCosts& c) {
+  const CopyWork& copies = w.copies;
+  const double shared =
+      w.shared_bytes * c[w.matrix ? kMatrixSharedByte : kSharedByte] + w.global_sectors * c[kGlobalSector];
+  const double cache =
+      (copies.bytes * c[kCacheByte] + copies.contended_lines * c[kContendedLine]) * w.filled +
+      copies.lines * c[kCacheLine];
+  const double waiting = (w.bytes_in_flight > 0 ? copies.bytes / w.bytes_in_flight * c[kLatency] : 0) +
+                         w.short_refills * c[kShortRefill] / w.blocks +
+                         (w.global_loads * c[kLoadLatency] + w.looped_loads * c[kLoopedLatency]) / w.warps +
+                         (w.global_loads > 0 ? w.steps * c[kGlobalLatency] / std::max(1.0, w.together) : 0);
+  const double feeding = (thread_cycles(copies, c) + w.refills * c[kRefill]) / w.blocks;
+  const double chained = w.matrix ? w.steps * c[kStep] / w.blocks : 0;
+  return soft_max({multiply_cycles(w, c), shared, cache, engine_cycles(copies, c), feeding, waiting, chained},
+                  c[kOverlap]);
+}
+
+double epilogue_cycles(const GpuWork& w, const GpuCosts& c) {
+  return (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem] : 0) +
+         w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue] +
+         w.input_messages * c[kInputMessage] + w.input_waits * c[kInputWait] +
+         w.staged_input_bytes * c[kStagedInputByte];
+}
+
+double start_cycles(const GpuWork& w, const GpuCosts& c) {
+  return c[kLaunch] + w.warps * c[kWarpStart] + (w.copies.tile_rows > 0 ? c[kEngineStart] : 0) +
+         w.unrolled * c[kCodeFetch] + c[kResidentShare] * engine_cycles(w.resident, c) +
+         c[kResidentThreads] * thread_cycles(w.resident, c);
+}
+
 }  // namespace
 
 double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
-  const double together = std::max(1.0, w.together);
-  const double thread_messages =
-      w.copies.async_messages + w.copies.plain_messages + w.copies.transposed_messages;
-  const double issue = w.vector_instructions * c[kVectorInstruction] + w.shared_loads * c[kSharedLoad] +
-                       w.global_loads * c[kGlobalLoad] + thread_messages * c[kProducerIssue] +
-                       w.results * c[kVectorResult];
-  const double multiply =
-      w.matrix ? w.matrix_cycles * c[kMatrixCycle] + w.matrix_instructions * c[kMatrixInstruction] +
-                     w.steps * (c[kStep] + (w.warps <= 4 ? c[kLoneGroupStep] : 0)) +
-                     w.copies.bytes * c[kMatrixFillByte]
-               : issue * (1 + c[kVectorLatency] / w.warps) * (1 + c[kCrowding] * w.registers);
-  const double shared = w.shared_bytes * c[w.matrix ? kMatrixSharedByte : kSharedByte] +
-                        w.copies.bytes * c[kSharedFillByte] + w.global_sectors * c[kGlobalSector];
-  const double cache = w.copies.bytes * c[kCacheByte] + w.copies.lines * c[kCacheLine];
-  const double waiting = (w.bytes_in_flight > 0 ? w.copies.bytes / w.bytes_in_flight * c[kLatency] : 0) +
-                         (w.global_loads * c[kLoadLatency] + w.looped_loads * c[kLoopedLatency]) / w.warps +
-                         (w.global_loads > 0 ? w.steps * c[kGlobalLatency] / together : 0);
-  const double feeding = (thread_cycles(w.copies, c) + w.refills * c[kRefill]) / w.blocks;
-  const double main =
-      soft_max({multiply, shared, cache, engine_cycles(w.copies, c), feeding, waiting}, c[kOverlap]);
-  const double epilogue =
-      (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem]
-                : c[kVectorItem]) +
-      w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue] +
-      w.input_messages * c[kInputMessage] + w.input_waits * c[kInputWait] +
-      w.staged_input_bytes * c[kStagedInputByte];
-  const double storing = w.store_sectors * c[kStoreSector] + w.store_rows * c[kStoreRow] +
-                         w.split_words * c[kSplitWord] + w.split_sectors * c[kSplitSector] +
-                         w.split_lines * c[kSplitLine];
+  const double main = main_cycles(w, c);
+  const double storing = w.store_rows * c[kStoreRow] + w.split_words * c[kSplitWord] +
+                         w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
   // Items in flight together hide one another's epilogues.
-  const double leaving = soft_max({epilogue, storing * c[kExposedStore]}, 2);
-  const double item =
-      together > 1
-          ? soft_max({main + leaving * c[kUnhidden], (main + leaving) / together, storing}, c[kTeamOverlap])
-          : soft_max({main + leaving, storing}, c[kTeamOverlap]);
-  const double prologue =
-      c[kResidentShare] * (w.resident.bytes * c[kCacheByte] + engine_cycles(w.resident, c)) +
-      c[kResidentThreads] * thread_cycles(w.resident, c);
+  const double leaving = std::hypot(epilogue_cycles(w, c), storing * c[kExposedStore]);
+  const bool overlaps = w.together > 1;
+  const double item = std::max(
+      {overlaps ? main + leaving * c[kUnhidden] : 0, (main + leaving) / std::max(1.0, w.together), storing});
 
   const double cycles_per_byte = target.cycles_per_us / target.memory_bytes_per_us;
   const double memory = (w.read_bytes * c[kReadByte] + w.reread_bytes * c[kRereadByte] +
@@ -77,10 +90,9 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   const double helpers = w.maps * c[kMapLaunch] +
                          (w.map_bytes * c[kMapByte] + w.partial_bytes * c[kPartialByte]) * cycles_per_byte +
                          w.map_messages * c[kMapMessage] + w.partial_pieces * c[kPartialPiece];
-  // Nothing hides the first item's loads, or the last one's stores.
-  const double ends =
-      (together > 1 ? leaving * c[kLastEpilogue] : 0) + std::min(item, c[kLongestRamp]) * c[kRamp];
-  return (c[kLaunch] + prologue + ends + soft_max({w.items * item, memory}, c[kMemoryOverlap]) + helpers) /
+  // Nothing hides the last item's stores.
+  const double ends = overlaps ? leaving * c[kLastEpilogue] : 0;
+  return (start_cycles(w, c) + ends + soft_max({w.items * item, memory}, c[kMemoryOverlap]) + helpers) /
          target.cycles_per_us;
 }
 

@@ -11,9 +11,14 @@ namespace convjit {
 
 // The copies into a block's buffers.
 struct CopyWork {
-  double bytes = 0;      // from the L2 cache
-  double lines = 0;      // of the cache, that it asks for
-  double tile_rows = 0;  // that the tile-copy engine moves, each at most 128 bytes
+  double bytes = 0;               // from the L2 cache
+  double lines = 0;               // of the cache, that it asks for
+  double contended_lines = 0;     // those that all blocks ask for at about the same time
+  double tile_rows = 0;           // that the tile-copy engine moves, each at most 128 bytes
+  double walked_rows = 0;         // those among them that it gathers as im2col
+  double skewed_rows = 0;         // that straddle lines
+  double odd_rows = 0;            // that may start in the middle of a sector
+  double contended_odd_rows = 0;  // and are of a tensor so small that all blocks ask for the same at once
   double tile_boxes = 0;
   double async_messages = 0;       // per warp
   double ragged_messages = 0;      // those among them that each need an address and masks of their own
@@ -25,17 +30,21 @@ struct CopyWork {
 // Unless stated, for one work item of one block.
 struct GpuWork {
   bool matrix = false;
-  double items = 0;     // that the busiest multiprocessor gets
-  double together = 1;  // items in flight on it
-  double blocks = 1;    // resident on it
-  double warps = 0;     // that multiply, on it
-  double steps = 0;     // of the innermost loop
-  double refills = 0;   // of buffers, each with its signals
+  double items = 0;          // that the busiest multiprocessor gets
+  double filled = 1;         // the share of that which the average one gets
+  double together = 1;       // items in flight on it
+  double blocks = 1;         // resident on it
+  double warps = 0;          // that multiply, on it
+  double steps = 0;          // of the innermost loop
+  double refills = 0;        // of buffers, each with its signals
+  double short_refills = 0;  // those of rings with two slots
+  double unrolled = 0;       // about as many instructions as a step has
 
   double matrix_cycles = 0;
-  double matrix_instructions = 0;
+
   double shared_bytes = 0;         // that the multiply reads
-  double vector_instructions = 0;  // per warp: multiplies and conversions
+  double vector_instructions = 0;  // per warp
+  double conversions = 0;          // per warp
   double shared_loads = 0;         // per warp
   double global_loads = 0;         // per warp
   double looped_loads = 0;         // those among them that a loop over k waits for
@@ -46,7 +55,7 @@ struct GpuWork {
 
   double results = 0;         // elements
   double store_messages = 0;  // per warp
-  double store_sectors = 0;
+
   double store_rows = 0;      // of the tile-copy engine
   double split_words = 0;     // results stored nearly one by one
   double split_sectors = 0;   // runs of results shorter than a sector
@@ -67,7 +76,8 @@ struct GpuWork {
   double map_bytes = 0;
   double map_messages = 0;  // per multiprocessor
   double maps = 0;
-  double registers = 0;  // estimated, over those that a thread has
+  double registers = 0;         // estimated, over those that a thread has
+  double loaded_registers = 0;  // likewise, if a step started all its loads from memory at once
   int64_t workspace_bytes = 0;
 };
 

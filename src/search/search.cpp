@@ -116,6 +116,13 @@ std::vector<Candidate> rank_candidates(const Problem& problem, const Target& tar
   return candidates;
 }
 
+std::vector<Candidate> shortlist(const Problem& problem, const Target& target, const SearchOptions& options) {
+  std::vector<Candidate> candidates;
+  for (const Ranked& ranked : rank(problem, target, options, Effort::Quick).best)
+    candidates.push_back({to_string(ranked.tiling), ranked.us});
+  return candidates;
+}
+
 Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
                               const std::string& tiling) {
   const Tiling parsed = parse_tiling(tiling);

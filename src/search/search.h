@@ -32,6 +32,9 @@ struct Choice {
 std::vector<Candidate> rank_candidates(const Problem& problem, const Target& target,
                                        const SearchOptions& options);
 
+// The few that choose() has to pick from, in its order.
+std::vector<Candidate> shortlist(const Problem& problem, const Target& target, const SearchOptions& options);
+
 // Plans one tiling, given as text. Text that does not parse is an input error.
 Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
                               const std::string& tiling);

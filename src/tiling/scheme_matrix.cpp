@@ -98,6 +98,15 @@ class MatrixScheme {
     if (sums_pixels_) {
       std::vector<Side> sides =
           style_.rows == kGroupRows ? tap_sides(shape_, a_channel_, as_rows, style_) : std::vector<Side>{};
+      // Pixels are then innermost in the buffer, where a tap along them would shift rows off their alignment.
+      const std::optional<int> along = shape_.tap_of(pixels_.back());
+      if (along && !reads_across_k(style_.rows, static_cast<int>(element_))) {
+        std::erase_if(sides, [&](const Side& side) {
+          return std::ranges::any_of(
+              concat(concat(side.instruction, side.unroll), side.threads),
+              [&](const Factor& factor) { return factor.dim == along && factor.count > 1; });
+        });
+      }
       const bool halo_in_plane = !sliding_.empty() && pixels_.size() > 1;
       return halo_in_plane && !sides.empty()
                  ? sides

@@ -88,6 +88,13 @@ class WindowScheme {
         std::all_of(taps.begin(), taps.end(), [&](int tap) { return draft.left(tap) == 1; });
     const bool holds = !sums_pixels_ && all_taps && weights <= kMostHeld;
     const int64_t registers = sums() + (holds ? weights : 16) + 40;
+    loaded_words_ = 0;
+    for (const Operand operand : {Operand::A, Operand::B}) {
+      if (operand == Operand::B && !sums_pixels_) break;
+      const ViewTraits& traits = shape_.of(operand);
+      loaded_words_ += footprint(traits, shape_.gemm.dims, operand, draft.tile(), true) *
+                       traits.element_bytes / std::min<int64_t>(4, vector * traits.element_bytes);
+    }
     for (const int64_t threads : {128, 256}) {
       if (along_groups_) {
         const int64_t unit = std::max<int64_t>(1, 16 / shape_.of(Operand::A).element_bytes / vector);
@@ -122,8 +129,11 @@ class WindowScheme {
     if (pixels_.size() > 2) spread(pixels_[0], room);
     if (!along_groups_) spread(group_, room);
     for (const int sample : shape_.dims(Kind::Sample)) spread(sample, room);
-    const int most = static_cast<int>(std::clamp<int64_t>(65536 / (registers * threads), 1, 1024 / threads));
     for (const bool staged : {false, true}) {
+      // The compiler starts most loads from memory early, and spills if their registers are not there.
+      const int64_t needed =
+          std::min<int64_t>(255, registers + (staged ? 0 : std::max<int64_t>(0, loaded_words_ - 24)));
+      const int most = static_cast<int>(std::clamp<int64_t>(65536 / (needed * threads), 1, 1024 / threads));
       // A loop that sums over many pixels straight from memory waits for its loads a few at a time.
       if (!staged && sums_pixels_ && proposals_.target.signals && pixels_per_thread_ > 8) continue;
       finish(draft, staged, holds, staged ? std::min(most, threads == 128 ? 3 : 2) : most);
@@ -170,7 +180,9 @@ class WindowScheme {
   std::optional<int> h_;
   bool sums_pixels_ = false;
   bool along_groups_ = false;
-  int64_t pixels_per_thread_ = 1;  // of the tile at hand
+  // Of the tile at hand.
+  int64_t pixels_per_thread_ = 1;
+  int64_t loaded_words_ = 0;
 };
 
 }  // namespace

@@ -1,0 +1,65 @@
+// Counts a GpuWork. gpu_work.cpp has the schedule, the arithmetic and the resources, and gpu_traffic.cpp what
+// moves through memory.
+#pragma once
+
+#include "search/gpu_work.h"
+
+namespace convjit::gpu {
+
+constexpr double kSector = 32;
+constexpr double kWarp = 32;
+constexpr double kProducers = 128;
+
+class WorkCounter {
+ public:
+  WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target);
+  Result<GpuWork> count() &&;
+
+ private:
+  std::optional<Rejection> schedule();
+  // The share of tap steps that are left when tiles skip those at which they lie wholly in the padding.
+  void skip_padding();
+  // The same, and when each phase skips those that are not its own.
+  void skip_taps();
+  // How often an item enters a level.
+  double entries(int level) const;
+  void multiply();
+  // The contiguous bytes of a tile's rows in the operand's tensor.
+  double run_bytes(Operand operand, const Point& tile) const;
+  void read(Operand operand);
+  // The dimensions along which a matrix instruction reads neighbours.
+  std::vector<int> runs(Operand operand) const;
+  void fill(Operand operand, const Stage& stage);
+  // What one set of threads stages at a time: its instruction's tile, and the groups beside it.
+  Point chunk() const;
+  void store();
+  // Unless residuals are staged, each thread reads its own elements, in pairs if a matrix instruction's
+  // columns run along the rows, and waits for them a chunk at a time.
+  void read_residuals();
+  std::optional<Rejection> resources();
+
+  const Shape& shape_;
+  const std::vector<Dim>& dims_;
+  const Tiling& tiling_;
+  const Nest& nest_;
+  const Target& target_;
+  int64_t rows_;
+  int64_t members_;
+  int64_t warps_;
+  Point thread_tile_;
+  double sums_ = 1;      // registers that stay live
+  double promoted_ = 0;  // more of them, for a long fp8 sum
+  double loaded_ = 0;    // registers that a step loads straight from memory
+  double share_ = 1;     // of a tile's steps that an item takes
+  double taps_kept_ = 1;
+  double streamed_tiles_ = 0;
+  double blocks_per_unit_ = 1;
+  double fixed_room_ = 0;  // shared bytes
+  double ring_room_ = 0;   // per slot of the rings that take the rest
+  double ring_bytes_ = 0;
+  double ring_traffic_ = 0;
+  bool by_threads_ = false;
+  GpuWork work_;
+};
+
+}  // namespace convjit::gpu

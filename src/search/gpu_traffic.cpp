@@ -1,0 +1,238 @@
+// The reads, copies and stores of a tiling on a GPU.
+#include <algorithm>
+#include <cmath>
+
+#include "search/gpu_counter.h"
+#include "search/model.h"
+#include "support/arithmetic.h"
+#include "target/matrix.h"
+
+namespace convjit::gpu {
+
+double WorkCounter::run_bytes(Operand operand, const Point& tile) const {
+  const ViewTraits& traits = shape_.of(operand);
+  if (traits.unit && tile[*traits.unit] > traits.unit_run)
+    return real(traits.unit_run * traits.element_bytes);
+  int64_t run = 1;
+  for (bool grew = true; grew;) {
+    grew = false;
+    for (int d = 0; d < nest_.rank && !grew; d++) {
+      grew = tile[d] > 1 && shape_.extents[d] > 1 && traits.strides[d] == run &&
+             (run == 1 ? d == traits.unit : run * traits.element_bytes < 128);
+      if (grew) run *= std::min(tile[d], shape_.extents[d]);
+    }
+  }
+  return real(run * traits.element_bytes);
+}
+
+void WorkCounter::read(Operand operand) {
+  const ViewTraits& traits = shape_.of(operand);
+  const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
+  const std::optional<int> hold = tiling_.hold[static_cast<int>(operand)];
+  const Point all = nest_.tile(0);
+  const double whole = real(typical(shape_.gemm.view(operand).storage.span));
+  work_.read_bytes +=
+      std::min(whole, real(footprint(traits, dims_, operand, all, false)) * traits.element_bytes);
+  if (stage) fill(operand, *stage);
+  if (rows_ == kGroupRows) return;
+
+  const auto elements = real(footprint(traits, dims_, operand, thread_tile_, rows_ == 1));
+  if (rows_ == kWarpRows) {
+    // Words that are gathered across k meet in the banks two by two.
+    const bool gathered = traits.element_bytes == 4 && traits.unit && dims_[*traits.unit].role != Role::K;
+    work_.shared_bytes += work_.steps * real(members_) * elements * traits.element_bytes * (gathered ? 2 : 1);
+    return;
+  }
+  if (hold) {
+    sums_ += elements;
+    work_.resident.round_trips += 1;
+    return;
+  }
+  const double per_step = work_.steps * real(warps_) * elements;
+  const double run = run_bytes(operand, thread_tile_);
+  const double widest =
+      stage ? 16
+            : std::max(traits.vector_bytes,
+                       traits.unit && dims_[*traits.unit].kind == Kind::Pixel ? traits.row_bytes / 2 : 0);
+  const double width = stage && !traits.unit ? 4 : std::min(std::exp2(std::floor(std::log2(run))), widest);
+  if (traits.element_bytes < 4) work_.conversions += per_step;
+  if (!stage) loaded_ += elements * traits.element_bytes / std::min(width, 4.0);
+  if (!stage && shape_.gemm.view(operand).needs_decoding()) work_.vector_instructions += 4 * per_step;
+  (stage ? work_.shared_loads : work_.global_loads) += per_step * traits.element_bytes / width;
+  if (stage) {
+    work_.shared_bytes += per_step * traits.element_bytes * kWarp * std::max(1.0, 4 / width);
+    return;
+  }
+  const Point block = nest_.tile(nest_.body_level);
+  const double scattered = run_bytes(operand, block) < kSector ? kSector / run_bytes(operand, block) : 1;
+  const double shared_by = real(members_) * real(footprint(traits, dims_, operand, thread_tile_, false)) /
+                           real(footprint(traits, dims_, operand, block, false));
+  if (nest_.steps_level > nest_.sum_level) work_.looped_loads += per_step * traits.element_bytes / width;
+  work_.global_sectors += per_step * traits.element_bytes * kWarp / kSector *
+                          std::max(scattered, std::min(run, kSector) / width) / std::min(shared_by, kWarp);
+  work_.copies.bytes +=
+      work_.steps * real(footprint(traits, dims_, operand, block, true)) * traits.element_bytes;
+}
+
+std::vector<int> WorkCounter::runs(Operand operand) const {
+  std::vector<int> dims;
+  for (size_t i = 0; rows_ > 1 && i < nest_.loops.size(); i++) {
+    const NestLoop& loop = nest_.loops[i];
+    const bool innermost = i + 1 == nest_.loops.size() || nest_.loops[i + 1].binding != loop.binding;
+    if (loop.binding >= Binding::Rows && innermost && spans(operand, loop.role)) dims.push_back(loop.dim);
+  }
+  return dims;
+}
+
+void WorkCounter::fill(Operand operand, const Stage& stage) {
+  const ViewTraits& traits = shape_.of(operand);
+  const Point tile = nest_.tile(stage.level);
+  // Threads decode such an operand, into the accumulator's type.
+  const bool decoded = shape_.gemm.view(operand).needs_decoding();
+  const double bytes = real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) *
+                       (decoded ? 4 : traits.element_bytes);
+  const bool once = stage.level == nest_.blocks_level;
+  const double times = once ? blocks_per_unit_ : entries(stage.level);
+  CopyWork& copies = once ? work_.resident : work_.copies;
+  const double run = run_bytes(operand, tile);
+  const bool along_pixels = traits.unit && dims_[*traits.unit].kind == Kind::Pixel;
+  // A matrix instruction takes pixels that taps shift, and 8- and 32-bit operands, only with k innermost.
+  const bool k_innermost = traits.unit && dims_[*traits.unit].role == Role::K;
+  const bool transposes = decoded || !traits.unit || tile[*traits.unit] == 1 ||
+                          (rows_ > 1 ? (along_pixels && !traits.windows.empty()) ||
+                                           (!reads_across_k(rows_, traits.element_bytes) && !k_innermost) ||
+                                           (!along_pixels && dims_[*traits.unit].kind != Kind::Channel &&
+                                            dims_[*traits.unit].parts.empty())
+                                     : false);
+  const int aligned = transposes ? 0 : rows_ == 1 && along_pixels ? traits.row_bytes : traits.aligned_bytes;
+  const int uniform = transposes ? 0 : rows_ == 1 && along_pixels ? traits.row_bytes : traits.vector_bytes;
+  const bool walked = !shape_.gemm.view(operand).unfused.empty() && traits.rank <= 5 && !along_pixels &&
+                      !dims_[traits.unit.value_or(0)].parts.size();
+  const bool windows = shape_.formulation.windows && operand == Operand::A;
+  copies.bytes +=
+      times * bytes * std::max(1.0, (run + (aligned >= 16 ? 0 : kSector / 2)) < kSector ? 2 : 1.0);
+  const double whole = real(typical(shape_.gemm.view(operand).storage.span));
+  const auto contention = [&](double half_at_bytes) { return half_at_bytes / (whole + half_at_bytes); };
+  double room = bytes;
+  if (target_.tile_copies && aligned >= 16 && (traits.affine || walked || windows) && traits.rank <= 5) {
+    const double row = real(tile[*traits.unit] * traits.element_bytes);
+    const double length = std::max(run, row);
+    const double piece =
+        rows_ == 1 ? length : std::min<double>(length, swizzled_row_bytes(static_cast<int64_t>(length)));
+    if (rows_ > 1)
+      room *= real(round_up(static_cast<int64_t>(length), swizzled_row_bytes(static_cast<int64_t>(length)))) /
+              length;
+    const double rows = times * bytes / std::min(piece, 128.0);
+    copies.tile_rows += rows;
+    if (walked && !traits.affine) copies.walked_rows += rows;
+    if (traits.pitch_bytes >= kSector && traits.pitch_bytes < std::min(piece, 128.0))
+      copies.skewed_rows += rows;
+    if (traits.pitch_bytes < kSector && (rows_ > 1 || run <= row)) copies.odd_rows += rows;
+    if (traits.pitch_bytes < kSector && !once) copies.contended_odd_rows += rows * contention(256 * 1024);
+    copies.tile_boxes += times * std::ceil(length / piece);
+  } else if (uniform >= 4) {
+    if (along_pixels && !traits.windows.empty()) copies.ragged_messages += times * bytes / uniform / kWarp;
+    copies.async_messages += times * bytes / uniform / kWarp * (traits.affine ? 1 : 1.5);
+    by_threads_ = by_threads_ || !once;
+  } else {
+    const double messages = bytes / traits.element_bytes / kWarp;
+    (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
+        times * messages * (traits.affine ? 1 : 1.5);
+    copies.round_trips +=
+        times * std::ceil(messages / (once ? real(warps_ * tiling_.teams) : kProducers / kWarp) / 32);
+    by_threads_ = by_threads_ || !once;
+  }
+  if (!once) work_.refills += times;
+  if (!once && stage.depth == 2) work_.short_refills += times;
+  if (!once) copies.contended_lines += times * bytes / std::min(run, 128.0) * contention(16 * 1024);
+  // Rows that are short, or off the cache's lines, cost requests and waste sectors.
+  if (!once)
+    copies.lines +=
+        times * bytes / run *
+        (std::ceil(run / 128) + (real(traits.pitch_bytes) < std::min(run, 128.0) &&
+                                         run < real(shape_.extent(traits.unit) * traits.element_bytes)
+                                     ? 0.7
+                                     : 0));
+  if (run < 128 && run < real(shape_.extent(traits.unit) * traits.element_bytes))
+    work_.fragmented_bytes += whole * (64 / std::max(run, 16.0));
+  if (once || stage.depth != Stage::kDeepest) {
+    fixed_room_ += room * (once ? 1 : stage.depth);
+  } else {
+    ring_room_ += room;
+    ring_bytes_ += bytes;
+    ring_traffic_ += times * bytes;
+  }
+}
+
+Point WorkCounter::chunk() const {
+  Point tile(nest_.rank, 1);
+  for (const NestLoop& loop : nest_.loops) {
+    if (loop.binding >= Binding::Rows ||
+        (loop.binding == Binding::Unroll && (loop.role == Role::Batch || nest_.count(Binding::Columns) < 64)))
+      tile[loop.dim] *= loop.count;
+  }
+  return tile;
+}
+
+void WorkCounter::store() {
+  const ViewTraits& traits = shape_.of(Operand::C);
+  const Point tile = nest_.tile(nest_.sum_level);
+  const double bytes = work_.results * traits.element_bytes;
+  double run = run_bytes(Operand::C, tiling_.stage_result ? chunk() : tile);
+  if (tiling_.stage_result && nest_.loops.size() > 1 &&
+      traits.unit == nest_.loops[nest_.loops.size() - 2].dim) {
+    // Long rows of columns leave in equal parts of at most 80, which need not be whole sectors.
+    int64_t part = std::min<int64_t>(nest_.count(Binding::Columns), 80);
+    while (part > 8 && nest_.count(Binding::Columns) % part != 0) part -= 8;
+    if (part * traits.element_bytes % 32 != 0 && part < shape_.extents[*traits.unit])
+      run = std::min(run, 24.0);
+  }
+  const bool phases_apart =
+      std::any_of(nest_.loops.begin(), nest_.loops.begin() + nest_.walk_level,
+                  [&](const NestLoop& loop) { return dims_[loop.dim].kind == Kind::Phase; });
+  if (phases_apart && run < 128)
+    work_.interleaved_bytes = real(typical(shape_.gemm.c.storage.span)) * (run < kSector ? 2 : 1);
+  const bool to_result = tiling_.reduction != Reduction::Pieces;
+  if (to_result && run < 64) {
+    (run < 8 ? work_.split_words : run < kSector ? work_.split_sectors : work_.split_lines) = bytes / run;
+  }
+  if (tiling_.reduction == Reduction::Pieces || tiling_.reduction == Reduction::Atomic) {
+    work_.store_messages = work_.results / kWarp / 2;
+  } else if (tiling_.stage_result) {
+    const bool engine = target_.tile_copies && traits.aligned_bytes >= 16 && traits.affine &&
+                        shape_.dims(Kind::Phase).empty();
+    if (engine) work_.store_rows = bytes / std::min(run, 128.0);
+    work_.store_messages = engine ? 0 : bytes / traits.vector_bytes / kWarp;
+    fixed_room_ +=
+        2 * real(members_ * tiling_.teams) * real(rows_) * std::min(64.0, sums_ * 2) * traits.element_bytes;
+  } else {
+    const double own = rows_ > 1 ? 2.0 * traits.element_bytes : run_bytes(Operand::C, thread_tile_);
+    const double width = std::min<double>(own, traits.vector_bytes);
+    work_.store_messages = bytes / width / kWarp;
+  }
+  double slices = 1;
+  for (const NestLoop& loop : nest_.loops)
+    slices *= loop.binding == Binding::Threads && loop.role == Role::K ? real(loop.count) : 1;
+  if (slices > 1) work_.slice_values = sums_ * (real(warps_) + slices);
+}
+
+void WorkCounter::read_residuals() {
+  for (const ViewTraits& traits : shape_.residuals) {
+    const double bytes = work_.results * traits.element_bytes;
+    work_.read_bytes += real(typical(shape_.gemm.c.storage.span)) * traits.element_bytes /
+                        shape_.of(Operand::C).element_bytes;
+    if (tiling_.input_slots != 0) {
+      fixed_room_ += bytes * tiling_.input_slots;
+      work_.staged_input_bytes += bytes;
+      work_.input_waits += tiling_.input_slots == tiling_.teams ? 0.25 : 0;
+      continue;
+    }
+    const bool paired = std::ranges::any_of(nest_.loops, [&](const NestLoop& loop) {
+      return loop.binding == Binding::Columns && loop.dim == traits.unit;
+    });
+    work_.input_messages += work_.results / kWarp / (paired ? 2 : 1);
+    work_.input_waits += std::ceil(sums_ / 32);
+  }
+}
+
+}  // namespace convjit::gpu
