@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cmath>
 #include <convjit/convjit.hpp>
 #include <cstdlib>
 #include <thread>
@@ -184,6 +185,35 @@ TEST(Convolution, ResizedKeepsItsPackedWeightsAndOutputPadding) {
   EXPECT_TRUE(refuses([&] { conv.resized({1, 16, 4, 4}); }, "1 spatial axes"));
   const Convolution strided(cpu(), changed(kLine, [](auto& d) { d.src.strides = {8, 8, 2}; }));
   EXPECT_TRUE(refuses([&] { strided.resized({1, 1, 5}); }, "describe both by tags"));
+}
+
+TEST(Convolution, WinogradWeightsArePackedOnceAndServeOtherSizes) {
+  const Description plain{.src = {f32, {1, 10, 9, 9}, "nhwc"}, .weights = {f32, {20, 10, 3, 3}, "oihw"}};
+  Description fast = changed(plain, [](auto& d) { d.algorithm = Algorithm::Winograd; });
+  fast.weights.tag = "any";
+  fast.weights = Convolution(cpu(), fast).weights();
+  EXPECT_THAT(fast.weights.tag, testing::StartsWith("wino"));
+  EXPECT_EQ(fast.weights.sizes, plain.weights.sizes);
+  const Floats w = ramp(plain.weights);
+  Floats packed(fast.weights.byte_size() / sizeof(float), NAN);
+  Reorder(cpu(), plain.weights, fast.weights).run(w.data(), packed.data());
+  for (const int64_t batch : {1, 3}) {
+    fast.src.sizes[0] = batch;
+    const Floats x = ramp(fast.src);
+    const Convolution direct(cpu(), changed(plain, [&](auto& d) { d.src = fast.src; }));
+    EXPECT_THAT(forward({cpu(), fast}, x, packed),
+                testing::Pointwise(testing::FloatNear(0.01), forward(direct, x, w)));
+  }
+  EXPECT_TRUE(refuses([&] { Reorder(cpu(), fast.weights, plain.weights); }, "cannot be undone"));
+  EXPECT_TRUE(refuses([&] { Convolution(cpu(), fast, {.workspace_limit = 0}); }, "bytes of workspace"));
+  EXPECT_TRUE(refuses([&] { Convolution(cpu(), fast, {.structural_zeros = false}); }, "structural zeros"));
+  const std::pair<std::function<void(Description&)>, std::string> faults[] = {
+      {[](auto& d) { d.algorithm = Algorithm::Direct; }, "needs the algorithm wino or auto"},
+      {[](auto& d) { d.weights.sizes[3] = 2; }, "f32 filters of 3x3"},
+      {[](auto& d) { d.weights.tag = "wino3:goihw"; }, "wino2: or wino4:"},
+      {[](auto& d) { d.weights.tag = "wino4:"; }, "must name a layout"}};
+  for (const auto& fault : faults)
+    EXPECT_TRUE(refuses([&] { Convolution(cpu(), changed(fast, fault.first)); }, fault.second));
 }
 
 TEST(Convolution, BadDescriptionsNameTheField) {

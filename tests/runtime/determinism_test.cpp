@@ -28,7 +28,7 @@ class Loaded {
       fill_argument(problem_, tensor, TestData::Reals, 1, host.data());
       pointers_[tensor.index] = memory_.emplace_back(backend_.allocate(host.size())).get();
       backend_.upload(pointers_[tensor.index], host.data(), host.size());
-      if (tensor.index == result_argument(problem_)) result_bytes_ = host.size();
+      if (tensor.written) results_.push_back(tensor);
     }
     pointers_[argument::kWorkspace] =
         memory_.emplace_back(backend_.allocate(built_.executable.workspace_bytes() + 1)).get();
@@ -37,10 +37,15 @@ class Loaded {
   void run(const Queue& queue) const { built_.executable.run(pointers_, queue); }
 
   std::vector<uint8_t> result() const {
-    std::vector<uint8_t> bytes(result_bytes_, 0xff);
-    backend_.upload(pointers_[result_argument(problem_)], bytes.data(), bytes.size());
+    for (const Argument& tensor : results_)
+      backend_.upload(pointers_[tensor.index], std::vector<uint8_t>(tensor.bytes(), 0xff).data(),
+                      tensor.bytes());
     run({});
-    backend_.download(bytes.data(), pointers_[result_argument(problem_)], bytes.size());
+    std::vector<uint8_t> bytes;
+    for (const Argument& tensor : results_) {
+      bytes.resize(bytes.size() + tensor.bytes());
+      backend_.download(&bytes[bytes.size() - tensor.bytes()], pointers_[tensor.index], tensor.bytes());
+    }
     return bytes;
   }
 
@@ -50,19 +55,23 @@ class Loaded {
   Built built_;
   std::vector<void*> pointers_;
   std::vector<std::shared_ptr<void>> memory_;
-  size_t result_bytes_ = 0;
+  std::vector<Argument> results_;
 };
 
-// One problem under each reduction: whole, sliced among warps, in pieces and streamed.
+// One problem under each reduction: whole, sliced among warps, in pieces, and streamed at once and in
+// batches.
 std::vector<Loaded> reductions(const Engine& engine, int batch) {
   const std::string problem = format(
-      "--dir=bwd_w --dt=bf16:f32:bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb{}ic64oc64_ih14kh3ph1", batch);
+      "--dir=BWD_WB --dt=bf16:f32:bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb{}ic64oc64_ih14kh3ph1", batch);
   std::vector<Loaded> kinds;
-  for (const auto& [slices, sum] :
-       {std::pair("", ""), {"threads=p2/", ""}, {"", "/sum=pieces"}, {"", "/sum=stream"}}) {
+  for (const auto& [slices, sum] : {std::pair("", ""),
+                                    {"threads=p2/", ""},
+                                    {"", "/sum=pieces"},
+                                    {"", "/sum=stream"},
+                                    {"", "/sum=stream/batches=3"}}) {
     kinds.emplace_back(
         engine, problem,
-        format("fuse=p:n+h+w/walk=kh,kw/loop=p/stage=a,b/{}unroll=p2/rows=oc64/columns=ic64/depth=p16{}",
+        format("bias/fuse=p:n+h+w/walk=kh,kw/loop=p/stage=a,b/{}unroll=p2/rows=oc64/columns=ic64/depth=p16{}",
                slices, sum));
   }
   return kinds;

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "problem/batch.h"
+#include "problem/winograd.h"
 #include "search/search.h"
 #include "tiling/shape.h"
 
@@ -32,10 +33,10 @@ void shuffle(std::vector<T>& items) {
     std::swap(items[i], items[between(i, std::ssize(items) - 1)]);
 }
 
-std::string draw_axis(char letter, int rank, bool transposed) {
-  const int64_t taps = pick<int64_t>({1, 1, 2, 3, 3, 3, rank == 3 ? 2 : 5});
-  const int64_t stride = pick<int64_t>({1, 1, 1, 2, 2, 3});
-  const int64_t dilation = pick<int64_t>({1, 1, 1, 1, 2, 3});
+std::string draw_axis(char letter, int rank, bool transposed, bool winograd) {
+  const int64_t taps = winograd ? 3 : pick<int64_t>({1, 1, 2, 3, 3, 3, rank == 3 ? 2 : 5});
+  const int64_t stride = winograd ? 1 : pick<int64_t>({1, 1, 1, 2, 2, 3});
+  const int64_t dilation = winograd ? 1 : pick<int64_t>({1, 1, 1, 1, 2, 3});
   const int64_t narrow = rank == 1   ? pick<int64_t>({1, 5, 16, 33, 64, 150})
                          : rank == 2 ? pick<int64_t>({1, 3, 7, 8, 12, 16})
                                      : between(1, 5);
@@ -62,6 +63,13 @@ void scramble(TensorFormat& tensor, const std::vector<int64_t>& sizes, bool inpu
   tensor = {.type = tensor.type, .layout = strided_layout(sizes, strides)};
 }
 
+std::string draw_post_ops(const std::string& direction) {
+  if (direction != "fwd" && direction != "FWD_B") return "";
+  return pick<std::string>({"", "", " --attr-post-ops=relu", " --attr-post-ops=sum:0.5+add:f32:per_oc",
+                            " --attr-post-ops=mul:f32:per_tensor+clip:-3:9",
+                            " --attr-post-ops=add:bf16:per_tensor:axb+relu"});
+}
+
 std::string draw_types(const std::string& direction) {
   std::vector<std::string> types{"bf16", "bf16", "bf16", "f16", "f32", "f32 --attr-fpmath=tf32", "f64"};
   if (direction == "bwd_d") types.emplace_back("f32:bf16:bf16");
@@ -70,10 +78,7 @@ std::string draw_types(const std::string& direction) {
   types.insert(types.end(), {"f16:f16:f32", "f8_e4m3:f8_e5m2:bf16", "s8:s8:s32",
                              "u8:s8:f32 --attr-scales=src:common:0.5+wei:per_oc",
                              "u8:s8:u8 --attr-zero-points=src:common:2+dst:common:1"});
-  return pick(types) +
-         pick<std::string>({"", "", " --attr-post-ops=relu", " --attr-post-ops=sum:0.5+add:f32:per_oc",
-                            " --attr-post-ops=mul:f32:per_tensor+clip:-3:9",
-                            " --attr-post-ops=add:bf16:per_tensor:axb+relu"});
+  return pick(types) + draw_post_ops(direction);
 }
 
 void change(Tiling& tiling) {
@@ -109,8 +114,10 @@ void change(Tiling& tiling) {
 
 // Vector loops in any order, with operands read at any level.
 Tiling from_nothing(const Problem& problem, const Target& target, const SearchOptions& options) {
-  const std::shared_ptr<const Shape> shape =
-      make_shape(problem, {.repack = {one_in(5), one_in(5), one_in(5)}}, target, options.exact_sizes);
+  const Formulation formulation = allows_winograd(problem)
+                                      ? Formulation{.winograd = pick<int>({2, 4})}
+                                      : Formulation{.repack = {one_in(5), one_in(5), one_in(5)}};
+  const std::shared_ptr<const Shape> shape = make_shape(problem, formulation, target, options.exact_sizes);
   if (!shape) return {};
   std::vector<int> outputs =
       concat(concat(shape->dims(Role::Batch), shape->dims(Role::M)), shape->dims(Role::N));
@@ -161,8 +168,9 @@ testing::AssertionResult check_draws(const std::function<void()>& property, int 
 Problem draw_problem() {
   const bool transposed = one_in(5);
   const auto direction = pick<std::string>({"fwd", "FWD_B", "bwd_d", "bwd_d", "bwd_w", "BWD_WB"});
-  const int rank = pick<int>({1, 2, 2, 2, 3});
-  const int64_t groups = pick<int64_t>({1, 1, 1, 1, 2, 5, 16});
+  const bool winograd = one_in(12);
+  const int rank = winograd ? 2 : pick<int>({1, 2, 2, 2, 3});
+  const int64_t groups = winograd ? 1 : pick<int64_t>({1, 1, 1, 1, 2, 5, 16});
   const std::vector<int64_t> widths = groups == 1
                                           ? std::vector<int64_t>{1, 3, 8, 16, 17, 24, 32, 48, 64, 72, 130}
                                           : std::vector<int64_t>{1, 1, 2, 4, 8, groups < 16 ? 24 : 1};
@@ -173,11 +181,13 @@ Problem draw_problem() {
   std::string text = format(
       "{} --dir={} --dt={} --stag={} --dtag={} --wtag={} --alignment={} --attr-deterministic={} "
       "{}mb{}ic{}oc{}",
-      transposed ? "--deconv" : "", direction, draw_types(direction), tag, one_in(6) ? pick(tags) : tag,
+      transposed ? "--deconv" : "", direction,
+      winograd ? "f32 --alg=auto" + draw_post_ops(direction) : draw_types(direction), tag,
+      one_in(6) ? pick(tags) : tag,
       pick<std::string>({"any", "abx", groups > 1 ? "abxc" : "axb", groups > 1 ? "aBCx4c8b" : "ABx4b8a"}),
       pick<int>({16, 16, 16, 256, 8, 1}), !one_in(4), groups > 1 ? format("g{}", groups) : "",
       pick<int>({1, 2, 2, 3, 5, one_in(8) ? 0 : 1}), inputs * groups, outputs * groups);
-  for (int axis = 3 - rank; axis < 3; axis++) text += draw_axis("dhw"[axis], rank, transposed);
+  for (int axis = 3 - rank; axis < 3; axis++) text += draw_axis("dhw"[axis], rank, transposed, winograd);
   Problem problem = parse_case(text).problem;
   if (one_in(8)) scramble(problem.src, src_sizes(problem), problem.direction != Direction::BackwardData);
   if (one_in(8))
@@ -194,10 +204,11 @@ SearchOptions draw_options() {
 }
 
 std::string draw_tiling(const Problem& problem, const Target& target, const SearchOptions& options) {
-  const bool proposed = !one_in(4);
+  const bool proposed = !one_in(allows_winograd(problem) ? 2 : 4);
   Tiling tiling = proposed ? parse_tiling(pick(rank_candidates(problem, target, options)).tiling)
                            : from_nothing(problem, target, options);
   for (int64_t i = tiling.loops.empty() || !proposed ? 0 : between(-1, 2); i > 0; i--) change(tiling);
+  if (problem.bias && problem.direction == Direction::BackwardWeights) tiling.formulation.bias = !one_in(4);
   tiling.batches = tiling.reduction == Reduction::Stream ? pick<int>({1, 2, 3, 5}) : 1;
   return to_string(tiling);
 }
