@@ -61,8 +61,12 @@ def versus(theirs: float, ours: float) -> str:
     return f"torch {theirs * 1e3:8.3f} ms  convjit {ours * 1e3:8.3f} ms  {theirs / ours:5.2f}x"
 
 
+def distance(theirs: Tensor, ours: Tensor) -> float:
+    return float((ours.double() - theirs.double()).norm() / theirs.double().norm())
+
+
 def difference(theirs: Tensor, ours: Tensor) -> str:
-    return f"difference {(ours.double() - theirs.double()).norm() / theirs.double().norm():.1e}"
+    return f"difference {distance(theirs, ours):.1e}"
 
 
 def timm_model(name: str) -> nn.Module:
@@ -89,23 +93,29 @@ def train(name: str, layout: str, options: argparse.Namespace) -> None:
         if options.layers:
             cj.compare(ours, x)
 
-    def loss(model: nn.Module) -> Tensor:
-        with torch.autocast(DEVICE, torch.bfloat16):
+    def loss(model: nn.Module, *, mixed: bool = True) -> Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=mixed):
             return F.cross_entropy(model(x), labels)
 
-    def gradient(model: nn.Module) -> Tensor:
-        return torch.cat([part.flatten() for part in torch.autograd.grad(loss(model), [*model.parameters()])])
+    def gradient(model: nn.Module, *, mixed: bool = True) -> Tensor:
+        parts = torch.autograd.grad(loss(model, mixed=mixed), [*model.parameters()])
+        return torch.cat([part.flatten() for part in parts])
 
     def step(model: nn.Module, optimiser: torch.optim.Optimizer) -> None:
         loss(model).backward()
         optimiser.step()
         optimiser.zero_grad()
 
-    agreement = difference(gradient(theirs), gradient(ours))
+    # An untrained network may amplify rounding, so both sides are held against PyTorch in f32.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        exact = gradient(theirs, mixed=False)
+    errors = " and ".join(f"{distance(exact, gradient(one)):.1e}" for one in (theirs, ours))
     steps = [
         functools.partial(step, one, torch.optim.SGD(one.parameters(), 0.01, 0.9)) for one in (theirs, ours)
     ]
-    line = f"{name:16} {layout}  {versus(*race(steps, 1 if options.tiny else 4, 3))}  gradient {agreement}"
+    times = race(steps, 1 if options.tiny else 4, 1 if options.tiny else 5)
+    issuing = " and ".join(f"{1e3 * time:.1f}" for time in race(steps, 1, 3, host_only=True))
+    line = f"{name:16} {layout}  {versus(*times)}  host {issuing} ms  gradient errors {errors}"
     if DEVICE == "cuda":
         their_peak, our_peak = map(peak_bytes, steps)
         line += f"  peak {their_peak >> 20} and {our_peak >> 20} MiB ({our_peak / their_peak - 1:+.1%})"

@@ -157,7 +157,12 @@ class Formulator {
     for (int dim = rank - 1; dim >= 0; dim--) {
       if (dim != channel) order.push_back(dim);
     }
-    const Tensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, sizes, order);
+    // Tile copies are several times slower on rows that start in the middle of a sector.
+    std::vector<Expr> spaced = sizes;
+    if (!(operand == Operand::A && formulation_.windows) && evaluate(sizes[channel]) > row)
+      spaced[channel] = round_up(evaluate(sizes[channel]), 2 * row);
+    Tensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, spaced, order);
+    packed.sizes[channel] = packed.digits[0].size = sizes[channel];
     if (operand == Operand::C) {
       steps_.after.insert(steps_.after.begin(), copy_map(packed, tensor));
     } else {

@@ -27,6 +27,13 @@ bool has_rows(const Shape& shape, Operand operand) {
   return traits.unit && shape.gemm.dims[*traits.unit].kind == Kind::Channel && traits.aligned_bytes >= kRow;
 }
 
+// Whether it pays to try a copy of such rows on whole sectors: taps read each many times.
+bool has_odd_rows(const Shape& shape, Operand operand) {
+  const ViewTraits& traits = shape.of(operand);
+  return traits.pitch_bytes == kRow && !shape.dims(Kind::Tap).empty() && shape.dims(Role::Batch).empty() &&
+         shape.extent(traits.unit) * traits.element_bytes > kRow;
+}
+
 // The counts of groups to pack: enough for one instruction's depth, and for all its rows.
 std::vector<int64_t> packs(const Shape& plain) {
   const int64_t groups = plain.extent(plain.find(Role::Batch, Kind::Group));
@@ -52,7 +59,8 @@ std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) 
     for (size_t i = 0, count = found.size(); i < count; i++) change(found.emplace_back(found[i]));
   };
   const bool b_is_weights = shape.find(Role::K, Kind::Channel).has_value();
-  if (!has_rows(shape, Operand::A)) also([](Formulation& f) { f.repack[0] = true; });
+  if (!has_rows(shape, Operand::A) || has_odd_rows(shape, Operand::A))
+    also([](Formulation& f) { f.repack[0] = true; });
   if (b_is_weights && shape.formulation.pack > 1) {
     also([](Formulation& f) { f.expand = true; });
   } else if (!has_rows(shape, Operand::B)) {
@@ -61,6 +69,8 @@ std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) 
         shape.of(Operand::B).element_bytes != 2) {
       for (Formulation& f : found) f.weights = "ac" + std::string("def", problem.axes.size()) + "b";
     }
+    also([](Formulation& f) { f.repack[1] = true; });
+  } else if (has_odd_rows(shape, Operand::B)) {
     also([](Formulation& f) { f.repack[1] = true; });
   }
   // Phases or taps interleave along the rows of such a result, which no tile can write in wide pieces.
