@@ -26,7 +26,9 @@ def narrow_types(bench: Bench) -> None:
         ratios = []
         for theirs, ours in zip(wide, bench(WIDE_LAYERS, options), strict=True):
             ratios.append(float(theirs["us"]) / float(ours["us"]))
-            print(f"{ours['name']:24} bf16 {theirs['us']:>8} us  {name} {ours['us']:>8} us  {ratios[-1]:.2f}x")
+            print(
+                f"{ours['name']:24} bf16 {theirs['us']:>8} us  {name} {ours['us']:>8} us  {ratios[-1]:.2f}x"
+            )
         print(f"{name}: {statistics.geometric_mean(ratios):.2f}x bf16 in the geometric mean")
 
 
