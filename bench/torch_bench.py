@@ -16,7 +16,6 @@ import copy
 import functools
 import os
 import random
-
 import statistics
 import tempfile
 import time
