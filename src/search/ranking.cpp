@@ -45,6 +45,19 @@ double rider_share(const Shape& shape, const Nest& nest, const Target& target) {
   return std::min(1.0, products / m);
 }
 
+// Weights that are not packed for Winograd are gathered element by element, which costs far more than the
+// traffic that the models count: 20 to 90 cycles a filter on Zen 3, by layout.
+double gathering_us(const Shape& shape, const Target& target) {
+  constexpr double kFilterCycles = 40;
+  for (const Shape& map : shape.maps) {
+    if (map.gemm.transforms.empty() || map.gemm.a->storage.argument != argument::kWeights) continue;
+    double cycles = kFilterCycles;
+    for (const int dim : map.dims(Kind::Channel)) cycles *= real(map.extents[dim]);
+    return cycles / target.units / target.cycles_per_us;
+  }
+  return 0;
+}
+
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Result<Nest>& nest,
                           const Target& target) {
   if (!nest) return nest.rejection();
@@ -52,6 +65,7 @@ Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Result
   const auto model = systolic ? estimate_systolic : target.lanes == 1 ? estimate_for_cores : estimate_for_gpu;
   Result<Estimate> result = model(shape, tiling, *nest, target);
   if (result && shape.gemm.b_sums) result->us *= 1 + rider_share(shape, *nest, target);
+  if (result) result->us += gathering_us(shape, target);
   return result;
 }
 

@@ -20,6 +20,7 @@ Tiling transform_tiling(const Shape& shape, const Target& target) {
   std::vector<int> channels = shape.dims(Kind::Channel);
   const auto unit = std::ranges::find(channels, shape.of(Operand::C).unit);
   if (unit != channels.end()) std::rotate(unit, unit + 1, channels.end());
+  constexpr int64_t kLineBytes = 64;
   const int inner = channels.back();
   const bool core = target.lanes == 1;
   Draft draft(shape);
@@ -27,7 +28,11 @@ Tiling transform_tiling(const Shape& shape, const Target& target) {
             std::min<int64_t>(shape.extents[inner],
                               core ? target.vector_bytes / bytes(Scalar::F32) : target.lanes));
   for (const int dim : shape.dims(Kind::Tap)) draft.add(Binding::Unroll, dim, shape.extents[dim]);
-  if (core) draft.rest(Binding::Loop, {inner});
+  if (core && channels.size() > 1) {
+    // Filters are read along the other channel, a line's worth of them at a time.
+    draft.add(Binding::Loop, inner, std::min(draft.left(inner), kLineBytes / target.vector_bytes));
+  }
+  if (core) draft.rest(Binding::Loop, {channels.front()});
   return draft
       .rest(Binding::Blocks, concat(concat(shape.dims(Kind::Sample), shape.dims(Kind::Pixel)), channels))
       .finish();

@@ -56,7 +56,8 @@ TEST(Winograd, IsUsedOnlyWhereItIsAllowed) {
   EXPECT_THAT(chosen("--alg=auto" + layer), StartsWith("winograd="));
   EXPECT_THAT(chosen("--alg=wino mb1ic1oc2ih4kh3"), StartsWith("winograd="));
   for (const std::string& tiling :
-       {chosen(layer), chosen("--alg=auto mb1ic3oc16ih224kh3ph1"), chosen("--alg=auto" + layer + "sh2"),
+       {chosen(layer), chosen("--alg=auto mb1ic3oc16ih224kh3ph1"),
+        chosen("--alg=auto --wtag=oihw mb1ic512oc512ih4kh3ph1"), chosen("--alg=auto" + layer + "sh2"),
         chosen("--alg=wino --dt=bf16" + layer), chosen("--alg=wino --dir=bwd_w" + layer),
         chosen("--alg=wino" + layer, {.structural_zeros = false}),
         chosen("--alg=wino" + layer, {.workspace_limit = 0})}) {
