@@ -1,5 +1,6 @@
 // Fits a model's costs to the trials that `convjit tune --log` measured, and prints them in the form of
-// src/search/gpu_costs.inc or core_costs.inc. With --score it only reports how well the present costs choose.
+// src/search/gpu_costs.inc, core_costs.inc or, for avx512, wide_core_costs.inc; the first TARGET says which.
+// With --score it only reports how well the present costs choose.
 //
 //   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst]
 //
@@ -41,6 +42,9 @@ constexpr Cost kGpuCosts[] = {
 };
 constexpr Cost kCoreCosts[] = {
 #include "search/core_costs.inc"
+};
+constexpr Cost kWideCoreCosts[] = {
+#include "search/wide_core_costs.inc"
 };
 #undef CONVJIT_COST
 
@@ -276,6 +280,8 @@ void run(std::vector<std::string> arguments) {
   if (arguments.size() < 2) fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst]");
   Target target = parse_target(arguments[0]);
   const Family family = target.family;
+  std::span<const Cost> costs = kGpuCosts;
+  if (family == Family::Cpu) costs = core::is_wide(target) ? kWideCoreCosts : kCoreCosts;
   Problems problems;
   for (const std::string& argument : std::span(arguments).subspan(1)) {
     if (std::ranges::count(target_names(), argument.substr(0, argument.find(':'))) == 0) {
@@ -286,7 +292,7 @@ void run(std::vector<std::string> arguments) {
     if (target.family != family) fail_input("{} and {} have different models", arguments[0], argument);
   }
   if (problems.empty()) fail_input("the logs hold no timed trial");
-  Fit fit(std::move(problems), family == Family::Cpu ? std::span<const Cost>(kCoreCosts) : kGpuCosts);
+  Fit fit(std::move(problems), costs);
   constexpr int kRounds = 16;
   if (!only_score) {
     fit.score(false);

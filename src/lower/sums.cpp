@@ -27,7 +27,8 @@ Expr add_up_depth(Builder& b, Expr sum, int depth) {
 
 void add_dot_product(Builder& b, const Dot& dot, const Expr& left, const Expr& right, const Expr& sum,
                      const Expr& excess) {
-  if (!dot.flips()) return b.call(dot.instruction, {left, right}, sum);
+  if (!dot.flips())
+    return b.call(dot.instruction, {bitcast(dot.a, left), bitcast(dot.instruction.b, right)}, sum);
   const Expr top_bits = constant(sum->type, std::bit_cast<int32_t>(0x80808080U));
   b.call(dot.instruction, {bitcast(dot.instruction.a, bitcast(Scalar::S32, left) ^ top_bits), right}, sum);
   if (excess.defined()) b.call(dot.instruction, {bitcast(dot.instruction.a, top_bits), right}, excess);

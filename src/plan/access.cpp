@@ -129,16 +129,36 @@ class AccessPlanner {
     return &*sites_.try_emplace(std::move(site)).first;
   }
 
-  // Whether `site` is element `lane` of a vector that starts at `first`, with each test either constant or
-  // moving along with the lanes as it does for `second`.
-  static bool continues(const Site& first, const Site& second, const Site& site, int64_t lane) {
-    if (site.position != first.position + lane || site.line != first.line) return false;
-    for (size_t a = 0; a < first.tested.size(); a++) {
-      const int64_t slope = second.tested[a].shift - first.tested[a].shift;
-      if ((slope != 0 && slope != 1) || site.tested[a].shift != first.tested[a].shift + slope * lane)
-        return false;
+  // The lanes for which a test stays the same.
+  static size_t period_of(std::span<Entry* const> lanes, size_t axis) {
+    const auto moved = [&](const Entry* lane) {
+      return lane->first.tested[axis] != lanes[0]->first.tested[axis];
+    };
+    return std::ranges::find_if(lanes, moved) - lanes.begin();
+  }
+
+  // How many of `lanes` make one vector: they are neighbours, and each test is constant or moves along with
+  // them. A range of lanes can also serve a test that moves once every few lanes, as a pixel's over channels.
+  size_t run_of(std::span<Entry* const> lanes) {
+    const Site& first = lanes[0]->first;
+    size_t run = 1;
+    while (run < lanes.size() && lanes[run]->first.line == first.line &&
+           lanes[run]->first.position == first.position + static_cast<int64_t>(run))
+      run++;
+    for (size_t a = 0; a < axes_.size() && run > 1; a++) {
+      const size_t period = period_of(lanes.first(run), a);
+      size_t even = period;
+      while (even < run && (period == 1 || lane_masks_) &&
+             lanes[even]->first.tested[a].shift ==
+                 first.tested[a].shift + static_cast<int64_t>(even / period))
+        even++;
+      size_t certain = 0;
+      while (lane_masks_ && even < run && certain < run &&
+             is_true(axes_[a].test(lanes[certain]->first.tested[a])))
+        certain++;
+      run = std::max(even, certain);
     }
-    return true;
+    return run;
   }
 
   // Where vectors need no alignment, loading a group as it is beats shuffling it out of wider ones.
@@ -150,16 +170,13 @@ class AccessPlanner {
                                                        lanes.end(), lanes.begin());
     if (repeats) lanes.resize(period);
     while (!lanes.empty() && lanes.back() == nullptr) lanes.pop_back();
-    for (size_t i = 0; i < lanes.size(); i++) {
-      if (lanes[i] == nullptr) return false;
-      if (i > 0 && !continues(lanes[0]->first, lanes[1]->first, lanes[i]->first, static_cast<int64_t>(i)))
-        return false;
-    }
+    if (std::ranges::count(lanes, nullptr) > 0 || (!lanes.empty() && run_of(lanes) < lanes.size()))
+      return false;
     places.resize(wanted);
     if (lanes.empty()) return true;
     const auto [entry, fresh] =
         whole_.try_emplace({lanes.front(), lanes.back()}, static_cast<int>(access_.messages.size()));
-    if (fresh) add_message(lanes.front()->first, lanes.back()->first, static_cast<int>(lanes.size()));
+    if (fresh) add_message(lanes);
     for (size_t i = 0; i < wanted; i++) {
       const size_t lane = repeats ? i % period : i;
       if (lane < lanes.size()) places[i] = {entry->second, static_cast<int>(lane)};
@@ -175,18 +192,14 @@ class AccessPlanner {
     const size_t widest = std::max(1, target_.vector_bytes / element_bytes_);
     for (size_t at = 0; at < wanted.size();) {
       const Site& first = wanted[at]->first;
-      size_t run = 1;
-      while (run < widest && at + run < wanted.size() &&
-             continues(first, wanted[at + 1]->first, wanted[at + run]->first, static_cast<int64_t>(run))) {
-        run++;
-      }
+      size_t run = run_of(std::span(wanted).subspan(at, std::min(widest, wanted.size() - at)));
       if (!lane_masks_) {
         run = std::bit_floor(run);
         while (run > 1 && !is_legal(first, wanted[at + run - 1]->first, static_cast<int>(run))) run /= 2;
       }
       for (size_t i = 0; i < run; i++)
         wanted[at + i]->second.place = {static_cast<int>(access_.messages.size()), static_cast<int>(i)};
-      add_message(first, wanted[at + run - 1]->first, static_cast<int>(run));
+      add_message(std::span(wanted).subspan(at, run));
       at += run;
     }
   }
@@ -210,7 +223,10 @@ class AccessPlanner {
     return true;
   }
 
-  void add_message(const Site& first, const Site& last, int lanes) {
+  void add_message(std::span<Entry* const> run) {
+    const Site& first = run.front()->first;
+    const Site& last = run.back()->first;
+    const int lanes = static_cast<int>(run.size());
     const Expr element = line_start(first) + first.position;
     Message message{swizzle(packed_ ? element / 2 : element * element_bytes_, view_.storage.swizzle_bytes),
                     lanes};
@@ -222,8 +238,9 @@ class AccessPlanner {
         message.predicate = message.predicate & test;
         continue;
       }
-      const Expr index = axes_[a].index(first.tested[a]);
-      const Expr end = axes_[a].axis().extent - index;
+      const auto period = static_cast<int64_t>(period_of(run, a));
+      const Expr index = axes_[a].index(first.tested[a]) * period;
+      const Expr end = axes_[a].axis().extent * period - index;
       if (index->range.min < 0)
         message.first = message.first.defined() ? max(message.first, 0 - index) : 0 - index;
       if (end->range.min < lanes) message.end = message.end.defined() ? min(message.end, end) : end;

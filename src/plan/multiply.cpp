@@ -231,7 +231,7 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
                     .hold = {plan.tiling.hold[static_cast<int>(shape.left)],
                              plan.tiling.hold[static_cast<int>(other(shape.left))]},
                     .sum_type = {gemm.accumulator(), static_cast<int>(sum_lanes)},
-                    .dot = shape.dot,
+                    .dot = shape.dot ? shape.dot : widened_dot_product(gemm, plan.target),
                     .factor_types = shape.factor_types,
                     .depth = static_cast<int>(sum_lanes / values.size()),
                     .sums_base = shape.matrix

@@ -3,6 +3,7 @@
 
 #include "plan/multiply.h"
 #include "support/arithmetic.h"
+#include "tiling/number_types.h"
 #include "tiling/shape.h"
 
 namespace convjit {
@@ -87,8 +88,8 @@ bool interleaves(const Plan& plan, const MultiplyShape& shape, Operand operand) 
 // the innermost loop outwards.
 PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand operand,
                           std::span<const PatchCoordinate> coordinates) {
-  // Where a copy is a loop anyway, it converts too.
-  PatchFormat format{.type = shape.factor_types[static_cast<int>(operand)]};
+  PatchFormat format{
+      .type = buffer_type_on_cores(plan.gemm.view(operand), shape.factor_types[static_cast<int>(operand)])};
   std::vector<int> order = concat(dims_of(shape.digits[kDepth]), dims_of(shape.digits[kColumn]));
   for (const bool channels : {true, false}) {
     for (auto loop = plan.nest.loops.rbegin(); loop != plan.nest.loops.rend(); ++loop) {
@@ -105,10 +106,21 @@ PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand 
     return format;
   }
 
-  // Where only a part of each row is in use at a time, rows an odd number of lines long reach all cache sets.
-  const int64_t extent = coordinates[coordinate_of(coordinates, order[0]).value()].extent;
-  const bool in_parts = extent > plan.nest.tile(plan.nest.sum_level)[order[0]];
-  if (in_parts && extent * bytes(format.type) % (2 * kCacheLine) == 0) format.pad_bytes = kCacheLine;
+  const PatchCoordinate& first = coordinates[coordinate_of(coordinates, order[0]).value()];
+  const auto row = static_cast<int>(first.extent * bytes(format.type));
+  const auto used = static_cast<int>(plan.nest.tile(plan.nest.sum_level)[order[0]] * bytes(format.type));
+  const bool along_lanes = plan.gemm.dims[order[0]].kind != Kind::Pixel &&
+                           !shape.digits[kColumn].modes.empty() &&
+                           shape.digits[kColumn].modes[0].dim == order[0];
+  if (shape.dot && row < kChunk) {
+    format.row_bytes = row;
+  } else if (row > used && along_lanes && used % plan.target.vector_bytes == 0) {
+    // Each register tile then reads a panel of its own, as one stream.
+    format.row_bytes = used;
+  } else if (row > used && row % (2 * kCacheLine) == 0) {
+    // Only a part of each row is in use at a time, and rows an odd number of lines long reach all cache sets.
+    format.pad_bytes = kCacheLine;
+  }
   return format;
 }
 

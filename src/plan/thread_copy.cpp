@@ -9,7 +9,7 @@ namespace {
 
 // Registers that a thread may fill with loads before it stores any.
 constexpr int kRegistersInFlight = 32;
-constexpr int kWordBytes = 4;
+constexpr int kShortRowBytes = 8;
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
 
@@ -53,9 +53,11 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
   // Threads that transpose longer runs would all write to the same banks.
   Point vector = piece;
   if (along != 0) piece[along] = target.lanes > 1 ? std::min<int64_t>(width, 2) : width;
-  if (target.lane_masks && rank > 1 && piece[0] * bytes(patch.shared.storage.type) == kWordBytes &&
-      width > piece[0] && stride_along(patch.shared, patch.coordinates[1].variable) == piece[0]) {
-    // The buffer's rows are single words, so a vector takes many.
+  if (target.lane_masks && rank > 1 && piece[0] * bytes(patch.shared.storage.type) <= kShortRowBytes &&
+      stride_along(patch.shared, patch.coordinates[1].variable) == piece[0] &&
+      (along != 0 || width % piece[0] == 0) &&
+      (width > piece[0] || std::abs(stride_along(patch.global, patch.coordinates[1].variable)) <= piece[0])) {
+    // The buffer's rows are so short that a vector takes many.
     piece[1] = vector[1] = dividing(1, widest / piece[0]);
     if (along == 0) piece[0] = width;
   }

@@ -16,11 +16,8 @@ enum Cost : uint8_t {
 
 using Costs = std::array<double, kCostCount>;
 
-constexpr Costs kFittedCosts = {
-#define CONVJIT_COST(name, value) value,
-#include "search/core_costs.inc"
-#undef CONVJIT_COST
-};
+// Cores with vectors of 64 bytes have costs of their own.
+inline bool is_wide(const Target& target) { return target.vector_bytes > 32; }
 
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
                           const Costs& costs);

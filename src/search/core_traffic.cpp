@@ -9,22 +9,39 @@
 namespace convjit {
 namespace {
 
-constexpr int64_t kWayBytes = 4096;  // addresses this far apart compete for a set
-constexpr double kUsableShare = 0.75;
+constexpr int64_t kWayBytes = 4096;      // addresses this far apart compete for a set
+constexpr double kFollowedBytes = 2048;  // a prefetcher may follow shorter jumps
 
 }  // namespace
 
-CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes)
-    : shape_(shape), tiling_(tiling), nest_(nest), factor_bytes_(factor_bytes) {
-  for (int level = 0; level <= nest.body_level; level++) {
-    Point& tile = tiles_.emplace_back(nest.tile(level));
-    double& turns = turns_.emplace_back(1);
+CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes,
+                         int threads, const core::Costs& costs)
+    : shape_(shape),
+      tiling_(tiling),
+      nest_(nest),
+      factor_bytes_(factor_bytes),
+      costs_(costs),
+      tiles_(nest.body_level + 1),
+      turns_(nest.body_level + 1, 1),
+      footprints_(nest.body_level + 1) {
+  Point part = shape.extents;
+  int64_t sharers = threads;
+  for (int level = 0; level < nest.walk_level && sharers > 1; level++) {
+    const NestLoop& loop = nest.loops[level];
+    part[loop.dim] = std::min(part[loop.dim], ceil_div(loop.count, sharers) * loop.step);
+    sharers = ceil_div(sharers, loop.count);
+  }
+  Point tile = nest.tile(nest.body_level);
+  for (int level = nest.body_level; level >= 0; level--) {
+    if (level < nest.body_level) tile[nest.loops[level].dim] *= nest.loops[level].count;
+    tiles_[level] = tile;
     for (int d = 0; d < nest.rank; d++) {
-      tile[d] = std::min(tile[d], shape.extents[d]);
-      turns *= real(ceil_div(shape.extents[d], tile[d]));
+      const int64_t cut = tiles_[level][d] = std::min(tile[d], part[d]);
+      turns_[level] *=
+          cut < tile[d] ? real(shape.extents[d]) / real(cut) : real(ceil_div(shape.extents[d], cut));
     }
   }
-  for (int level = 0; level <= nest.body_level; level++) footprints_.push_back(at_level(level));
+  for (int level = 0; level <= nest.body_level; level++) footprints_[level] = at_level(level);
 }
 
 double CoreTraffic::elements(Operand operand, const Point& tile) const {
@@ -57,6 +74,15 @@ int64_t CoreTraffic::result_bytes(int level) const {
   const Point tile = nest_.tile(level);
   return footprint(shape_.of(Operand::C), shape_.gemm.dims, Operand::C, tile, false) *
          bytes(shape_.gemm.accumulator());
+}
+
+int64_t CoreTraffic::carried_turns() const {
+  int64_t turns = 1;
+  for (int level = nest_.k_level; level < nest_.sum_level; level++) {
+    const NestLoop& loop = nest_.loops[level];
+    turns *= loop.role == Role::K ? loop.count : 1;
+  }
+  return turns;
 }
 
 double CoreTraffic::shared_bytes() const {
@@ -96,7 +122,10 @@ CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile
                                   pitch == 0 ? run_bytes + kCacheLine : pitch_bytes);
   const double period = pitch == 0 ? 0 : real(power_of_two_in(pitch * traits.element_bytes, kWayBytes));
   const double runs = total / run_bytes;
-  return {runs * std::max(fetched, period), runs * fetched / kCacheLine, fetched < pitch_bytes ? runs : 0};
+  const double jump = fetched >= pitch_bytes         ? 0
+                      : pitch_bytes < kFollowedBytes ? costs_[core::kShortJumps]
+                                                     : 1;
+  return {runs * std::max(fetched, period), runs * fetched / kCacheLine, runs * jump};
 }
 
 CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
@@ -120,24 +149,26 @@ CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
   }
   if (level > nest_.sum_level) return total;
   // Results are fetched and written back.
-  const bool waits =
-      nest_.carries_sums() && turns_[nest_.sum_level] * elements(Operand::C, tiles_[nest_.sum_level]) >
-                                  1.9 * elements(Operand::C, tiles_[0]);
+  const bool waits = nest_.carries_sums() && carried_turns() > 1;
   if (waits) add_dense(elements(Operand::C, tiles_[std::max(level, nest_.k_level)]) * sum_bytes, 2);
-  if (!waits || level <= nest_.k_level) add(in_tensor(Operand::C, tiles_[level]), 2);
+  if (!waits || level <= nest_.k_level)
+    add(in_tensor(Operand::C, tiles_[level]), 1 + costs_[core::kWrittenLines]);
   return total;
 }
 
-double CoreTraffic::lines(int64_t capacity, double jump_lines) const {
+double CoreTraffic::lines(double capacity, double jump_lines) const {
   const auto fetched = [&](int level) {
     return turns_[level] * (footprints_[level].lines + jump_lines * footprints_[level].jumps);
   };
   // A footprint near the capacity is partly kept.
+  const auto kept_share = [&](int level) {
+    return std::clamp(2 - 1.5 * footprints_[level].room / capacity, 0.0, 1.0);
+  };
+  // Tensors that fit may still be there from an earlier kernel.
   double total = 0;
-  double missing = 1;
+  double missing = 1 - kept_share(0) * (1 - std::min(1.0, costs_[core::kResidentShare]));
   for (int level = 0; level < nest_.body_level && missing > 0; level++) {
-    const double fill = footprints_[level + 1].room / (kUsableShare * real(capacity));
-    const double kept = missing * std::clamp(2 - 1.5 * fill, 0.0, 1.0);
+    const double kept = missing * kept_share(level + 1);
     total += kept * fetched(level);
     missing -= kept;
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "gemm/buckets.h"
 #include "search/core_costs.h"
 #include "search/core_traffic.h"
 #include "support/arithmetic.h"
@@ -13,7 +14,18 @@ namespace convjit {
 namespace core {
 namespace {
 
-constexpr int64_t kLastCacheBytes = int64_t{8} << 20;
+constexpr double kLastCacheBytes = 6 << 20;  // a thread's share
+
+constexpr int64_t kAddressRegisters = 7;  // that are left for the rows of a tile
+
+#define CONVJIT_COST(name, value) value,
+constexpr Costs kCosts = {
+#include "search/core_costs.inc"
+};
+constexpr Costs kWideCosts = {
+#include "search/wide_core_costs.inc"
+};
+#undef CONVJIT_COST
 
 struct Instructions {
   double loads = 0;
@@ -44,20 +56,25 @@ class CoreModel {
   }
 
   Result<Estimate> run() const {
-    const CoreTraffic traffic(shape_, tiling_, nest_, bytes(factor_type(Operand::A)));
+    const CoreTraffic traffic(shape_, tiling_, nest_, bytes(buffer_type(Operand::A)), target_.units, costs_);
     if (traffic.shared_bytes() > real(target_.shared_bytes))
       return Rejection{"shared memory: the buffers do not fit"};
     const double kept = kept_share();
     const double multiplying =
         kept * (traffic.turns(nest_.body_level) * body_cycles() + loop_cycles(traffic));
-    const double working = multiplying + traffic.turns(nest_.sum_level) * tile_cycles() +
+    const double working = multiplying + traffic.turns(nest_.sum_level) * tile_cycles(traffic) +
                            traffic.turns(nest_.walk_level) * costs_[kBlockCycles] + copy_cycles(traffic);
-    const double near = kept * costs_[kNearLineCycles] * traffic.lines(target_.near_cache_bytes, 1);
-    double far = costs_[kFarLineCycles] * traffic.lines(target_.cache_bytes, costs_[kFarJumpLines]);
-    if (tensor_bytes(shape_.gemm) > kLastCacheBytes)
+    const double near =
+        kept * costs_[kNearLineCycles] *
+        traffic.lines(costs_[kNearShare] * real(target_.near_cache_bytes), costs_[kNearJumpLines]);
+    double far = costs_[kFarLineCycles] *
+                 traffic.lines(costs_[kFarShare] * real(target_.cache_bytes), costs_[kFarJumpLines]);
+    if (tensor_bytes(shape_.gemm) > kLastCacheBytes * target_.units)
       far += costs_[kMemoryLineCycles] * traffic.lines(kLastCacheBytes, costs_[kMemoryJumpLines]);
-    const double busy = std::max(working + costs_[kNearExposed] * near, near);
-    double cycles = std::max(busy + costs_[kFarExposed] * far, far + costs_[kFarExposed] * busy);
+    const auto overlap = [](double a, double b, double exposed) {
+      return std::max(a, b) + std::min(exposed, 1.0) * std::min(a, b);
+    };
+    double cycles = overlap(overlap(working, near, costs_[kNearExposed]), far, costs_[kFarExposed]);
 
     Estimate estimate;
     int64_t tasks = nest_.turns(0, nest_.walk_level);
@@ -71,11 +88,11 @@ class CoreModel {
       cycles *= real(length * ceil_div(steps, length)) / real(steps);
       tasks *= ceil_div(steps, length);
     }
-    cycles *= real(ceil_div(tasks, target_.units)) / real(tasks);
+    cycles *= busiest_share(tasks);
     for (const Shape& map : shape_.maps) streamed += map.gemm.a ? tensor_bytes(map.gemm) : 0;
     const double kernels = 1 + real(std::ssize(shape_.maps)) + (estimate.workspace_bytes > 0 ? 1 : 0);
-    cycles += kernels * costs_[kKernelCycles] +
-              streamed / kCacheLine * (costs_[kFarLineCycles] + costs_[kTransposeCycles]) / target_.units;
+    cycles +=
+        kernels * costs_[kKernelCycles] + streamed / kCacheLine * costs_[kMapLineCycles] / target_.units;
     estimate.us = cycles / target_.cycles_per_us;
     return estimate;
   }
@@ -83,10 +100,53 @@ class CoreModel {
  private:
   bool is_staged(Operand operand) const { return tiling_.stage[static_cast<int>(operand)].has_value(); }
 
+  // Whether other sizes share this one's tiling.
+  bool is_loose(const Dim& dim, bool alone) const {
+    if (!dim.parts.empty())
+      return std::ranges::any_of(dim.parts, [&](const Dim& part) { return is_loose(part, alone); });
+    if (as_constant(dim.extent)) return false;
+    const SizeKind kind = dim.kind == Kind::Sample ? SizeKind::Count
+                          : alone                  ? SizeKind::Length
+                                                   : SizeKind::Side;
+    const int64_t size = typical(dim.extent);
+    return bucket_of(size - 1, kind, 1).typical == bucket_of(size, kind, 1).typical;
+  }
+
+  // Of the work. The last turns of the outermost loop may be short, and its true length may be unknown.
+  double busiest_share(int64_t tasks) const {
+    const double units = target_.units;
+    if (nest_.walk_level == 0 || tiling_.reduction != Reduction::Whole || tasks == 1)
+      return real(ceil_div(tasks, target_.units)) / real(tasks);
+    int pixel_axes = 0;
+    for (const Dim& dim : dims_) {
+      for (const Dim& part : dim.parts.empty() ? std::span(&dim, 1) : std::span(dim.parts))
+        pixel_axes += part.kind == Kind::Pixel && !as_constant(part.extent) ? 1 : 0;
+    }
+    const NestLoop& outer =
+        *std::ranges::find_if(nest_.loops, [](const NestLoop& loop) { return loop.count > 1; });
+    const double whole = real(tasks / outer.count) * real(shape_.extents[outer.dim]) / real(outer.step);
+    const double exact = real(ceil_div(tasks, target_.units));
+    const double expected = real(tasks) / units + (1 - 1 / units) * (tasks > outer.count ? 0.75 : 0.5);
+    return std::min(
+        1.0, (is_loose(dims_[outer.dim], pixel_axes == 1) ? std::max(exact, expected) : exact) / whole);
+  }
+
   int64_t word() const { return dot_ ? dot_->depth() : 1; }
 
   Scalar factor_type(Operand operand) const {
     return !dot_ ? shape_.gemm.accumulator() : operand == Operand::A ? dot_->a : dot_->instruction.b;
+  }
+
+  Scalar buffer_type(Operand operand) const {
+    return buffer_type_on_cores(shape_.gemm.view(operand), factor_type(operand));
+  }
+
+  // The share of the operand's vectors that have inactive lanes.
+  double tail_share(Operand operand) const {
+    if (lane_dims_.empty()) return 0;
+    const int dim = lane_dims_.back();
+    if (!spans(operand, dims_[dim].role) || shape_.extents[dim] % body_[dim] == 0) return 0;
+    return 1 / real(ceil_div(shape_.extents[dim], body_[dim]));
   }
 
   int64_t lanes_of(Operand operand) const {
@@ -139,24 +199,35 @@ class CoreModel {
     if (repeats && traits.unit && body_[*traits.unit] == shape_.extents[*traits.unit]) {
       cost = {.loads = groups / real(vectors[*traits.unit]), .shuffles = groups};
     } else if (repeats || (is_staged(operand) ? lanes_are_strided(operand) : !lanes_are_adjacent(operand))) {
-      cost = {.loads = groups * lanes, .shuffles = groups * (repeats ? 2 * (lanes - 1) : 2 * lanes)};
-    } else if (!slides && lanes > 1 && !traits.windows.empty()) {
-      cost.loads *= 1.4;  // many straddle two lines
+      cost = {.loads = groups * lanes,
+              .shuffles = groups * costs_[kGatherShuffles] * (repeats ? lanes - 1 : lanes)};
+      if (dot_ && !is_staged(operand) && traits.strides[lane_dims_[0]] > 1) cost.shuffles *= real(word());
+    } else if (lanes > 1) {
+      const double size = real(lanes_of(operand) * traits.element_bytes);
+      const bool shifted = !slides && !traits.windows.empty();
+      if (shifted || (!is_staged(operand) && traits.pitch_bytes < size))
+        cost.loads *= 1 + costs_[kStraddleLoads] * std::min(1.0, size / kCacheLine);
     }
     if (operand == Operand::A && dot_ && dot_->flips()) cost.shuffles += groups;
+    const Scalar read = is_staged(operand) ? buffer_type(operand) : shape_.gemm.view(operand).storage.type;
+    if (read != factor_type(operand)) {
+      cost.shuffles += groups * (lanes == 1 ? costs_[kWidenOneShuffles]
+                                            : costs_[kWidenShuffles] * (is_float(read) ? 2 : 1));
+    }
     if (is_staged(operand)) return cost;
     if (dot_ && operand == Operand::A) {
       // Words that are not whole are put together, and so are those whose elements lie apart.
       const int summed = lane_dims_[0];
-      if (shape_.extents[summed] % word() != 0)
-        cost.shuffles += groups * 4 / real(ceil_div(shape_.extents[summed], body_[summed]));
-      if (shape_.extents[summed] > 1 && traits.strides[summed] != 1)
-        cost.shuffles += groups * 2 * real(word());
-    } else if (dot_ && traits.strides[lane_dims_[0]] > 1) {
-      cost.shuffles *= real(word());
+      const double parts = shape_.extents[summed] > 1 && traits.strides[summed] != 1 ? real(word()) / 2
+                           : shape_.extents[summed] % word() != 0
+                               ? 1 / real(ceil_div(shape_.extents[summed], body_[summed]))
+                               : 0;
+      cost.shuffles += groups * parts * costs_[kPartWordShuffles];
     }
-    if (shape_.gemm.view(operand).storage.type != factor_type(operand))
-      cost.shuffles += groups * (lanes == 1 ? 4 : is_float(shape_.gemm.accumulator()) ? 2 : 1);
+    if (operand == Operand::A)
+      cost.loads += costs_[kAddressLoads] * std::max(0.0, fused_rows() - kAddressRegisters);
+    if (operand == Operand::A || shape_.formulation.weights.empty() || !shape_.find(Role::M, Kind::Pixel))
+      cost.masks = slides ? groups * tail_share(operand) * costs_[kLaneMaskInstructions] / 4 : 0;
     // Masks are free where the innermost loop changes none of them, and stays near its start.
     const bool hoisted = nest_.body_level > nest_.sum_level &&
                          nest_.loops[nest_.body_level - 1].dim == traits.unit &&
@@ -170,11 +241,10 @@ class CoreModel {
       if (spans(operand, dims_[d].role) && dims_[d].kind == Kind::Pixel && shape_.extents[d] % body_[d] != 0)
         border += 1 / real(ceil_div(shape_.extents[d], body_[d]));
     }
-    if (!hoisted)
-      cost.masks =
-          cost.loads /
-          real(slides && traits.unit && dims_[*traits.unit].kind != Kind::Pixel ? vectors[*traits.unit] : 1) *
-          costs_[kMaskInstructions] * std::min(border, 1.0) * (slides ? 1 : 2);
+    if (hoisted) return cost;
+    const bool by_rows = slides && traits.unit && dims_[*traits.unit].kind != Kind::Pixel;
+    cost.masks += groups / real(by_rows ? vectors[*traits.unit] : 1) * std::min(border, 1.0) *
+                  costs_[slides || lanes == 1 ? kMaskInstructions : kLaneMaskInstructions];
     return cost;
   }
 
@@ -184,7 +254,9 @@ class CoreModel {
     const double products =
         real(nest_.count(Binding::Unroll)) * existing_share() + (dot_ && dot_->flips() ? b.loads : 0);
     // Other integers take a multiplication and an addition.
-    const bool fused = dot_ ? dot_->a != Scalar::S16 : is_float(shape_.gemm.accumulator());
+    const bool fused = dot_
+                           ? dot_->a != Scalar::S16
+                           : is_float(shape_.gemm.accumulator()) || widened_dot_product(shape_.gemm, target_);
     const double additions = fused ? 0 : products;
     const double shuffles = a.shuffles + b.shuffles;
     const double multiplying = products * real(full_lanes_) / target_.fma_per_cycle *
@@ -192,16 +264,13 @@ class CoreModel {
     const double loading = (a.loads + b.loads) / costs_[kLoadsPerCycle];
     const double issuing = (products + additions + a.loads + b.loads + shuffles + a.masks + b.masks + 2) /
                            costs_[kIssuedPerCycle];
-    const double bounds[] = {multiplying * (dot_    ? dot_->slots
-                                            : fused ? 1
-                                                    : 2) +
-                                 costs_[kShuffleCycles] * shuffles,
-                             loading, issuing,
-                             (additions > 0 ? 1 : costs_[kMultiplyLatency]) * products / sums_};
+    const double slots = dot_ ? dot_->slots : fused ? 1 : 1.5;
+    const double bounds[] = {multiplying * slots + costs_[kShuffleCycles] * shuffles, loading, issuing,
+                             (fused ? costs_[kMultiplyLatency] * slots : 1) * products / sums_};
     // Limits that are nearly reached cost something too.
     double norm = 0;
-    for (const double bound : bounds) norm += std::pow(bound, 8);
-    return std::pow(norm, 1.0 / 8);
+    for (const double bound : bounds) norm += std::pow(bound, costs_[kBodyOverlap]);
+    return std::pow(norm, 1 / costs_[kBodyOverlap]) + costs_[kLoadCycles] * (a.loads + b.loads);
   }
 
   double fused_rows() const {
@@ -221,23 +290,18 @@ class CoreModel {
     return cycles;
   }
 
-  double tile_cycles() const {
+  double tile_cycles(const CoreTraffic& traffic) const {
     const double lanes = real(lanes_of(Operand::C));
     const std::optional<int> unit = shape_.of(Operand::C).unit;
-    const double storing = lanes_are_adjacent(Operand::C) ? 1
-                           : unit && body_[*unit] > 1 ? costs_[kTransposeCycles] + lanes / real(body_[*unit])
-                                                      : 1.5 * lanes;
-    const double folding = 2 * std::log2(real(nest_.count(Binding::Depth) / word()));
-    const double turns = real(nest_.carries_sums() ? carried_turns() : 1);
-    return costs_[kTileCycles] + 4 * costs_[kFusedRowCycles] * fused_rows() +
-           sums_ * (storing + folding + 2 * (turns - 1)) / turns;
-  }
-
-  int64_t carried_turns() const {
-    int64_t turns = 1;
-    for (int level = nest_.k_level; level < nest_.sum_level; level++)
-      turns *= nest_.loops[level].role == Role::K ? nest_.loops[level].count : 1;
-    return turns;
+    const double run = unit ? real(std::min(body_[*unit], full_lanes_)) : 1;
+    const double storing =
+        lanes_are_adjacent(Operand::C)
+            ? costs_[kStoreCycles] + costs_[kMaskedStoreCycles] * tail_share(Operand::C)
+            : costs_[kTransposedStoreCycles] * (run > 1 ? 1 : 0) + costs_[kPieceStoreCycles] * lanes / run;
+    const double folding = costs_[kFoldCycles] * std::log2(real(nest_.count(Binding::Depth) / word()));
+    const double turns = real(traffic.carried_turns());
+    return costs_[kTileCycles] + costs_[kFusedTileCycles] * fused_rows() +
+           sums_ * (storing + folding + costs_[kCarryCycles] * (turns - 1)) / turns;
   }
 
   double copy_cycles(const CoreTraffic& traffic) const {
@@ -245,15 +309,30 @@ class CoreModel {
     for (const Operand operand : {Operand::A, Operand::B}) {
       if (!is_staged(operand)) continue;
       const int level = tiling_.stage[static_cast<int>(operand)]->level;
-      const std::optional<int> unit = shape_.of(operand).unit;
+      const ViewTraits& traits = shape_.of(operand);
       const Point tile = nest_.tile(level);
-      const bool straight =
-          lanes_of(operand) > 1 ? lanes_are_adjacent(operand) : unit && dims_[*unit].kind == Kind::Channel;
-      const int64_t along = unit ? std::min(tile[*unit], shape_.extents[*unit]) : 1;
-      const double run = real(std::min(along, full_lanes_ * word()));
-      cycles += traffic.turns(level) * traffic.elements(operand, tile) / run *
-                (straight ? costs_[kCopyCycles] : costs_[kTransposeCycles]);
-      cycles += traffic.turns(level) * traffic.jumps(operand, level) * costs_[kCopyJumpCycles];
+      const bool straight = lanes_of(operand) > word()
+                                ? lanes_are_adjacent(operand)
+                                : traits.unit && dims_[*traits.unit].kind == Kind::Channel;
+      Point row(nest_.rank, 1);
+      bool padded = false;
+      if (traits.unit) row[*traits.unit] = tile[*traits.unit];
+      for (const ViewTraits::Window& window : traits.windows) {
+        if (!traits.unit || window.factors[*traits.unit] == 0) continue;
+        for (int d = 0; d < nest_.rank; d++) row[d] = window.factors[d] != 0 ? tile[d] : row[d];
+        padded = overlap_of(window).excess > 0;
+      }
+      const double length = real(footprint(traits, dims_, operand, row, true));
+      const double pieces = std::ceil(length / real(full_lanes_ * word()));
+      const double masked = padded || (traits.unit && shape_.extents[*traits.unit] % tile[*traits.unit] != 0)
+                                ? std::min(pieces, 2.0)
+                                : 0;
+      // Rows of a word or two are copied many at a time.
+      const bool packed = traits.unit && shape_.extents[*traits.unit] < 2 * word() && dot_;
+      const double rows = traffic.elements(operand, tile) / (packed ? real(full_lanes_) : length);
+      cycles += traffic.turns(level) * (rows * (pieces * costs_[straight ? kCopyCycles : kTransposeCycles] +
+                                                masked * costs_[kMaskedCopyCycles] + costs_[kCopyRowCycles]) +
+                                        traffic.jumps(operand, level) * costs_[kCopyJumpCycles]);
     }
     return cycles;
   }
@@ -334,7 +413,7 @@ Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& 
 
 Result<Estimate> estimate_for_cores(const Shape& shape, const Tiling& tiling, const Nest& nest,
                                     const Target& target) {
-  return core::estimate(shape, tiling, nest, target, core::kFittedCosts);
+  return core::estimate(shape, tiling, nest, target, core::is_wide(target) ? core::kWideCosts : core::kCosts);
 }
 
 }  // namespace convjit

@@ -48,6 +48,16 @@ std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nes
   return depth > 1 && nest.count(Binding::Rows) == 1 ? dot_product(gemm, target, depth) : std::nullopt;
 }
 
+std::optional<Dot> widened_dot_product(const Gemm& gemm, const Target& target) {
+  const std::optional<Dot> dot = target.lanes == 1 ? dot_product(gemm, target) : std::nullopt;
+  return dot && !dot->flips() && (dot->a == Scalar::U8 || dot->instruction.b == Scalar::U8) ? dot
+                                                                                            : std::nullopt;
+}
+
+Scalar buffer_type_on_cores(const View& view, Scalar factor) {
+  return factor == Scalar::S32 && !view.needs_decoding() ? view.storage.type : factor;
+}
+
 std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest) {
   if (!gemm.b || gemm.accumulator() != Scalar::F32 || bits(gemm.b->storage.type) != 8 ||
       nest.count(Binding::Rows) == 1)

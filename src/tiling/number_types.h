@@ -26,6 +26,14 @@ std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t d
 // The one that a nest multiplies with, if any.
 std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nest& nest);
 
+// The one that serves a core for elements that are widened to a word each: an unsigned factor's other bytes
+// are zero.
+std::optional<Dot> widened_dot_product(const Gemm& gemm, const Target& target);
+
+// What a core's buffer holds. Its copy converts too, but narrow integers stay so: their products are cheaper
+// where the compiler sees their range.
+Scalar buffer_type_on_cores(const View& view, Scalar factor);
+
 // Tensor cores add fp8 products with about 13 bits. A long sum is therefore moved to a second set of f32
 // registers, and started again, after each turn of the loops outside this level.
 std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest);

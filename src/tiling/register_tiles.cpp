@@ -12,9 +12,9 @@ namespace {
 constexpr int64_t kMostUnrolledTaps = 32;
 constexpr int64_t kMostUnrolledChannels = 4;
 constexpr int64_t kMostVectors = 4;
-constexpr int64_t kMostRows = 12;  // each may need a scalar register for its address
+constexpr int64_t kMostRows = 14;  // each may need a scalar register for its address
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
-constexpr double kWorthKeeping = 0.87;
+constexpr double kWorthKeeping = 0.8;
 
 class Enumeration {
  public:
@@ -30,7 +30,7 @@ class Enumeration {
                        : shape.find(Role::K, Kind::Pixel).value()),
         dot_(pixel_ ? dot_product(shape.gemm, target) : std::nullopt) {}
 
-  std::vector<RegisterTile> run() && {
+  std::vector<std::vector<RegisterTile>> run() && {
     const int64_t channels = shape_.extents[channel_];
     const bool narrow = 2 * channels <= lanes_;
     const auto add_with_dots = [&](RegisterTile lanes, int across) {
@@ -59,7 +59,7 @@ class Enumeration {
                                              std::bit_floor<uint64_t>(shape_.extents[summed_]));
       add_family({.depth = {{summed_, most}}}, channel_, row_);
     }
-    return std::move(tiles_);
+    return std::move(families_);
   }
 
  private:
@@ -93,16 +93,18 @@ class Enumeration {
               across == group_ ? concat(window, {{across, vectors}}) : concat({{across, vectors}}, window);
           const double merit = efficiency(tile, across == group_, vectors * phase_count, rows, tap_count);
           for (RegisterTile& unrolled :
-               with_unrolled_sum(tile, across, rows * vectors * phase_count, tap_count))
+               with_unrolled_sum(tile, across, rows, rows * vectors * phase_count, tap_count))
             family.emplace_back(merit, std::move(unrolled));
         }
       }
     }
     double best = 0;
     for (const auto& [merit, tile] : family) best = std::max(best, merit);
+    std::vector<RegisterTile> kept;
     for (auto& [merit, tile] : family) {
-      if (merit >= kWorthKeeping * best) tiles_.push_back(std::move(tile));
+      if (merit >= kWorthKeeping * best) kept.push_back(std::move(tile));
     }
+    if (!kept.empty()) families_.push_back(std::move(kept));
   }
 
   // Where taps are summed, unrolling those that slide along the rows lets them share loads. Where they are
@@ -147,7 +149,7 @@ class Enumeration {
     // A window's taps are live together, but no more of them than there are rows.
     const int64_t most =
         std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
-    return std::min(most - (flips_ ? 1 : 0), kMostRows);
+    return std::min(most - (flips_ ? 1 : 0), kMostRows - (shape_.of(Operand::A).affine ? 0 : 2));
   }
 
   // The share of the multipliers' time that is of use, if only they and the loads counted.
@@ -167,7 +169,15 @@ class Enumeration {
            (products + 0.5 * static_cast<double>(loads));
   }
 
-  std::vector<RegisterTile> with_unrolled_sum(RegisterTile tile, int across, int64_t sums,
+  // The pixels that a row of results reads.
+  int64_t window(int64_t rows, int64_t taps) const {
+    for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
+      if (window.factors[row_] != 0) return (rows - 1) * std::min(taps, window.factors[row_]) + taps;
+    }
+    return rows * taps;
+  }
+
+  std::vector<RegisterTile> with_unrolled_sum(RegisterTile tile, int across, int64_t rows, int64_t sums,
                                               int64_t taps) const {
     if (!pixel_) return {tile};
     std::vector<RegisterTile> variants;
@@ -177,7 +187,10 @@ class Enumeration {
       variants.push_back(tile);
       variants[0].unroll.insert(variants[0].unroll.begin(), {summed_, channels});
     }
-    if (across == group_ && channels > 1 && taps > 1 && 2 * sums + taps + 1 <= registers_) {
+    // Shuffles across 16 bytes keep their patterns in registers too.
+    const int64_t patterns = channels > kMostUnrolledChannels ? channels : 0;
+    if (across == group_ && channels > 1 && taps > 1 &&
+        sums + window(rows, taps) + taps + patterns + 1 <= registers_) {
       // Likewise, if those vectors stay in registers while the channels take their turns.
       variants.push_back(tile);
       variants.back().unroll.insert(variants.back().unroll.end() - 1, {summed_, channels});
@@ -204,7 +217,7 @@ class Enumeration {
   int row_;
   int summed_;
   std::optional<Dot> dot_;
-  std::vector<RegisterTile> tiles_;
+  std::vector<std::vector<RegisterTile>> families_;
   // Of the family being added:
   int64_t registers_ = 0;
   int64_t summed_steps_ = 0;
@@ -219,7 +232,7 @@ Draft RegisterTile::draft(const Shape& shape) const {
   return draft;
 }
 
-std::vector<RegisterTile> register_tiles(const Shape& shape, const Target& target) {
+std::vector<std::vector<RegisterTile>> register_tiles(const Shape& shape, const Target& target) {
   return Enumeration(shape, target).run();
 }
 

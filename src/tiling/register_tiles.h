@@ -24,7 +24,8 @@ struct RegisterTile {
   Draft draft(const Shape& shape) const;
 };
 
-std::vector<RegisterTile> register_tiles(const Shape& shape, const Target& target);
+// By family: the tiles of one have their lanes along the same dimensions.
+std::vector<std::vector<RegisterTile>> register_tiles(const Shape& shape, const Target& target);
 
 // The layout in which the tile reads or writes the weights as one stream.
 std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatial_rank);

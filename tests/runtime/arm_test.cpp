@@ -26,20 +26,19 @@ constexpr int64_t kScratchAt = kZerosAt + cpu::kZeroBytes;
 
 // Maps standard input, calls the kernel for all blocks, and exits.
 std::string start_routine() {
-  const auto at = [](int64_t offset) {
-    return format("ptr inttoptr (i64 {} to ptr)", kArenaAddress + offset);
+  const auto call = [](std::initializer_list<int64_t> arguments, std::string_view action) {
+    std::string text;
+    int number = 0;
+    for (const int64_t value : arguments) text += format("ldr x{}, ={}\n", number++, value);
+    return format("{}{}\n", text, action);
   };
-  return format(R"(
-define void @_start() {{
-  call i64 asm sideeffect "svc 0", "={{x0}},{{x8}},{{x0}},{{x1}},{{x2}},{{x3}},{{x4}},{{x5}},~{{memory}}"(
-      i64 222, i64 {}, i64 {}, i64 3, i64 17, i64 0, i64 0)
-  %blocks = load i64, {}
-  call void @{}({}, {}, i64 0, i64 %blocks, {}, {})
-  call void asm sideeffect "svc 0", "{{x8}},{{x0}},~{{memory}}"(i64 93, i64 0)
-  unreachable
-}})",
-                kArenaAddress, kArenaBytes, at(kBlocksAt), cpu::kEntryName, at(kPointersAt), at(kSizesAt),
-                at(kScratchAt), at(kZerosAt));
+  const int64_t base = kArenaAddress;
+  return ".global _start\n_start:\n" +
+         call({base, kArenaBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, 0, 0},
+              "mov x8, 222\nsvc 0") +
+         call({base + kPointersAt, base + kSizesAt, 0, base + kBlocksAt, base + kScratchAt, base + kZerosAt},
+              format("ldr x3, [x3]\nbl {}", cpu::kEntryName)) +
+         call({0}, "mov x8, 93\nsvc 0");
 }
 
 void shell(const std::string& command) {
@@ -50,6 +49,9 @@ void shell(const std::string& command) {
 struct MemoryFile final : Module {
   ~MemoryFile() override { close(descriptor); }
   std::string path() const { return format("/proc/self/fd/{}", descriptor); }
+  void fill(std::string_view bytes) const {
+    ensure(write(descriptor, bytes.data(), bytes.size()) == std::ssize(bytes), "a file can be written");
+  }
   int descriptor = memfd_create("convjit", 0);
 };
 
@@ -61,6 +63,10 @@ class EmulatedArm final : public Backend {
                mmap(at(0), kArenaBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED_NOREPLACE,
                     arena_.descriptor, 0) == at(0),
            "the arena can be mapped");
+    const MemoryFile text;
+    text.fill(start_routine());
+    shell(
+        format("clang --target=aarch64-linux-gnu -c -x assembler {} -o - > {}", text.path(), start_.path()));
   }
   ~EmulatedArm() override { munmap(at(0), kArenaBytes); }
 
@@ -68,23 +74,20 @@ class EmulatedArm final : public Backend {
   std::string chip() const override { return processor_; }
   std::string compiler() const override { return ""; }
   std::string print(const Kernel& kernel) const override { return print_llvm(kernel, target_); }
-  Binary compile(const std::string& source) const override {
-    return {.bytes = cpu::compile_llvm(source + start_routine())};
-  }
+  Binary compile(const std::string& source) const override { return {.bytes = cpu::compile_llvm(source)}; }
 
   std::shared_ptr<const Module> load(const Binary& binary, const Kernel& /*kernel*/) const override {
     const MemoryFile object;
-    ensure(write(object.descriptor, binary.bytes.data(), binary.bytes.size()) == std::ssize(binary.bytes),
-           "the object file can be written");
+    object.fill(binary.bytes);
     auto program = std::make_shared<MemoryFile>();
-    shell(format("ld.lld {} -o - > {}", object.path(), program->path()));
+    shell(format("ld.lld {} {} -o - > {}", start_.path(), object.path(), program->path()));
     return program;
   }
 
   std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
                                      const Kernel& kernel) const override {
     auto launch = std::make_unique<Emulation>();
-    launch->command = format("qemu-aarch64 -cpu {} {} 0<> {}", processor_,
+    launch->command = format("ulimit -c 0; qemu-aarch64 -cpu {} {} 0<> {}", processor_,
                              static_cast<const MemoryFile&>(*module).path(), arena_.path());
     launch->program = std::move(module);
     launch->kernel = kernel;
@@ -128,14 +131,15 @@ class EmulatedArm final : public Backend {
   Target target_;
   std::string processor_;
   MemoryFile arena_;
+  MemoryFile start_;
   mutable int64_t top_ = kScratchAt + target_.shared_bytes;
 };
 
 class Arm : public testing::Test {
  protected:
   void SetUp() override {
-    if (std::system("command -v qemu-aarch64 >/dev/null && command -v ld.lld >/dev/null") != 0)
-      GTEST_SKIP() << "it needs qemu-aarch64 and ld.lld (Debian: qemu-user and lld)";
+    if (std::system("(command -v qemu-aarch64 && command -v clang && command -v ld.lld) >/dev/null") != 0)
+      GTEST_SKIP() << "it needs qemu-aarch64, clang and ld.lld (Debian: qemu-user, clang and lld)";
   }
 
   // `dots` are beside the one that every CPU has.

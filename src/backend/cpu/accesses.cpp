@@ -1,6 +1,7 @@
 #include "backend/cpu/accesses.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "backend/cpu/entry.h"
@@ -41,13 +42,19 @@ struct Accesses::Lanes {
   Expr whole;
 };
 
-bool Accesses::is_invariant(const Expr& e) const {
-  bool invariant = loop_depth > 0 && e->variability != Variability::Mutable;
-  if (invariant) {
-    for_each_variable(e,
-                      [&](const Expr& v) { invariant = invariant && values_.binding(v).depth < loop_depth; });
-  }
-  return invariant;
+// The passes leave some invariants in a loop to spare registers. A pointer that absorbs them needs none.
+Expr Accesses::outside_loop(const Expr& e) const {
+  if (loop_depth == 0 || e->variability == Variability::Mutable) return {};
+  ExprMap<Expr> definitions;
+  bool invariant = true;
+  for_each_variable(e, [&](const Expr& variable) {
+    const Values::Binding& binding = values_.binding(variable);
+    if (!invariant || binding.depth < loop_depth || definitions.contains(variable)) return;
+    const Expr definition = binding.definition.defined() ? outside_loop(binding.definition) : Expr();
+    invariant = definition.defined();
+    definitions[variable] = definition;
+  });
+  return !invariant ? Expr() : definitions.empty() ? e : substitute(e, definitions);
 }
 
 void Accesses::add_terms(const Expr& e, int64_t factor, Offset& offset) const {
@@ -55,8 +62,8 @@ void Accesses::add_terms(const Expr& e, int64_t factor, Offset& offset) const {
     offset.constant += factor * e->integer;
     for (size_t i = 0; i < e->operands.size(); ++i)
       add_terms(e->operands[i], factor * e->integers[i], offset);
-  } else if (is_invariant(e)) {
-    offset.invariant = offset.invariant + e * factor;
+  } else if (const Expr invariant = outside_loop(e); invariant.defined()) {
+    offset.invariant = offset.invariant + invariant * factor;
   } else if (loop_depth > 0 && e->op == Op::Variable && values_.binding(e).definition.defined() &&
              values_.binding(e).definition->op == Op::Sum) {
     add_terms(values_.binding(e).definition, factor, offset);
@@ -80,23 +87,24 @@ Value Accesses::pointer(const Address& address, const Expr& predicate, int bytes
   // The choice is made as soon as what is still to be added stays inside the zeros, from their middle. So it
   // may leave the loop, or at least serve neighbouring loads.
   bool chosen = is_true(predicate);
-  const auto choose_before = [&](const Expr& rest) {
+  const auto choose_before = [&](const Expr& rest, const Expr& test) {
     if (chosen || rest->range.min < -kZeroBytes / 2 || rest->range.max > kZeroBytes / 2 - bytes) return;
     const Value middle = f_.advance(zeros, values_.print(kZeroBytes / 2));
-    result = f_.select(values_.print(predicate), result, middle);
+    result = f_.select(values_.print(test), result, middle);
     chosen = true;
   };
   if (loop_depth > 0) {
     const int depth = f_.depth();
     f_.write_at(loop_depth - 1);
     result = f_.advance(result, values_.print(offset.invariant));
-    if (is_invariant(predicate)) choose_before(offset.varying + offset.constant);
+    if (const Expr test = outside_loop(predicate); test.defined())
+      choose_before(offset.varying + offset.constant, test);
     f_.write_at(depth);
   }
   result = f_.advance(result, values_.print(offset.varying));
-  choose_before(offset.constant);
+  choose_before(offset.constant, predicate);
   result = f_.advance(result, values_.print(offset.constant));
-  choose_before(0);
+  choose_before(0, predicate);
   return result;
 }
 
@@ -174,15 +182,20 @@ Value Accesses::load(const Load& load) {
   const int element_bytes = bytes(type.scalar);
   const Value zero = f_.shape(type).with("zeroinitializer");
   const Lanes active(load.mask, type.lanes);
-  if (type.lanes == 1 || is_true(active.whole)) {
+  // LLVM would put an odd number of narrow lanes together one by one.
+  const auto lanes = static_cast<int>(std::bit_ceil<unsigned>(type.lanes));
+  const bool odd = lanes != type.lanes && element_bytes < 4 && has_masked_access(element_bytes);
+  if (type.lanes == 1 || (is_true(active.whole) && !odd)) {
     return read(zero, pointer(load.address, load.mask.predicate & active.whole, type.lanes * element_bytes));
   }
 
   const Value from = pointer(load.address, load.mask.predicate, type.lanes * element_bytes);
   if (has_masked_access(element_bytes)) {
-    const Value mask = lane_mask(active, type.lanes, element_bytes);
-    return f_.effect(
-        zero, f_.call(zero.type(), "masked.load." + mangled(zero) + ".p0", {from, i32(1), mask, zero}));
+    const Value mask = lane_mask(active, lanes, element_bytes);
+    const Value none{zero.text, zero.element, lanes};
+    const Value all = f_.effect(
+        none, f_.call(none.type(), "masked.load." + mangled(none) + ".p0", {from, i32(1), mask, none}));
+    return f_.shuffle(all, all.with("undef"), counting(0, type.lanes));
   }
   if (active.is_constant()) {
     const int64_t first = *as_constant(active.first);

@@ -31,7 +31,8 @@ class Accesses {
   struct Offset;
   struct Lanes;
 
-  bool is_invariant(const Expr& e) const;
+  // The same value over what the innermost loop does not change, or else undefined.
+  Expr outside_loop(const Expr& e) const;
   void add_terms(const Expr& e, int64_t factor, Offset& offset) const;
   Value pointer(const Address& address, const Expr& predicate = boolean(true), int bytes = 0);
   Value lane_mask(const Lanes& active, int lanes, int element_bytes);

@@ -16,7 +16,7 @@
 namespace convjit::cpu {
 namespace {
 
-[[maybe_unused]] constexpr double kIntelBf16Slots = 2;
+[[maybe_unused]] constexpr double kIntelBf16Slots = 4;  // measured on Sapphire Rapids
 
 // The size of a core's data cache at that level, or `otherwise` where Linux does not say.
 int64_t cache_bytes(int level, int64_t otherwise) {
