@@ -91,8 +91,8 @@ class CoreModel {
     cycles *= busiest_share(tasks);
     for (const Shape& map : shape_.maps) streamed += map.gemm.a ? tensor_bytes(map.gemm) : 0;
     const double kernels = 1 + real(std::ssize(shape_.maps)) + (estimate.workspace_bytes > 0 ? 1 : 0);
-    cycles +=
-        kernels * costs_[kKernelCycles] + streamed / kCacheLine * costs_[kMapLineCycles] / target_.units;
+    cycles += kernels * (costs_[kKernelCycles] + (target_.units > 1 ? costs_[kForkCycles] : 0)) +
+              streamed / kCacheLine * costs_[kMapLineCycles] / target_.units;
     estimate.us = cycles / target_.cycles_per_us;
     return estimate;
   }
