@@ -217,7 +217,7 @@ class Blockings {
   const Blocking& of(const RegisterTile& tile) {
     if (const auto found = blockings_.find(&tile); found != blockings_.end()) return found->second;
     Formulation formulation = shape_->formulation;
-    if (proposals_.problem.weights.any)
+    if (proposals_.lays_out_weights())
       formulation.weights = weights_tag(*shape_, tile, static_cast<int>(proposals_.problem.axes.size()));
     std::shared_ptr<const Shape>& laid_out = by_layout_[formulation.weights];
     if (!laid_out) laid_out = formulation.weights.empty() ? shape_ : proposals_.shape(formulation);
