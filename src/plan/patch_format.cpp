@@ -109,7 +109,7 @@ PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand 
   const PatchCoordinate& first = coordinates[coordinate_of(coordinates, order[0]).value()];
   const auto row = static_cast<int>(first.extent * bytes(format.type));
   const auto used = static_cast<int>(plan.nest.tile(plan.nest.sum_level)[order[0]] * bytes(format.type));
-  const bool along_lanes = plan.gemm.dims[order[0]].kind != Kind::Pixel &&
+  const bool along_lanes = std::ranges::count(first.factors, 0) + 1 == plan.nest.rank &&
                            !shape.digits[kColumn].modes.empty() &&
                            shape.digits[kColumn].modes[0].dim == order[0];
   if (shape.dot && row < kChunk) {
@@ -117,8 +117,8 @@ PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand 
   } else if (row > used && along_lanes && used % plan.target.vector_bytes == 0) {
     // Each register tile then reads a panel of its own, as one stream.
     format.row_bytes = used;
-  } else if (row > used && row % (2 * kCacheLine) == 0) {
-    // Only a part of each row is in use at a time, and rows an odd number of lines long reach all cache sets.
+  } else if (row % ((row > used ? 2 : 16) * kCacheLine) == 0) {
+    // Few lines of each row are in use at a time, and rows an odd number of lines long reach all cache sets.
     format.pad_bytes = kCacheLine;
   }
   return format;

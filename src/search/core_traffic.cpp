@@ -14,6 +14,23 @@ constexpr double kFollowedBytes = 2048;  // a prefetcher may follow shorter jump
 
 }  // namespace
 
+Run contiguous_run(const ViewTraits& traits, const Point& tile) {
+  int64_t run = 1;
+  int64_t pitch = 0;
+  for (uint32_t joined = 0;;) {
+    int next = -1;
+    for (int d = 0; d < std::ssize(tile); d++) {
+      if ((joined >> d & 1) != 0 || tile[d] == 1 || traits.strides[d] == 0) continue;
+      if (next < 0 || std::abs(traits.strides[d]) < std::abs(traits.strides[next])) next = d;
+    }
+    pitch = next < 0 ? 0 : std::abs(traits.strides[next]);
+    if (next < 0 || pitch > run) break;
+    run += pitch * (tile[next] - 1);
+    joined |= 1U << next;
+  }
+  return {run, pitch};
+}
+
 CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes,
                          int threads, const core::Costs& costs)
     : shape_(shape),
@@ -97,20 +114,7 @@ double CoreTraffic::shared_bytes() const {
 CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile) const {
   const ViewTraits& traits = shape_.of(operand);
   const double total = elements(operand, tile) * traits.element_bytes;
-  // The longest contiguous run, and the distance to the next.
-  int64_t run = 1;
-  int64_t pitch = 0;
-  for (uint32_t joined = 0;;) {
-    int next = -1;
-    for (int d = 0; d < nest_.rank; d++) {
-      if ((joined >> d & 1) != 0 || tile[d] == 1 || traits.strides[d] == 0) continue;
-      if (next < 0 || std::abs(traits.strides[d]) < std::abs(traits.strides[next])) next = d;
-    }
-    pitch = next < 0 ? 0 : std::abs(traits.strides[next]);
-    if (next < 0 || pitch > run) break;
-    run += pitch * (tile[next] - 1);
-    joined |= 1U << next;
-  }
+  const auto [run, pitch] = contiguous_run(traits, tile);
   const double run_bytes = real(run * traits.element_bytes);
   const double pitch_bytes = real(pitch * traits.element_bytes);
   const double straddled =

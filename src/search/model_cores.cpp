@@ -199,8 +199,12 @@ class CoreModel {
     if (repeats && traits.unit && body_[*traits.unit] == shape_.extents[*traits.unit]) {
       cost = {.loads = groups / real(vectors[*traits.unit]), .shuffles = groups};
     } else if (repeats || (is_staged(operand) ? lanes_are_strided(operand) : !lanes_are_adjacent(operand))) {
-      cost = {.loads = groups * lanes,
-              .shuffles = groups * costs_[kGatherShuffles] * (repeats ? lanes - 1 : lanes)};
+      // Runs of neighbours are loaded together, and transposed.
+      const double run =
+          is_staged(operand) || repeats ? 1 : std::min(lanes, real(contiguous_run(traits, body_).elements));
+      cost = {.loads = groups * lanes / run,
+              .shuffles = groups * (costs_[repeats ? kBlendShuffles : kGatherShuffles] * (lanes / run - 1) +
+                                    costs_[kTransposeShuffles] * std::log2(run))};
       if (dot_ && !is_staged(operand) && traits.strides[lane_dims_[0]] > 1) cost.shuffles *= real(word());
     } else if (lanes > 1) {
       const double size = real(lanes_of(operand) * traits.element_bytes);
@@ -292,8 +296,7 @@ class CoreModel {
 
   double tile_cycles(const CoreTraffic& traffic) const {
     const double lanes = real(lanes_of(Operand::C));
-    const std::optional<int> unit = shape_.of(Operand::C).unit;
-    const double run = unit ? real(std::min(body_[*unit], full_lanes_)) : 1;
+    const double run = real(std::min(contiguous_run(shape_.of(Operand::C), body_).elements, full_lanes_));
     const double storing =
         lanes_are_adjacent(Operand::C)
             ? costs_[kStoreCycles] + costs_[kMaskedStoreCycles] * tail_share(Operand::C)

@@ -87,8 +87,8 @@ class Blocking {
     draft.rest(Binding::Loop, shape_.dims(Kind::Tap));
     if (choice[0] == kPanelsInside && turns_left(draft, channels_) > 1) {
       add_chunk(draft, channels_, channel_chunk == 1 ? 2 : channel_chunk);
-      // A tile of A that is a vector of pixels is packed once, for all the panels.
-      const bool panel_of_a = stage_a && along_pixels();
+      // A tile of A that is a vector of pixels is packed once, for all the panels. A few are packed together.
+      const bool panel_of_a = stage_a && along_pixels() && pixel_chunk != kPixelChunks[0];
       if (panel_of_a) draft.stage(Operand::A, 1);
       add_chunk(draft.rest(Binding::Loop, phases), pixels, pixel_chunk);
       if (stage_a && !panel_of_a) draft.stage(Operand::A, 1);
