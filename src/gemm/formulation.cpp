@@ -251,8 +251,8 @@ std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const Ten
   };
   const Tensor source = tensor("src", argument::kSrc, from);
   const Tensor result = tensor("dst", argument::kDst, to);
-  if (from.winograd != to.winograd) return {transform_weights(source, result, to.winograd)};
-  std::vector<Gemm> maps{copy_map(source, result)};
+  std::vector<Gemm> maps{from.winograd == to.winograd ? copy_map(source, result)
+                                                      : transform_weights(source, result, to.winograd)};
   append(maps, zero_padding_maps(result));
   return maps;
 }

@@ -52,6 +52,10 @@ std::string parse_tag_word(Text word) {
   return std::string(word);
 }
 
+std::string parse_weights_tag_word(Text word) {
+  return is_winograd_tag(word) ? std::string(word) : parse_tag_word(word);
+}
+
 Settings::Strides parse_all_strides(Text text) {
   const std::vector<Text> parts = split(text, ':');
   if (parts.size() != 3 && parts.size() != 4)
@@ -151,7 +155,7 @@ const Option kOptions[] = {
     {{"--stag", "TAG", "Layout of src, such as nhwc or nchw (any)"},
      [](Settings& s, Text text) { set_list(s.src_tag, text, parse_tag_word); }},
     {{"--wtag", "TAG", "Layout of the weights, such as ohwi or oihw (any)"},
-     [](Settings& s, Text text) { set_list(s.weights_tag, text, parse_tag_word); }},
+     [](Settings& s, Text text) { set_list(s.weights_tag, text, parse_weights_tag_word); }},
     {{"--dtag", "TAG", "Layout of dst (any)"},
      [](Settings& s, Text text) { set_list(s.dst_tag, text, parse_tag_word); }},
     {{"--strides", "SRC:WEI:DST", "Strides in elements in place of tags, such as 64x1x8::"},

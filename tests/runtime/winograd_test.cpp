@@ -83,6 +83,16 @@ TEST(Winograd, IsRightInEveryDirectionAndLayout) {
   }
 }
 
+TEST(Winograd, TransformedWeightsReadBackFromTheirText) {
+  for (const Case& tested : parse_cases("--alg=auto --dir=FWD_B,bwd_d --wtag=any,wino2:goihw,wino4:Goihw8g "
+                                        "mb1ic20oc20ih9kh3 mb1ic1oc2ih9kh3")) {
+    const Choice choice = with_tile(tested.problem, std::max(tested.problem.weights.winograd, 2));
+    const Problem again = parse_case(to_string(choice.problem)).problem;
+    EXPECT_TRUE(again.weights == choice.problem.weights) << to_string(choice.problem);
+    EXPECT_EQ(fault_of(cpu(), choose(again, cpu().backend().target(), {})), "") << to_string(again);
+  }
+}
+
 TEST(Winograd, RunsOnASimulatedGpu) {
   const Engine engine(open_device("sim", "sm_80").backend);
   const Choice choice =
