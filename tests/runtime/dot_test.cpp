@@ -6,6 +6,7 @@
 #include "backend/cpu/host.h"
 #include "backend/cuda/backend.h"
 #include "backend/sim/backend.h"
+#include "runtime/devices.h"
 #include "runtime/tiling_kinds.h"
 
 namespace convjit {
@@ -16,6 +17,7 @@ constexpr const char* kLayers =
     "--dt=u8:s8:s32,s8:s8:u8,u8:u8:s32,bf16 --wtag=any,ohwi mb1ic14oc21ih7kh3ph1 "
     "--wtag=any --dt=s8:s8:f32,bf16 mb1ic3oc20ih9kh3sh2ph1 mb1ic1oc20iw70kw3 g6mb1ic48oc24iw20kw3pw1 "
     "mb1ic72oc2iw20kw3pw1 --stag=nchw --dtag=nchw mb1ic8oc18ih7kh3ph1 "
+    "--reset --dt=u8:s8:u8,s8:u8:s32 g20mb1ic20oc20ih9kh3ph1 "
     "--reset --dt=bf16 --dir=bwd_d mb1ic20oc7ih9kh3sh2ph1 "
     "--reset --dt=s8:s8:s32 --attr-zero-points=src:common:3 mb1ic12oc20ih6kh3ph1";
 
@@ -31,24 +33,31 @@ TEST(DotProducts, OfAvx512AreRightInTheSimulator) {
   expect_every_kind_right(Engine(make_sim_backend(target, 1)), target, kLayers);
 }
 
-TEST(DotProducts, OfGpusAreRightInTheSimulator) {
-  for (const char* name : {"sm_80", "xe-lp"}) {
-    const Target target = find_target(name);
-    const Engine engine(make_sim_backend(target, 1));
-    for (const Case& tested :
-         parse_cases("--dt=u8:s8:s32,s8:s8:s8,u8:u8:f32 --wtag=ohwi mb2ic14oc21ih7kh3ph1")) {
-      const std::vector<Candidate> candidates = rank_candidates(tested.problem, target, {});
-      const auto found = std::ranges::find_if(
-          candidates, [](const Candidate& c) { return c.tiling.find("/depth=ic4") != std::string::npos; });
-      ASSERT_NE(found, candidates.end());
-      const Choice choice = choose(tested.problem, target, {.tiling = found->tiling});
-      expect_choice_right(engine, choice);
-      if (target.family == Family::Cuda) {
-        EXPECT_NE(cuda::print_ptx(lower(*choice.sequence).kernels.at(0), target).find("dp4a"),
-                  std::string::npos);
-      }
+void expect_dp4a_right(const Engine& engine) {
+  const Target& target = engine.backend().target();
+  for (const Case& tested : parse_cases("--dt=u8:s8:s32,s8:s8:s8,u8:u8:f32,s8:u8:s32 --wtag=ohwi "
+                                        "mb2ic14oc21ih7kh3ph1 mb2ic64oc48ih7kh3ph1")) {
+    const std::vector<Candidate> candidates = rank_candidates(tested.problem, target, {});
+    const auto found = std::ranges::find_if(
+        candidates, [](const Candidate& c) { return c.tiling.find("/depth=ic4") != std::string::npos; });
+    ASSERT_NE(found, candidates.end());
+    const Choice choice = choose(tested.problem, target, {.tiling = found->tiling});
+    expect_choice_right(engine, choice);
+    if (target.family == Family::Cuda) {
+      EXPECT_NE(cuda::print_ptx(lower(*choice.sequence).kernels.at(0), target).find("dp4a"),
+                std::string::npos);
     }
   }
+}
+
+TEST(DotProducts, OfGpusAreRightInTheSimulator) {
+  for (const char* name : {"sm_80", "xe-lp"})
+    expect_dp4a_right(Engine(make_sim_backend(find_target(name), 1)));
+}
+
+TEST(DotProducts, OfTheGpuAreRight) {
+  if (!find_devices().names.at(0).starts_with("cuda")) GTEST_SKIP() << "there is no NVIDIA GPU";
+  expect_dp4a_right(Engine(open_device("cuda", "").backend));
 }
 
 TEST(DotProducts, AreChosenAndCompiled) {

@@ -83,6 +83,12 @@ const Emulation kEmulations[] = {
      kLast + "--dir=BWD_W --dt=bf16:f32:bf16 mb2ic64oc64iw19kw1",
      "walk=oc,ic/loop=n,w/unroll=oc2/rows=oc8/columns=ic16/depth=w16",
      {"read_transpose_32b_16r8x1c", "read_transform_16b_16r16x1c"}},
+    {"dot_products",
+     "xe-lp",
+     kLast + "--dir=FWD_D --dt=u8:s8:s32 mb2ic14oc9ih5kh3ph1",
+     "fuse=p:n+h+w/walk=p,oc/loop=ic,kh,kw/stage=a,b/unroll=ic4/threads=p8/unroll=p2/threads=oc2/columns=oc4/"
+     "depth=ic4",
+     {"dot_u8_s8"}},
     {"shuffles",
      "xe-lp",
      kLast + "--dir=FWD_D --dt=f32 mb2ic32oc2ih2kh1",
