@@ -87,16 +87,8 @@ std::vector<Tiling> for_cores(Draft draft, const Shape& shape, const std::vector
           draft.rest(Binding::Walk, reversed(outputs)).finish()};
 }
 
-}  // namespace
-
-std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
-  if (!shape.gemm.transforms.empty()) return {transform_tiling(shape, target)};
-  const std::vector<int> outputs = by_stride(
-      shape, Operand::C, concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
-  Draft draft(shape);
-  if (shape.dims(Role::N).empty()) add_vectors(draft, shape, target, outputs);
-  if (target.lanes == 1) return for_cores(draft, shape, outputs);
-
+std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& target,
+                                const std::vector<int>& outputs) {
   const std::vector<int> sums =
       shape.gemm.a ? by_stride(shape, Operand::A, shape.dims(Role::K)) : std::vector<int>{};
   double vectors = 1;
@@ -146,6 +138,24 @@ std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
   pieces.reduction = Reduction::Pieces;
   pieces.occupancy = 4;
   return {pieces, blocks, walk};
+}
+
+}  // namespace
+
+std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
+  if (!shape.gemm.transforms.empty()) return {transform_tiling(shape, target)};
+  const std::vector<int> outputs = by_stride(
+      shape, Operand::C, concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
+  const auto complete = [&](const Draft& draft) {
+    return target.lanes == 1 ? for_cores(draft, shape, outputs) : for_threads(draft, shape, target, outputs);
+  };
+  const Draft scalars(shape);
+  if (!shape.dims(Role::N).empty()) return complete(scalars);
+  Draft vectors = scalars;
+  add_vectors(vectors, shape, target, outputs);
+  // Sums of transposed vectors may not fit the registers.
+  const bool accumulates = shape.gemm.b || !shape.dims(Role::K).empty();
+  return accumulates ? concat(complete(vectors), complete(scalars)) : complete(vectors);
 }
 
 }  // namespace convjit

@@ -41,6 +41,12 @@ TEST_P(Quantization, EachZeroPointIsSubtractedOrCorrectedFor) {
   }
 }
 
+TEST_P(Quantization, SumsOfWeightsWhoseVectorsOutgrowTheRegisters) {
+  expect_right(
+      "--dt=u8:s8:s32 --wtag=oidhw --attr-zero-points=src:per_oc g16mb3ic32oc32_id1kd3pd1_ih3kh3ph1_iw3kw2 "
+      "g16mb2ic16oc32_id4kd3_ih4kh3_iw4kw1");
+}
+
 TEST_P(Quantization, ZeroPointsMayExceed16Bits) {
   const std::string text =
       "--dt=u8:s8:s32 --attr-zero-points=src:common:40000,wei:common:-40000 mb1ic4oc16iw9kw3pw1";

@@ -77,7 +77,8 @@ std::string draw_types(const std::string& direction) {
   if (direction != "fwd" && direction != "FWD_B") return pick(types);
   types.insert(types.end(), {"f16:f16:f32", "f8_e4m3:f8_e5m2:bf16", "s8:s8:s32",
                              "u8:s8:f32 --attr-scales=src:common:0.5+wei:per_oc",
-                             "u8:s8:u8 --attr-zero-points=src:common:2+dst:common:1"});
+                             "u8:s8:u8 --attr-zero-points=src:common:2+dst:common:1",
+                             "s8:s8:s32 --attr-zero-points=src:per_oc+wei:per_oc"});
   return pick(types) + draw_post_ops(direction);
 }
 
