@@ -84,7 +84,10 @@ class Enumeration {
         const std::vector<Factor> phases =
             pixel_ && !taps.empty() ? phases_of(taps[0].dim) : std::vector<Factor>{};
         const int64_t phase_count = phases.empty() ? 1 : phases[0].count;
-        const int64_t most = most_rows(across == group_, vectors, phase_count, tap_count);
+        // Taps that are results belong to A, whose vectors they may be.
+        const int64_t most = !pixel_ && across == row_
+                                 ? most_rows(false, vectors * tap_count, 1, 1)
+                                 : most_rows(across == group_, vectors, phase_count, tap_count);
         for (const int64_t rows : even_tiles(shape_.extents[down], 1, most, across == group_ ? 5 : 3)) {
           const std::vector<Factor> window = concat<Factor>(concat({{down, rows}}, phases), taps);
           RegisterTile tile = lanes;
