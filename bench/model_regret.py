@@ -17,7 +17,7 @@ def timed_rows(path: Path) -> list[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("log", type=Path)
+    parser.add_argument("logs", type=Path, nargs="+", help="of reruns, a tiling's least time counts")
     parser.add_argument(
         "--chosen",
         type=Path,
@@ -27,7 +27,10 @@ def main() -> None:
     parser.add_argument("--worst", type=int, default=5, help="how many problems to list")
     args = parser.parse_args()
     trials: dict[str, list[Row]] = defaultdict(list)
-    for row in timed_rows(args.log):
+    slowest_first = sorted(
+        (row for log in args.logs for row in timed_rows(log)), key=lambda row: -float(row["us"])
+    )
+    for row in {(row["problem"], row["tiling"]): row for row in slowest_first}.values():
         trials[row["problem"]].append(row)
     first = {row["problem"]: row for rows in trials.values() for row in rows if row["rank"] == "0"}
     chosen = {row["problem"]: row for row in timed_rows(args.chosen)} if args.chosen else first
