@@ -122,8 +122,11 @@ class CoreModel {
       for (const Dim& part : dim.parts.empty() ? std::span(&dim, 1) : std::span(dim.parts))
         pixel_axes += part.kind == Kind::Pixel && !as_constant(part.extent) ? 1 : 0;
     }
-    const NestLoop& outer =
-        *std::ranges::find_if(nest_.loops, [](const NestLoop& loop) { return loop.count > 1; });
+    // A length may exceed its bucket's typical one, and so take more turns.
+    const NestLoop& outer = *std::ranges::find_if(nest_.loops, [&](const NestLoop& loop) {
+      return loop.count > 1 ||
+             (pixel_axes == 1 && dims_[loop.dim].kind == Kind::Pixel && is_loose(dims_[loop.dim], true));
+    });
     const double whole = real(tasks / outer.count) * real(shape_.extents[outer.dim]) / real(outer.step);
     const double exact = real(ceil_div(tasks, target_.units));
     const double expected = real(tasks) / units + (1 - 1 / units) * (tasks > outer.count ? 0.75 : 0.5);
@@ -244,6 +247,12 @@ class CoreModel {
     for (int d = 0; d < nest_.rank; d++) {
       if (spans(operand, dims_[d].role) && dims_[d].kind == Kind::Pixel && shape_.extents[d] % body_[d] != 0)
         border += 1 / real(ceil_div(shape_.extents[d], body_[d]));
+    }
+    // Where a row may be masked, each has an address of its own.
+    if (operand == Operand::A && traits.affine && lanes == 1 && hoisted) {
+      const double rows = groups / real(vectors[*traits.unit]);
+      cost.masks +=
+          std::min(border, 1.0) * costs_[kAddressInstructions] * std::max(0.0, rows - kAddressRegisters);
     }
     if (hoisted) return cost;
     const bool by_rows = slides && traits.unit && dims_[*traits.unit].kind != Kind::Pixel;

@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kMostUnrolledTaps = 32;
 constexpr int64_t kMostUnrolledChannels = 4;
 constexpr int64_t kMostVectors = 4;
-constexpr int64_t kMostRows = 14;  // each may need a scalar register for its address
+constexpr int64_t kMostRows = 12;  // each may need a scalar register for its address
+constexpr int64_t kMostWindowRows = 14;
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
 constexpr double kWorthKeeping = 0.8;
 
@@ -152,7 +153,7 @@ class Enumeration {
     // A window's taps are live together, but no more of them than there are rows.
     const int64_t most =
         std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
-    return std::min(most - (flips_ ? 1 : 0), kMostRows - (shape_.of(Operand::A).affine ? 0 : 2));
+    return std::min(most - (flips_ ? 1 : 0), taps > 1 ? kMostWindowRows : kMostRows);
   }
 
   // The share of the multipliers' time that is of use, if only they and the loads counted.

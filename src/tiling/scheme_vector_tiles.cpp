@@ -166,7 +166,7 @@ class Blocking {
 
   // A few groups of a wide tensor fall into few cache sets, which matters if many taps read them.
   bool is_reread_by_taps() const {
-    constexpr int64_t kManyTaps = 16;
+    constexpr int64_t kManyTaps = 9;
     int64_t taps = 1;
     for (const int dim : shape_.dims(Kind::Tap)) taps *= shape_.extents[dim];
     return taps >= kManyTaps && channels_.size() > 1;
