@@ -8,7 +8,8 @@
 // bf16 instruction: avx512:2:48:2048:2.
 //
 // What matters is the order of one problem's tilings near the top. So most of each problem's mean error is
-// forgiven, and trials that are neither measured nor predicted to be fast weigh little.
+// forgiven, and trials that are neither measured nor predicted to be fast weigh little. The loss of
+// each problem's choice counts too.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -122,13 +123,16 @@ void read_log(const std::string& path, const Target& target, Problems& problems)
     const auto field = [&](const char* name) {
       return fields.at(std::find(header.begin(), header.end(), name) - header.begin());
     };
-    if (field("us").empty() || field("tiling").empty()) continue;
+    // Creation moves on from a tiling that spills.
+    if (field("us").empty() || field("tiling").empty() || std::stoi(field("spilled_bytes")) > 64) continue;
     const Tiling tiling = parse_tiling(field("tiling"));
     std::shared_ptr<const Shape> shape;
     for (const auto& known : shapes[field("problem")])
       shape = known->formulation == tiling.formulation ? known : shape;
     if (!shape) {
-      shape = make_shape(parse_case(field("problem")).problem, tiling.formulation, target, false);
+      // A GPU's time is that of the exact sizes, wherever they lie in their bucket.
+      shape = make_shape(parse_case(field("problem")).problem, tiling.formulation, target,
+                         target.family != Family::Cpu);
       if (!shape) continue;
       shapes[field("problem")].push_back(shape);
     }
@@ -249,9 +253,25 @@ class Fit {
     }
   }
 
+  // The mean logarithm of what is lost by a random choice that favours the trials predicted to be fastest.
+  static double soft_regret(const std::vector<Trial>& trials, std::span<const double> errors) {
+    constexpr double kSharpness = 30;
+    const double best = std::ranges::min_element(trials, {}, &Trial::us)->us;
+    double lost = 0;
+    double odds = 1e-300;
+    for (size_t i = 0; i < trials.size(); i++) {
+      const double behind = std::log(trials[i].us / best);
+      const double chance = std::exp(-kSharpness * std::max(behind + errors[i], -10.0));
+      lost += chance * behind;
+      odds += chance;
+    }
+    return lost / odds;
+  }
+
   std::vector<double> residuals(const Costs& costs) const {
     constexpr double kForgiven = 0.75;
-    constexpr double kInertia = 0.05;  // keeps costs that the trials say nothing about where they are
+    constexpr double kChoosing = 1.5;
+    constexpr double kInertia = 0.15;  // keeps costs that the trials say nothing about where they are
     std::vector<double> all;
     for (const auto& [problem, trials] : problems_) {
       const size_t first = all.size();
@@ -262,8 +282,10 @@ class Fit {
         mean += all.back() * trial.weight;
         weights += trial.weight;
       }
+      const double regret = soft_regret(trials, std::span(all).subspan(first));
       for (size_t i = 0; i < trials.size(); i++)
         all[first + i] = (all[first + i] - kForgiven * mean / weights) * trials[i].weight;
+      all.push_back(kChoosing * std::sqrt(regret + 1e-3));
     }
     for (size_t i = 0; i < costs.size(); i++) all.push_back(kInertia * std::log(costs[i] / start_[i].value));
     return all;

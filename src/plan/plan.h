@@ -216,8 +216,8 @@ struct Plan {
   Threads threads;
   std::vector<Buffer> buffers;
   std::vector<Ring> rings;  // a buffer in none is filled by the threads that read it
-  // If set, the buffers at this level have two slots and no ring: threads fetch one step while they multiply
-  // the step before.
+  // If set, the buffers at this level have 2 or 3 slots and no ring: threads fetch a step while they multiply
+  // an earlier one.
   std::optional<int> pipeline_level;
   Multiply multiply;
   Slices slices;

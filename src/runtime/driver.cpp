@@ -23,6 +23,7 @@ constexpr double kBuiltinBatchRatio = 2;
 struct Offer {
   const TableEntry* entry = nullptr;
   Origin origin = Origin::UserTable;
+  std::string tiling;
 };
 
 // What the tables have for a problem, in the order of precedence.
@@ -31,20 +32,30 @@ std::vector<Offer> offers_for(const Problem& problem, const Target& target, std:
   std::vector<Offer> offers;
   const auto consult = [&](const Table& table, double batch_ratio, Origin origin) {
     for (const TableEntry* entry : table.find(chip, target.name, problem, batch_ratio))
-      offers.push_back({entry, origin});
+      offers.push_back({entry, origin, entry->tiling});
   };
   if (!options.search.tiling.empty()) return offers;
   if (options.table) consult(*options.table, Table::kAnyBatch, Origin::UserTable);
-  if (options.builtin_table) consult(Table::builtin(), kBuiltinBatchRatio, Origin::BuiltinTable);
+  if (!options.builtin_table) return offers;
+  consult(Table::builtin(), kBuiltinBatchRatio, Origin::BuiltinTable);
+  if (!problem.bias) return offers;
+  // A bias hardly changes which tiling is best, and its gradient is cheapest in the same kernel.
+  Problem bare = problem;
+  bare.bias.reset();
+  for (const TableEntry* entry : Table::builtin().find(chip, target.name, bare, kBuiltinBatchRatio)) {
+    if (problem.direction == Direction::BackwardWeights)
+      offers.push_back({entry, Origin::BuiltinTable, "bias/" + entry->tiling});
+    offers.push_back({entry, Origin::BuiltinTable, entry->tiling});
+  }
   return offers;
 }
 
 Selection select_among(const std::vector<Offer>& offers, const Problem& problem, const Target& target,
                        const SearchOptions& options) {
-  for (const auto& [entry, origin] : offers) {
+  for (const auto& [entry, origin, tiling] : offers) {
     std::string reason;
     try {
-      Result<Choice> choice = plan_candidate(problem, target, options, entry->tiling);
+      Result<Choice> choice = plan_candidate(problem, target, options, tiling);
       if (choice) return {std::move(*choice), origin};
       reason = choice.rejection().reason;
     } catch (const Error& error) {
@@ -135,7 +146,7 @@ Built find_or_make(const Engine& engine, const Problem& problem, const BuildOpti
   const Backend& backend = engine.backend();
   const std::vector<Offer> offers = offers_for(problem, backend.target(), backend.chip(), options);
   const ProgramCache::Key key(problem, options.search, join(offers, " ", [](const Offer& offer) {
-                                return format("{}:{}", describe(offer.origin), offer.entry->tiling);
+                                return format("{}:{}", describe(offer.origin), offer.tiling);
                               }));
   if (std::optional<Built> found = engine.programs().find(key, backend)) return std::move(*found);
 

@@ -12,7 +12,7 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 // With these, the result is about 1% slower by the model than the best of all points.
 constexpr int kFirstSamples = 2;
 constexpr int kKept = 5;
-constexpr int kMoreSamples = 5;
+constexpr int kMoreSamples = 25;  // among all that are kept
 constexpr int kDescended = 3;
 constexpr double kBehind = 1.25;  // a descent seldom gains more
 
@@ -89,7 +89,7 @@ void visit_promising(std::span<const Grid> grids, const Probe& probe, double kno
     if (std::ssize(walkers) > count) walkers.erase(walkers.begin() + count, walkers.end());
   };
   keep(kKept);
-  for (Walker& walker : walkers) walker.sample(kMoreSamples);
+  for (Walker& walker : walkers) walker.sample(kMoreSamples / static_cast<int>(walkers.size()));
   keep(kDescended);
   for (Walker& walker : walkers) {
     if (walker.best_us() > kBehind * known_us) break;

@@ -29,6 +29,8 @@ class WorkCounter {
   void read(Operand operand);
   // The dimensions along which a matrix instruction reads neighbours.
   std::vector<int> runs(Operand operand) const;
+  // Whether a matrix instruction's tile takes every second pixel or fewer.
+  bool skips_pixels(const ViewTraits& traits, const Point& tile) const;
   void fill(Operand operand, const Stage& stage);
   // What one set of threads stages at a time: its instruction's tile, and the groups beside it.
   Point chunk() const;

@@ -19,6 +19,7 @@ double soft_max(std::initializer_list<double> terms, double sharpness) {
 
 double engine_cycles(const CopyWork& copies, const GpuCosts& c) {
   return copies.tile_rows * c[kTileRow] + copies.walked_rows * c[kWalkedRow] +
+         copies.strided_rows * c[kStridedRow] + copies.short_rows * c[kShortRow] +
          copies.skewed_rows * c[kSkewedRow] + copies.odd_rows * c[kOddRow] +
          copies.contended_odd_rows * c[kContendedOddRow] + copies.tile_boxes * c[kTileBox];
 }
@@ -32,11 +33,15 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
 // A chip whose every multiprocessor multiplies lowers its clock.
 double multiply_cycles(const GpuWork& w, const GpuCosts& c) {
   if (w.matrix) return w.matrix_cycles * (c[kMatrixCycle] + c[kBusyMatrixCycle] * w.filled);
-  const double issue = w.vector_instructions * c[kVectorInstruction] + w.conversions * c[kConversion] +
+  const double issue = w.vector_instructions * c[kVectorInstruction] +
+                       w.row_instructions * c[kRowInstruction] + w.conversions * c[kConversion] +
                        w.shared_loads * c[kSharedLoad] + w.global_loads * c[kGlobalLoad] +
                        w.results * c[kVectorResult];
-  return issue * (1 + c[kVectorLatency] / w.warps) *
-         (1 + c[kCrowding] * w.registers + c[kLoadCrowding] * w.loaded_registers);
+  // Few warps, and few registers to spare, leave latencies bare.
+  const double stalls =
+      c[w.global_loads > 0 ? kVectorLatency : kStagedLatency] / std::min(w.warps, c[kEnoughWarps]) +
+      c[kCrowding] * w.registers * w.registers * w.registers + c[kLoadCrowding] * w.loaded_registers;
+  return issue * (1 + stalls);
 }
 
 // Of one item's sum.

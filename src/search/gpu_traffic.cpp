@@ -56,6 +56,8 @@ void WorkCounter::read(Operand operand) {
                        traits.unit && dims_[*traits.unit].kind == Kind::Pixel ? traits.row_bytes / 2 : 0);
   const double width = stage && !traits.unit ? 4 : std::min(std::exp2(std::floor(std::log2(run))), widest);
   if (traits.element_bytes < 4) work_.conversions += per_step;
+  if (traits.unit && dims_[*traits.unit].kind == Kind::Pixel)
+    work_.row_instructions = work_.vector_instructions;
   if (!stage) loaded_ += elements * traits.element_bytes / std::min(width, 4.0);
   if (!stage && shape_.gemm.view(operand).needs_decoding()) work_.vector_instructions += 4 * per_step;
   (stage ? work_.shared_loads : work_.global_loads) += per_step * traits.element_bytes / width;
@@ -82,6 +84,15 @@ std::vector<int> WorkCounter::runs(Operand operand) const {
     if (loop.binding >= Binding::Rows && innermost && spans(operand, loop.role)) dims.push_back(loop.dim);
   }
   return dims;
+}
+
+bool WorkCounter::skips_pixels(const ViewTraits& traits, const Point& tile) const {
+  return std::ranges::any_of(traits.windows, [&](const ViewTraits::Window& window) {
+    for (int d = 0; d < nest_.rank; d++) {
+      if (dims_[d].kind == Kind::Pixel && tile[d] > 1 && window.factors[d] > 1) return rows_ > 1;
+    }
+    return false;
+  });
 }
 
 void WorkCounter::fill(Operand operand, const Stage& stage) {
@@ -125,10 +136,15 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
     const double rows = times * bytes / std::min(piece, 128.0);
     copies.tile_rows += rows;
     if (walked && !traits.affine) copies.walked_rows += rows;
-    if (traits.pitch_bytes >= kSector && traits.pitch_bytes < std::min(piece, 128.0))
-      copies.skewed_rows += rows;
-    if (traits.pitch_bytes < kSector && (rows_ > 1 || run <= row)) copies.odd_rows += rows;
-    if (traits.pitch_bytes < kSector && !once) copies.contended_odd_rows += rows * contention(256 * 1024);
+    // Tiles that lie side by side along the rows start where the one before ends.
+    const auto pitch = real(tile[*traits.unit] < shape_.extents[*traits.unit]
+                                ? power_of_two_in(static_cast<int64_t>(row), traits.pitch_bytes)
+                                : traits.pitch_bytes);
+    if (pitch >= kSector && pitch < std::min(piece, 128.0)) copies.skewed_rows += rows;
+    if (pitch < kSector && (rows_ > 1 || run <= row)) copies.odd_rows += rows;
+    if (pitch < kSector && !once) copies.contended_odd_rows += rows * contention(256 * 1024);
+    if (traits.affine && skips_pixels(traits, tile)) copies.strided_rows += rows;
+    if (rows_ > 1 && length < 128) copies.short_rows += rows;
     copies.tile_boxes += times * std::ceil(length / piece);
   } else if (uniform >= 4) {
     if (along_pixels && !traits.windows.empty()) copies.ragged_messages += times * bytes / uniform / kWarp;

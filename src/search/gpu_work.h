@@ -16,6 +16,8 @@ struct CopyWork {
   double contended_lines = 0;     // those that all blocks ask for at about the same time
   double tile_rows = 0;           // that the tile-copy engine moves, each at most 128 bytes
   double walked_rows = 0;         // those among them that it gathers as im2col
+  double strided_rows = 0;        // that a box takes with gaps between them
+  double short_rows = 0;          // that are less than a line
   double skewed_rows = 0;         // that straddle lines
   double odd_rows = 0;            // that may start in the middle of a sector
   double contended_odd_rows = 0;  // and are of a tensor so small that all blocks ask for the same at once
@@ -45,6 +47,7 @@ struct GpuWork {
   double shared_bytes = 0;         // that the multiply reads
   double vector_instructions = 0;  // per warp
   double conversions = 0;          // per warp
+  double row_instructions = 0;     // those of the multiplies whose lanes run along pixels
   double shared_loads = 0;         // per warp
   double global_loads = 0;         // per warp
   double looped_loads = 0;         // those among them that a loop over k waits for

@@ -123,6 +123,18 @@ TEST_F(Driver, KeepsTheFavouriteWhenAllSpill) {
   EXPECT_EQ(build(engine, layer.problem, options).selection.choice.candidate.tiling, favourite);
 }
 
+TEST(BuiltinTable, ServesALayerWithABiasToo) {
+  const auto select = [](const char* direction) {
+    const Case layer = parse_case(format(
+        "--dir={} --dt=bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb128ic256oc256_ih14kh3ph1", direction));
+    const Selection selection = select_plan(layer.problem, find_target("sm_90a"), "", {});
+    EXPECT_EQ(selection.origin, Origin::BuiltinTable) << direction;
+    return selection.choice.candidate.tiling;
+  };
+  EXPECT_EQ(select("FWD_B"), select("FWD_D"));
+  EXPECT_EQ(select("BWD_WB"), "bias/" + select("BWD_W"));
+}
+
 TEST_F(Driver, InternalErrorsCarryTheReproducer) {
   backend->after_compile = [](int, Binary&) { ensure(false, "planted"); };
   EXPECT_THAT([&] { build(engine, layer.problem, options); },
