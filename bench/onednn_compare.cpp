@@ -380,7 +380,8 @@ int compare_all(const Settings& settings) {
                                                            : ""));
       csv << format("{},{},{},{:.2f},{:.2f},{:.3f},{},{},{},{}\n", csv_field(label), problem.batch, direction,
                     row.us, row.peer_us, speedup, row.equal, csv_field(row.implementation),
-                    csv_field(to_string(problem)), csv_field(row.tiling)) << std::flush;
+                    csv_field(to_string(problem)), csv_field(row.tiling))
+          << std::flush;
     } catch (const dnnl::error& error) {
       if (error.status != dnnl_unimplemented) throw;
       print(format("{:28} {:5} skipped: oneDNN has no implementation on this processor", label, direction));

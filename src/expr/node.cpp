@@ -71,7 +71,8 @@ int64_t multiple_product(int64_t a, int64_t b) {
 }  // namespace detail
 
 Expr::Expr(int64_t value) {
-  // Lowering asks for the same few constants all the time. Each thread has its own, so that no count is shared.
+  // Lowering asks for the same few constants all the time. Each thread has its own, so that no count is
+  // shared.
   constexpr uint64_t kKept = 1021;
   thread_local std::vector<Expr> kept(kKept);
   Expr& recent = kept[static_cast<uint64_t>(value) % kKept];

@@ -222,7 +222,7 @@ class Placement {
   // Parameters come last: they are free as operands, and tell apart accesses that otherwise share a base.
   static void order(std::vector<Term>& terms) {
     if (terms.size() == 1) return;
- std::ranges::stable_sort(terms, {}, [](const Term& t) {
+    std::ranges::stable_sort(terms, {}, [](const Term& t) {
       return std::tuple(t.value.is_parameter, t.value.level, t.value.number);
     });
   }
@@ -230,8 +230,8 @@ class Placement {
   Value visit_sum(const Expr& e, const std::string& name) {
     int64_t offset = e->integer;
     std::vector<Term> terms;
- terms.reserve(e->operands.size());
- for (size_t i = 0; i < e->operands.size(); i++) {
+    terms.reserve(e->operands.size());
+    for (size_t i = 0; i < e->operands.size(); i++) {
       Value value = visit(e->operands[i]);
       offset += e->integers[i] * std::exchange(value.offset, 0);
       if (value.base.defined()) terms.push_back({std::move(value), e->integers[i]});
