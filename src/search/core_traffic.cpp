@@ -14,7 +14,7 @@ constexpr double kFollowedBytes = 2048;  // a prefetcher may follow shorter jump
 
 }  // namespace
 
-Run contiguous_run(const ViewTraits& traits, const Point& tile) {
+Stretch contiguous_run(const ViewTraits& traits, const Point& tile) {
   int64_t run = 1;
   int64_t pitch = 0;
   for (uint32_t joined = 0;;) {

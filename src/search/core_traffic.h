@@ -16,11 +16,11 @@ namespace convjit {
 constexpr double kCacheLine = 64;
 
 // The longest contiguous run of a tile, and the distance to the next, or 0.
-struct Run {
+struct Stretch {
   int64_t elements = 1;
   int64_t pitch = 0;
 };
-Run contiguous_run(const ViewTraits& traits, const Point& tile);
+Stretch contiguous_run(const ViewTraits& traits, const Point& tile);
 
 class CoreTraffic {
  public:
