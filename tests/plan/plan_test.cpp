@@ -98,7 +98,7 @@ TEST(Plan, OffsetsWidenPastTwoGigabytes) {
 TEST(Plan, ASplitSumEndsInAMap) {
   const Result<Planned> made = plan("mb2ic128oc128_ih14kh3ph1", format("{}/sum=pieces3", kIm2col));
   EXPECT_FALSE(made->plan.output);
-  EXPECT_EQ(evaluate(made->finish.value().dims[1].extent), 3);
+  EXPECT_EQ(evaluate(made->finish.at(0).dims[1].extent), 3);
 }
 
 TEST(Plan, RejectionsGiveTheirReason) {
