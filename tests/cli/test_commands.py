@@ -217,7 +217,15 @@ def test_spent_budget_still_gives_each_problem_one_trial(convjit, tmp_path):
 
 def test_interrupted_tuning_keeps_its_gains(convjit, tmp_path):
     batches = ",".join(map(str, range(1, 200)))
-    process = convjit.start("tune", CPU, "--table=table.txt", f"--mb={batches}", LAYER)
+    # A shell's background job inherits an ignored SIGINT.
+    process = convjit.start(
+        "tune",
+        CPU,
+        "--table=table.txt",
+        f"--mb={batches}",
+        LAYER,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     while not (tmp_path / "table.txt").exists() and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
