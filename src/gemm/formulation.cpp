@@ -148,7 +148,7 @@ class Formulator {
         last[dim.index] = factor > 0 ? dim.extent - 1 : 0;
         if (factor != 0 && dim.kind == Kind::Pixel) granule = row / std::gcd(row, factor);
       }
-      shift.back() = range_over(indices.back(), indexing_.dims).min;
+      shift.back() = evaluate(bounds_over(indices.back(), indexing_.dims).min);
       indices.back() = indices.back() - shift.back();
       sizes.back() = ceil_div(substitute(indices.back(), last) + 1, row / granule) * (row / granule);
     }

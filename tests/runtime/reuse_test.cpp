@@ -173,6 +173,19 @@ TEST(Requirements, PartWaysWhereOffsetsOutgrow32Bits) {
   EXPECT_EQ(warm.recorder->compiled.size(), 2);
 }
 
+TEST(Requirements, ACopyWithWindowsServesOtherWidths) {
+  const SearchOptions options{.tiling = "repack=a/windows/fuse=x:kw+ic/blocks=w,oc/loop=x"};
+  const auto layer = [](int width) {
+    return parse_case(format("--dt=bf16 --stag=nwc --dtag=nwc mb1ic3oc8_iw{}kw7pw3", width)).problem;
+  };
+  const Station warm("sm_90a");
+  warm.outcome(layer(400), options);
+  const int printed = warm.recorder->printed;
+  ASSERT_GT(printed, 0);
+  EXPECT_EQ(warm.outcome(layer(408), options), Station("sm_90a").outcome(layer(408), options));
+  EXPECT_EQ(warm.recorder->printed, printed);
+}
+
 TEST(Buckets, AThousandLengthsTakeFewKernelsAndPlans) {
   for (const auto& [tags, most] : {std::pair{"--stag=nwc --wtag=owi --dtag=nwc", 12},
                                    std::pair{"--stag=ncw --wtag=oiw --dtag=ncw", 24}}) {
