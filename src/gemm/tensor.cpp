@@ -39,7 +39,6 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
   Tensor tensor{.storage = {.name = std::move(name),
                             .argument = argument,
                             .type = format.type,
-
                             .alignment = std::max(alignment, bytes(format.type))},
                 .sizes = std::move(sizes)};
   std::vector<Mode> modes = format.layout.modes;

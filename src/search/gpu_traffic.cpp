@@ -87,12 +87,12 @@ std::vector<int> WorkCounter::runs(Operand operand) const {
 }
 
 bool WorkCounter::skips_pixels(const ViewTraits& traits, const Point& tile) const {
-  return std::ranges::any_of(traits.windows, [&](const ViewTraits::Window& window) {
-    for (int d = 0; d < nest_.rank; d++) {
-      if (dims_[d].kind == Kind::Pixel && tile[d] > 1 && window.factors[d] > 1) return rows_ > 1;
-    }
-    return false;
-  });
+  return rows_ > 1 && std::ranges::any_of(traits.windows, [&](const ViewTraits::Window& window) {
+           for (int d = 0; d < nest_.rank; d++) {
+             if (dims_[d].kind == Kind::Pixel && tile[d] > 1 && window.factors[d] > 1) return true;
+           }
+           return false;
+         });
 }
 
 void WorkCounter::fill(Operand operand, const Stage& stage) {
@@ -158,17 +158,18 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
         times * std::ceil(messages / (once ? real(warps_ * tiling_.teams) : kProducers / kWarp) / 32);
     by_threads_ = by_threads_ || !once;
   }
-  if (!once) work_.refills += times;
-  if (!once && stage.depth == 2) work_.short_refills += times;
-  if (!once) copies.contended_lines += times * bytes / std::min(run, 128.0) * contention(16 * 1024);
-  // Rows that are short, or off the cache's lines, cost requests and waste sectors.
-  if (!once)
+  if (!once) {
+    work_.refills += times;
+    if (stage.depth == 2) work_.short_refills += times;
+    copies.contended_lines += times * bytes / std::min(run, 128.0) * contention(16 * 1024);
+    // Rows that are short, or off the cache's lines, cost requests and waste sectors.
     copies.lines +=
         times * bytes / run *
         (std::ceil(run / 128) + (real(traits.pitch_bytes) < std::min(run, 128.0) &&
                                          run < real(shape_.extent(traits.unit) * traits.element_bytes)
                                      ? 0.7
                                      : 0));
+  }
   if (run < 128 && run < real(shape_.extent(traits.unit) * traits.element_bytes))
     work_.fragmented_bytes += whole * (64 / std::max(run, 16.0));
   if (once || stage.depth != Stage::kDeepest) {
