@@ -48,6 +48,26 @@ void parse_entry(std::string_view line, Table& table) {
   table.add(fields[0], fields[1], parse_case(fields[2]).problem, us, trim(line));
 }
 
+// The same layer in other types, where the same tiling is likely to be the best.
+std::vector<Problem> twins_of(const Problem& problem) {
+  const Scalar input = problem.src.type;
+  // A weight gradient is small beside its inputs, and the two 16-bit types take the same instructions.
+  const bool wide = problem.direction == Direction::BackwardWeights && problem.weights.type != input;
+  if (!wide && input != Scalar::F16) return {};
+  const Scalar from = wide ? problem.weights.type : Scalar::F16, to = wide ? input : Scalar::BF16;
+  Problem twin = problem;
+  twin.weights.type = twin.weights.type == from ? to : twin.weights.type;
+  for (TensorFormat* tensor : {&twin.src, &twin.dst}) {
+    if (!wide && tensor->type == from) tensor->type = to;
+  }
+  std::vector<Problem> twins{twin};
+  if (std::optional<TensorFormat>& bias = twin.bias; bias && bias->type == from) {
+    bias->type = to;
+    twins.push_back(twin);
+  }
+  return twins;
+}
+
 }  // namespace
 
 Table Table::parse(std::string_view text, std::string_view origin) {
@@ -130,13 +150,8 @@ std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_vi
   }
   std::vector<const TableEntry*> found;
   for (const auto& [ratio, entry] : by_ratio) found.push_back(entry);
-  if (found.empty() && problem.src.type == Scalar::F16) {
-    // The two 16-bit types take the same instructions at the same rates.
-    Problem twin = problem;
-    for (TensorFormat* tensor : {&twin.src, &twin.weights, &twin.dst}) {
-      if (tensor->type == Scalar::F16) tensor->type = Scalar::BF16;
-    }
-    return find(chip, target, twin, batch_ratio);
+  for (const Problem& twin : twins_of(problem)) {
+    if (found.empty()) found = find(chip, target, twin, batch_ratio);
   }
   return found;
 }

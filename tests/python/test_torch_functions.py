@@ -165,6 +165,34 @@ def test_autocast(device, by_operator):
     )
 
 
+@pytest.mark.parametrize("conv", ["conv2d", "conv_transpose2d"])
+def test_autocast_rounds_parameters_but_not_their_gradients(device, conv):
+    x, weight, bias = tensors(device, (2, 8, 6, 6), (8, 8, 3, 3), (8,), dtype=torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        y = getattr(cj, conv)(x, weight, bias)
+    rounded = [tensor.detach().bfloat16().double().requires_grad_() for tensor in (x, weight, bias)]
+    with torch.no_grad():
+        weight.zero_()  # as an optimiser may, before the backward pass
+    outer = torch.randn_like(y)
+    expected = torch.autograd.grad(getattr(F, conv)(*rounded), rounded, outer.double())
+    of_x, *of_parameters = torch.autograd.grad(y, (x, weight, bias), outer)
+    assert_close(of_x, expected[0].float(), rtol=0.01, atol=0.01)
+    assert_close(of_parameters, [gradient.float() for gradient in expected[1:]], rtol=1e-5, atol=1e-4)
+
+
+def test_autocast_with_a_gradient_penalty(device):
+    inputs = tensors(device, (2, 8, 6, 6), (8, 8, 3, 3), (8,), dtype=torch.float32)
+
+    def gradients(conv):
+        with torch.autocast(device, torch.bfloat16):
+            y = conv(*inputs)
+        first = torch.autograd.grad(y.float().square().sum(), inputs, create_graph=True)
+        return torch.autograd.grad(sum(part.square().sum() for part in first), inputs)
+
+    for ours, theirs in zip(gradients(cj.conv2d), gradients(F.conv2d), strict=True):
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
+
+
 def test_function_transforms(device):
     x, weights, bias = tensors(device, (3, 1, 4, 5), (3, 2, 2, 3), (2,))
 

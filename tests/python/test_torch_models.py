@@ -201,16 +201,18 @@ def test_warmup_leaves_the_model_as_it_was(device, capsys):
         cj.warmup(cj.revert(model), x)
 
 
-def test_nothing_is_planned_after_warmup(python, device):
+@pytest.mark.parametrize("mixed", [False, True])
+def test_nothing_is_planned_after_warmup(python, device, mixed):
     log = python(f"""
 import sys, torch, convjit.torch as cj
 model = torch.nn.Sequential(torch.nn.Conv1d(3, 8, 3), torch.nn.ConvTranspose1d(8, 2, 4, 2))
 cj.convert(model).to("{device}")
 samples = [torch.randn(2, 3, length, device="{device}") for length in (10, 33)]
-cj.warmup(model, iter(samples))
-print("warm", file=sys.stderr, flush=True)
-for x in samples:
-    model(x).sum().backward()
+with torch.autocast("{device}", enabled={mixed}):
+    cj.warmup(model, iter(samples))
+    print("warm", file=sys.stderr, flush=True)
+    for x in samples:
+        model(x).sum().backward()
 """).stderr
     before, after = log.split("warm\n")
     assert before.count("convjit: plan ") == 10 and "convjit: compiled" in before

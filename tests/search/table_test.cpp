@@ -33,6 +33,18 @@ TEST(Table, FindsTheNearestBatchByRatio) {
   EXPECT_TRUE(table.find("chip", "avx2", layer(8, "--dt=bf16")).empty());
 }
 
+TEST(Table, ServesTypesThatTakeTheSameInstructions) {
+  Table table;
+  table.add("chip", "avx2", layer(8, "--dir=BWD_WB --dt=bf16"), 1, "gradient");
+  table.add("chip", "avx2", layer(8, "--dt=bf16"), 1, "forward");
+  for (const char* types : {"f16", "bf16:f32:bf16", "f16:f32:f16 --bia-dt=f32"}) {
+    const Problem problem = layer(8, format("--dir=BWD_WB --dt={}", types));
+    EXPECT_THAT(tilings(table.find("chip", "avx2", problem)), ElementsAre("gradient")) << types;
+  }
+  EXPECT_THAT(tilings(table.find("chip", "avx2", layer(8, "--dt=f16"))), ElementsAre("forward"));
+  EXPECT_TRUE(table.find("chip", "avx2", layer(8, "--dir=BWD_WB --dt=f32")).empty());
+}
+
 TEST(Table, MergingKeepsTheFasterInEitherOrder) {
   Table a, b;
   a.add("chip", "avx2", layer(1), 5, "slow");

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from .._geometry import Geometry
 from . import _convert, _kernels, _operators, _warmup
 from ._functional import Interception
+from ._kernels import Parameters
 from ._plans import Key
 
 _ROUNDS = 3
@@ -61,21 +62,19 @@ def _microseconds(step: Callable[[], object], device: torch.device) -> float:
     return min(seconds(repeats) for _ in range(_ROUNDS)) * 1e6
 
 
-def _measure(key: Key, tensors: list[Any], backward: bool) -> tuple[float, ...]:
-    x, weight, bias = (
-        None if t is None else t.detach().requires_grad_(backward and t.requires_grad) for t in tensors
-    )
-    learning = [t for t in (x, weight, bias) if t is not None and t.requires_grad]
-    assert x is not None and weight is not None
-    exact = _pytorch_convolution(
-        x[:1].double(), weight.double(), None if bias is None else bias.double(), key.geometry
-    )
+def _measure(key: Key, x: Tensor, used: Parameters, learnt: Parameters, backward: bool) -> tuple[float, ...]:
+    first_sample: list[Any] = [None if t is None else t.detach().double() for t in (x[:1], *used)]
+    exact = _pytorch_convolution(first_sample[0], first_sample[1], first_sample[2], key.geometry)
+    inputs = [
+        None if t is None else t.detach().requires_grad_(backward and t.requires_grad) for t in (x, *learnt)
+    ]
+    learning = [t for t in inputs if t is not None and t.requires_grad]
 
     def time_and_error(convolve: Callable[..., Tensor]) -> tuple[float, float]:
-        result = convolve(x, weight, bias, key.geometry).detach()
+        result = convolve(*inputs, key.geometry).detach()
 
         def step() -> None:
-            output = convolve(x, weight, bias, key.geometry)
+            output = convolve(*inputs, key.geometry)
             if learning:
                 torch.autograd.grad(output, learning, result)
 
@@ -83,8 +82,9 @@ def _measure(key: Key, tensors: list[Any], backward: bool) -> tuple[float, ...]:
         with torch.set_grad_enabled(bool(learning)):
             return _microseconds(step, x.device), float(error)
 
-    exact = exact.detach()
-    ours, theirs = time_and_error(_operators.convolve), time_and_error(_pytorch_convolution)
+    # In training each step rounds the parameters anew, so autocast must not keep them.
+    with torch.autocast(x.device.type, enabled=torch.is_autocast_enabled(x.device.type), cache_enabled=False):
+        ours, theirs = time_and_error(_operators.convolve), time_and_error(_pytorch_convolution)
     return ours[0], theirs[0], ours[1], theirs[1]
 
 
@@ -169,14 +169,14 @@ def compare(
     measured: dict[Any, tuple[float, ...]] = {}
     calls: dict[str, list[tuple[Key, tuple[float, ...]]]] = {}
 
-    def measure(key: Key, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        kind = key, x.requires_grad, weight.requires_grad
+    def measure(key: Key, x: Tensor, used: Parameters, learnt: Parameters) -> Tensor:
+        kind = key, x.requires_grad, learnt[0].requires_grad
         if kind not in measured:
             # Hooks on saved tensors, as in checkpointing, must not see what the measurement saves.
             with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t), torch.enable_grad():
-                measured[kind] = _measure(key, [x, weight, bias], backward)
+                measured[kind] = _measure(key, x, used, learnt, backward)
         calls.setdefault(running[-1], []).append((key, measured[kind]))
-        return _pytorch_convolution(x, weight, bias, key.geometry)
+        return _pytorch_convolution(x, *used, key.geometry)
 
     with (
         _warmup.state_kept(model),

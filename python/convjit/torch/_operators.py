@@ -50,7 +50,7 @@ def _operator_geometry(weight: Tensor, stride: Any, padding: Any, *others: Any) 
     return _geometry.make_geometry(weight.shape, stride, padding, *others)
 
 
-def _takes_short_cut(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
+def _are_plain(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
     # The kernels refuse tensors on different devices, so one device is checked here.
     return (first.is_cuda or first.is_cpu) and not (
         _is_traced_or_wrapped(first)
@@ -59,8 +59,11 @@ def _takes_short_cut(first: Tensor, second: Tensor, third: Tensor | None) -> boo
         or second.is_neg()
         or (third is not None and (_is_traced_or_wrapped(third) or third.is_neg()))
         or _jit_trace()
-        or profiler._is_profiler_enabled
     )
+
+
+def _takes_short_cut(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
+    return _are_plain(first, second, third) and not profiler._is_profiler_enabled
 
 
 def _is_differentiated(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
@@ -68,10 +71,18 @@ def _is_differentiated(first: Tensor, second: Tensor, third: Tensor | None) -> b
     return (wanted and torch.is_grad_enabled()) or forward_ad._current_level >= 0
 
 
+def _is_plain_reverse_mode(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
+    return forward_ad._current_level < 0 and not _in_transform() and _are_plain(first, second, third)
+
+
+def _is_float32_parameter(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float32 and tensor.is_leaf
+
+
 def _autocast(tensor: Any, dtype: torch.dtype) -> Any:
     if tensor is None or tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point():
         return tensor
-    return tensor.to(dtype=dtype)
+    return tensor.type(dtype)
 
 
 def _total(*terms: Tensor | None) -> Tensor | None:
@@ -172,6 +183,44 @@ class ConvolutionGradients(torch.autograd.Function):
         return _total(direct[0], crossed[0]), _total(direct[1], crossed[1]), direct[2]
 
 
+class Rounding(torch.autograd.Function):
+    """Says that `rounded`, which exists already, was made from `parameter`."""
+
+    @staticmethod
+    def forward(ctx: Any, parameter: Tensor, rounded: Tensor) -> Tensor:
+        return rounded.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return gradients[0], None
+
+
+class AutocastConvolution(torch.autograd.Function):
+    """Rounds float32 parameters to x's type itself, and has their gradients written as float32.
+
+    That spares a kernel and a node of the graph for each parameter, in every step.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+        rounded = weight.type(x.dtype)
+        ctx.save_for_backward(x, rounded)
+        # Its values are not read again, so an optimiser may change them before the backward pass.
+        ctx.weight, ctx.geometry = weight, geometry
+        return _kernels.forward(
+            x, rounded, None if bias is None else bias.type(x.dtype), geometry, (weight, bias)
+        )
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        gradient, (x, rounded), wanted = gradients[0], ctx.saved_tensors, ctx.needs_input_grad[:3]
+        if torch.is_grad_enabled():
+            rounded = Rounding.apply(ctx.weight, rounded)  # type: ignore[no-untyped-call]
+        elif _is_plain_reverse_mode(gradient, x, rounded):
+            return *_kernels.backward(gradient, x, rounded, ctx.geometry, wanted, True), None
+        return *_backward(gradient, x, rounded, ctx.geometry, wanted), None
+
+
 def _for_transforms(function: Any) -> Any:
     """torch.func needs `setup_context`, which would slow every other call down severalfold."""
 
@@ -198,6 +247,7 @@ def _outside_transforms(function: Any) -> Any:
 
 
 _apply_forward: Callable[..., Tensor] = _outside_transforms(Convolution)
+_apply_autocast: Callable[..., Tensor] = _outside_transforms(AutocastConvolution)
 _apply_backward: Callable[..., Gradients] = _outside_transforms(ConvolutionGradients)
 _transform_forward: Callable[..., Tensor] = _for_transforms(Convolution)
 _transform_backward: Callable[..., Gradients] = _for_transforms(ConvolutionGradients)
@@ -252,7 +302,18 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry)
     kind = "cuda" if x.is_cuda else "cpu"
     if torch.is_autocast_enabled(kind) and not x.is_meta:
         dtype = torch.get_autocast_dtype(kind)
-        x, weight, bias = _autocast(x, dtype), _autocast(weight, dtype), _autocast(bias, dtype)
+        if x.dtype is not dtype:
+            x = _autocast(x, dtype)
+        if (
+            weight.requires_grad
+            and torch.is_grad_enabled()
+            and x.dtype is dtype
+            and _is_float32_parameter(weight)
+            and (bias is None or _is_float32_parameter(bias))
+            and _is_plain_reverse_mode(x, weight, bias)
+        ):
+            return _apply_autocast(x, weight, bias, geometry)
+        weight, bias = _autocast(weight, dtype), _autocast(bias, dtype)
     return _forward(x, weight, bias, geometry)
 
 

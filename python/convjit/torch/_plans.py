@@ -29,13 +29,14 @@ class Key(NamedTuple):
     """All that a plan depends on. A call looks its plan up by a plain tuple, which is equal and quicker."""
 
     direction: int
+    bias: tuple[Sizes, Sizes] | bool  # its sizes and strides; backward, whether it has a gradient
+    wide: bool  # the gradients of weight and bias are float32
     device: torch.device
     dtype: torch.dtype
     x_sizes: Sizes
     x_strides: Sizes
     weight_sizes: Sizes
     weight_strides: Sizes
-    bias: tuple[Sizes, Sizes] | bool  # its sizes and strides; backward, whether it has a gradient
     geometry: Geometry
     alignment: int
     tf32: bool
@@ -94,7 +95,8 @@ def describe(key: Key) -> _native.Description:
     if key.direction == BACKWARD_DATA:
         x = x._replace(strides=_geometry.dense_strides(x.sizes, channels_last))
     if key.direction == BACKWARD_WEIGHTS:
-        weight = weight._replace(strides=weight_gradient_strides(*weight[1:]))
+        kind = _native.Type.float32 if key.wide else kind
+        weight = Format(kind, weight.sizes, weight_gradient_strides(*weight[1:]))
     bias = Format(kind, sizes[1:2], (1,)) if key.bias else None
     if isinstance(key.bias, tuple):
         bias = Format(kind, tuple(key.bias[0]), key.bias[1])

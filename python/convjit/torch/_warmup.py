@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from .. import _native
 from .._errors import Error
 from . import _kernels, _plans
+from ._kernels import Parameters
 from ._plans import Key
 
 Sample: TypeAlias = Tensor | tuple[Any, ...] | Mapping[str, Any]
@@ -127,14 +128,14 @@ def warmup(
     def note(key: Key, *tensors: Any) -> None:
         needed.update(dict.fromkeys([key, *(_kernels.backward_keys(key, *tensors) if backward else ())]))
 
-    def answer_with_zeros(key: Key, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def answer_with_zeros(key: Key, x: Tensor, used: Parameters, learnt: Parameters) -> Tensor:
         result = _plans.describe(key).dst
-        note(key, x, weight, bias)
+        note(key, x, used, learnt)
         return x.new_empty_strided(result.sizes, result.strides).zero_()
 
-    def answer(key: Key, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        note(key, x, weight, bias)
-        return _kernels.forward(x, weight, bias, key.geometry)
+    def answer(key: Key, x: Tensor, used: Parameters, learnt: Parameters) -> Tensor:
+        note(key, x, used, learnt)
+        return _kernels.forward(x, *used, key.geometry)
 
     def compile_missing() -> None:
         missing = [key for key in needed if key not in _plans.cache]
