@@ -49,16 +49,26 @@ double main_cycles(const GpuWork& w, const GpuCosts& c) {
   const CopyWork& copies = w.copies;
   const double shared =
       w.shared_bytes * c[w.matrix ? kMatrixSharedByte : kSharedByte] + w.global_sectors * c[kGlobalSector];
-  const double cache =
-      (copies.bytes * c[kCacheByte] + copies.contended_lines * c[kContendedLine]) * w.filled +
-      copies.lines * c[kCacheLine];
+  const double cache = (copies.bytes * c[kCacheByte] + copies.contended_lines * c[kContendedLine] +
+                        copies.async_messages * c[kCacheMessage]) *
+                           w.filled +
+                       copies.lines * c[kCacheLine];
   const double waiting = (w.bytes_in_flight > 0 ? copies.bytes / w.bytes_in_flight * c[kLatency] : 0) +
                          w.short_refills * c[kShortRefill] / w.blocks +
                          (w.global_loads * c[kLoadLatency] + w.looped_loads * c[kLoopedLatency]) / w.warps +
                          (w.global_loads > 0 ? w.steps * c[kGlobalLatency] / std::max(1.0, w.together) : 0);
-  const double feeding = (thread_cycles(copies, c) + w.refills * c[kRefill]) / w.blocks;
+  // Copies write to the shared memory that the multiply is reading.
+  const double feeding =
+      (thread_cycles(copies, c) + w.refills * c[kRefill]) / w.blocks +
+      (w.matrix ? w.shared_bytes * c[kSharedBesideThreads] + copies.plain_messages * c[kPlainBesideMatrix]
+                : 0);
+  const double engine = engine_cycles(copies, c) + w.shared_bytes * w.filled * c[kSharedBesideEngine] +
+                        (w.sums_pixels ? w.steps * c[kUnsharedStep] : 0);
   const double chained = w.matrix ? w.steps * c[kStep] / w.blocks : 0;
-  return soft_max({multiply_cycles(w, c), shared, cache, engine_cycles(copies, c), feeding, waiting, chained},
+  // An item's first refill arrives before its multiply can start.
+  const double priming = w.sums_pixels ? copies.bytes / std::max(1.0, w.refills) * c[kFirstByte] : 0;
+  return soft_max({multiply_cycles(w, c) + priming, shared, cache, engine, feeding,
+                   waiting + (w.sums_pixels ? w.matrix_cycles * c[kUnsharedWait] : 0), chained},
                   c[kOverlap]);
 }
 
@@ -79,7 +89,8 @@ double start_cycles(const GpuWork& w, const GpuCosts& c) {
 
 double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   const double main = main_cycles(w, c);
-  const double storing = w.store_rows * c[kStoreRow] + w.split_words * c[kSplitWord] +
+  const double storing = w.store_rows * c[kStoreRow] +
+                         w.split_words * c[w.sums_pixels ? kUnsharedWord : kSplitWord] +
                          w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
   // Items in flight together hide one another's epilogues.
   const double leaving = std::hypot(epilogue_cycles(w, c), storing * c[kExposedStore]);
@@ -94,9 +105,10 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
                         cycles_per_byte;
   const double helpers = w.maps * c[kMapLaunch] +
                          (w.map_bytes * c[kMapByte] + w.partial_bytes * c[kPartialByte]) * cycles_per_byte +
+                         w.streamed_bytes * c[kStreamedByte] * cycles_per_byte +
                          w.map_messages * c[kMapMessage] + w.partial_pieces * c[kPartialPiece];
   // Nothing hides the last item's stores.
-  const double ends = overlaps ? leaving * c[kLastEpilogue] : 0;
+  const double ends = (overlaps ? leaving * c[kLastEpilogue] : 0) + w.results * w.filled * c[kLastResult];
   return (start_cycles(w, c) + ends + soft_max({w.items * item, memory}, c[kMemoryOverlap]) + helpers) /
          target.cycles_per_us;
 }

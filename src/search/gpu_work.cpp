@@ -31,6 +31,8 @@ WorkCounter::WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& n
 
 Result<GpuWork> WorkCounter::count() && {
   work_.matrix = rows_ > 1;
+  work_.sums_pixels = std::ranges::any_of(
+      dims_, [](const Dim& dim) { return dim.role == Role::K && dim.kind == Kind::Pixel; });
   if (std::optional<Rejection> rejection = schedule()) return *rejection;
   multiply();
   for (const Operand operand : {Operand::A, Operand::B}) read(operand);
@@ -95,6 +97,7 @@ std::optional<Rejection> WorkCounter::schedule() {
   for (int d = 0; d < nest_.rank; d++)
     work_.results = (d == 0 ? 1 : work_.results) * (dims_[d].role == Role::K ? 1 : real(tile[d]));
   work_.partial_bytes = real(slots) * work_.results * 4;
+  if (tiling_.reduction == Reduction::Stream) work_.streamed_bytes = work_.partial_bytes;
   work_.maps = slots > 0 ? 1 : 0;
   work_.workspace_bytes =
       tiling_.reduction == Reduction::Atomic ? 0 : static_cast<int64_t>(work_.partial_bytes);

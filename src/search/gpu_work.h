@@ -32,6 +32,7 @@ struct CopyWork {
 // Unless stated, for one work item of one block.
 struct GpuWork {
   bool matrix = false;
+  bool sums_pixels = false;  // so neither operand is used by another item, and each step waits for memory
   double items = 0;          // that the busiest multiprocessor gets
   double filled = 1;         // the share of that which the average one gets
   double together = 1;       // items in flight on it
@@ -43,7 +44,6 @@ struct GpuWork {
   double unrolled = 0;       // about as many instructions as a step has
 
   double matrix_cycles = 0;
-
   double shared_bytes = 0;         // that the multiply reads
   double vector_instructions = 0;  // per warp
   double conversions = 0;          // per warp
@@ -58,7 +58,6 @@ struct GpuWork {
 
   double results = 0;         // elements
   double store_messages = 0;  // per warp
-
   double store_rows = 0;      // of the tile-copy engine
   double split_words = 0;     // results stored nearly one by one
   double split_sectors = 0;   // runs of results shorter than a sector
@@ -75,6 +74,7 @@ struct GpuWork {
   double written_bytes = 0;
   double interleaved_bytes = 0;  // written in parts of lines, whose other parts come much later
   double partial_bytes = 0;
+  double streamed_bytes = 0;  // those of them that blocks write between two items
   double partial_pieces = 0;  // per tile
   double map_bytes = 0;
   double map_messages = 0;  // per multiprocessor

@@ -215,7 +215,7 @@ class AutocastConvolution(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         gradient, (x, rounded), wanted = gradients[0], ctx.saved_tensors, ctx.needs_input_grad[:3]
         if torch.is_grad_enabled():
-            rounded = Rounding.apply(ctx.weight, rounded)  # type: ignore[no-untyped-call]
+            rounded = Rounding.apply(ctx.weight, rounded)
         elif _is_plain_reverse_mode(gradient, x, rounded):
             return *_kernels.backward(gradient, x, rounded, ctx.geometry, wanted, True), None
         return *_backward(gradient, x, rounded, ctx.geometry, wanted), None
