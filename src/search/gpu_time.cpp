@@ -100,8 +100,8 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
 
   const double cycles_per_byte = target.cycles_per_us / target.memory_bytes_per_us;
   const double memory = (w.read_bytes * c[kReadByte] + w.reread_bytes * c[kRereadByte] +
-                         w.fragmented_bytes * c[kFragmentedByte] + w.written_bytes * c[kWrittenByte] +
-                         w.interleaved_bytes * c[kInterleavedByte]) *
+                         w.phase_bytes * c[kPhaseByte] + w.fragmented_bytes * c[kFragmentedByte] +
+                         w.written_bytes * c[kWrittenByte] + w.interleaved_bytes * c[kInterleavedByte]) *
                         cycles_per_byte;
   const double helpers = w.maps * c[kMapLaunch] +
                          (w.map_bytes * c[kMapByte] + w.partial_bytes * c[kPartialByte]) * cycles_per_byte +

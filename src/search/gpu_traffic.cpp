@@ -33,6 +33,14 @@ void WorkCounter::read(Operand operand) {
   const double whole = real(typical(shape_.gemm.view(operand).storage.span));
   work_.read_bytes +=
       std::min(whole, real(footprint(traits, dims_, operand, all, false)) * traits.element_bytes);
+  // Phases that are walked one after another each read a tensor that the cache cannot keep.
+  if (whole > real(target_.cache_bytes) / 2) {
+    double passes = 1;
+    for (int i = nest_.blocks_level; i < nest_.walk_level && dims_[nest_.loops[i].dim].kind == Kind::Phase;
+         i++)
+      passes *= real(nest_.loops[i].count);
+    work_.phase_bytes += (passes - 1) * whole;
+  }
   if (stage) fill(operand, *stage);
   if (rows_ == kGroupRows) return;
 

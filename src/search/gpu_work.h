@@ -70,6 +70,7 @@ struct GpuWork {
   // For the whole problem.
   double read_bytes = 0;
   double reread_bytes = 0;
+  double phase_bytes = 0;       // read again for each phase
   double fragmented_bytes = 0;  // read a small part of a row at a time
   double written_bytes = 0;
   double interleaved_bytes = 0;  // written in parts of lines, whose other parts come much later
