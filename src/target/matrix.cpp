@@ -67,7 +67,7 @@ bool multiplies(const Target& target, int rows, Scalar left, Scalar right) {
   }
   if (rows == kGroupRows ? !target.group_multiply : rows != kWarpRows || !target.warp_multiply) return false;
   if (is_fp8(left) && is_fp8(right)) return rows == kGroupRows;
-  if (is_int8(left) && is_int8(right)) return true;
+  if (is_int8(left) && is_int8(right)) return left == right || rows == kWarpRows || target.mixed_signs;
   return left == right && (left == Scalar::F16 || left == Scalar::BF16 || left == Scalar::F32);
 }
 

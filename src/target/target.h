@@ -47,6 +47,7 @@ struct Target {
   bool tile_copies = false;     // instruction::Tile*
   bool warp_multiply = false;   // instruction::WarpMultiply and LoadMatrices
   bool group_multiply = false;  // instruction::GroupMultiply, StoreMatrices and SetRegisters
+  bool mixed_signs = true;      // GroupMultiply takes u8 by s8
   bool dependent_launch = false;
   bool warp_exchange = true;        // instruction::ReadLane and WarpBarrier
   bool systolic_multiply = false;   // instruction::SystolicMultiply

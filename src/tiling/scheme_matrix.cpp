@@ -308,8 +308,9 @@ class MatrixScheme {
 void propose_matrix(const Proposals& proposals) {
   const Gemm& gemm = proposals.plain->gemm;
   const Scalar a = gemm.a.value().storage.type;
-  const MatrixStyle& style = proposals.target.group_multiply ? kGroupStyle : kWarpStyle;
-  if (!multiplies(proposals.target, static_cast<int>(style.rows), a, gemm.b.value().storage.type) ||
+  const Scalar b = gemm.b.value().storage.type;
+  const MatrixStyle& style = multiplies(proposals.target, kGroupRows, a, b) ? kGroupStyle : kWarpStyle;
+  if (!multiplies(proposals.target, static_cast<int>(style.rows), a, b) ||
       (a == Scalar::F32 && !gemm.may_round) || gemm.a->needs_decoding() || gemm.b->needs_decoding())
     return;
   // Pixels are seldom innermost, and a sum over them is then better off with instructions that read across k.
