@@ -1,5 +1,8 @@
 # What the other scripts share. Source it from the repository's root.
 
+# Paths become relative, so that build/ and build-wheel/ share their compiled objects.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$PWD}
+
 say() { printf '\n== %s\n' "$*"; }
 
 as_root() {
@@ -77,4 +80,15 @@ configure_sanitized() {
   case $clang in *-1[89]) need "libclang-rt-${clang##*-}-dev" "llvm-${clang##*-}" ;; esac
   cmake -S . -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER="$clang" -DCMAKE_BUILD_TYPE=Sanitized \
     -DCONVJIT_SANITIZERS="$2" -DCONVJIT_TESTS=ON -DCONVJIT_PRECOMPILE=ON >/dev/null
+}
+
+# Makes $scratch, which is removed at the end, and keeps compiled kernels there.
+use_scratch_caches() {
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  export CONVJIT_CACHE_DIR=$scratch/cache POCL_CACHE_DIR=$scratch/pocl
+}
+
+run_ctest() {
+  ctest --parallel "$(nproc)" --timeout 600 --output-on-failure --no-tests=error --progress --test-dir "$@"
 }
