@@ -10,6 +10,7 @@
 #include "problem/winograd.h"
 #include "runtime/access.h"
 #include "runtime/description.h"
+#include "support/fork.h"
 #include "support/parallel.h"
 
 namespace convjit {
@@ -93,7 +94,9 @@ struct Convolution::State {
     if (const auto needed = static_cast<size_t>(built.executable.workspace_bytes())) {
       if (given.workspace.data == nullptr || given.workspace.bytes < needed) {
         fail_input(
-            "workspace has {} bytes, but this convolution needs {}; Options::workspace_limit lowers that",
+            "workspace has {} bytes, but this convolution needs {}; give it that many, or create it with a "
+            "lower "
+            "workspace_limit",
             given.workspace.data != nullptr ? given.workspace.bytes : 0, needed);
       }
       addresses[argument::kWorkspace] = workspace.check(given.workspace.data);
@@ -148,8 +151,10 @@ struct Convolution::State {
   Demand workspace{argument::kWorkspace, "workspace", kWorkspaceAlignment, true};
 };
 
-Convolution::Convolution(const Device& device, const Description& description, const Options& options)
-    : state_(std::make_shared<State>(device, description, options)) {}
+Convolution::Convolution(const Device& device, const Description& description, const Options& options) {
+  const ForkGuard guard;
+  state_ = std::make_shared<State>(device, description, options);
+}
 
 Convolution Convolution::resized(const std::vector<int64_t>& src_sizes) const {
   Description description = with_src_sizes(state_->description, src_sizes);
@@ -181,6 +186,7 @@ std::string Convolution::text() const {
 }
 
 std::string Convolution::explain() const {
+  const ForkGuard guard;
   return explain_plan(state_->problem, state_->engine().backend().target(),
                       detail::Access::build_options(state_->options).search, state_->built.selection,
                       &state_->built.executable);
@@ -212,6 +218,7 @@ Reorder::Reorder(const Device& device, const Tensor& from, const Tensor& to, int
   if (alignment > kMaxAlignment || !std::has_single_bit(static_cast<unsigned>(alignment)) || alignment < 1) {
     fail_input("alignment is {}, but must be a power of two up to {}", alignment, kMaxAlignment);
   }
+  const ForkGuard guard;
   const ReorderProblem problem = resolve_reorder(from, to);
   if (problem.from.winograd != 0 && problem.from.winograd != problem.to.winograd)
     fail_input("from is transformed for Winograd, which cannot be undone; reorder the original weights");

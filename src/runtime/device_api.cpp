@@ -4,6 +4,7 @@
 
 #include "runtime/access.h"
 #include "runtime/disk_cache.h"
+#include "support/fork.h"
 #include "support/log.h"
 
 namespace convjit {
@@ -18,6 +19,7 @@ struct OpenDevices {
 }  // namespace
 
 Device::Device(std::string_view name, std::string_view target) {
+  const ForkGuard guard;
   static OpenDevices* const devices = new OpenDevices;
   const std::lock_guard lock(devices->mutex);
   const std::string request = format("{}\n{}", name, target);
@@ -31,6 +33,7 @@ Device::Device(std::string_view name, std::string_view target) {
 }
 
 Device Device::from_opencl_queue(void* queue, std::string_view target) {
+  const ForkGuard guard;
   return Device(std::make_shared<const detail::DeviceState>(open_opencl_queue(queue, target)));
 }
 
@@ -38,7 +41,11 @@ std::shared_ptr<void> Device::from_opencl_buffer(void* buffer) const {
   return adopt_opencl_buffer(state_->device, buffer);
 }
 
-std::vector<std::string> Device::list() { return find_devices().names; }
+std::vector<std::string> Device::list() {
+  const ForkGuard guard;
+  return find_devices().names;
+}
+
 std::string Device::name() const { return state_->device.name; }
 std::string Device::chip() const { return state_->engine.backend().chip(); }
 std::string Device::target() const { return state_->engine.backend().target().name; }
@@ -61,7 +68,14 @@ void Device::download(void* to_host, const void* from_device, size_t bytes) cons
   state_->engine.backend().download(to_host, from_device, bytes);
 }
 
-void v0::set_cache_directory(const std::string& path) { DiskCache::override_root(path); }
-void v0::set_log_handler(std::function<void(std::string_view)> handler) { redirect_log(std::move(handler)); }
+void v0::set_cache_directory(const std::string& path) {
+  const ForkGuard guard;
+  DiskCache::override_root(path);
+}
+
+void v0::set_log_handler(std::function<void(std::string_view)> handler) {
+  const ForkGuard guard;
+  redirect_log(std::move(handler));
+}
 
 }  // namespace convjit

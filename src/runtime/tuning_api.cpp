@@ -5,12 +5,14 @@
 #include "runtime/tuner.h"
 #include "search/table.h"
 #include "support/files.h"
+#include "support/fork.h"
 #include "support/log.h"
 #include "support/parallel.h"
 
 namespace convjit {
 
 TuningTable TuningTable::load(const std::string& path) {
+  const ForkGuard guard;
   TuningTable handle;
   handle.table_ = std::make_shared<Table>(Table::load(path));
   return handle;
@@ -36,6 +38,7 @@ TuningTable v0::tune(const Device& device, const Description& description, const
                budget.candidates);
   }
   if (!options.tiling.empty()) fail_input("options force a tiling, which leaves nothing to tune");
+  const ForkGuard guard;
   const OpenDevice& opened = detail::Access::state(device).device;
   require_real_device(opened);
   const Backend& backend = *opened.backend;

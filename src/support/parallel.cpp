@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -39,7 +40,10 @@ void parallel_pieces(int64_t count, int64_t grain, const std::function<void(int6
   };
   {
     std::vector<std::jthread> others(std::min<int64_t>(usable_cores(), ceil_div(count, grain)) - 1);
-    for (std::jthread& thread : others) thread = std::jthread(drain);
+    try {
+      for (std::jthread& thread : others) thread = std::jthread(drain);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the work.
+    }
     drain();
   }
   if (failure) std::rethrow_exception(failure);

@@ -4,6 +4,7 @@ Nothing is kept that depends on a tensor's values. Where weights need packing, e
 workspace, so they cannot be stale.
 """
 
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ cache: dict[tuple[Any, ...], Plan] = {}
 captured: set[Plan] = set()  # a CUDA graph may launch their kernels at any later time
 table = _native.TuningTable()
 _lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def keeps_channels_last(

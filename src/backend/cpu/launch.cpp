@@ -1,12 +1,12 @@
 #include "backend/cpu/launch.h"
 
 #include <omp.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <array>
 
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace convjit::cpu {
 namespace {
@@ -15,11 +15,6 @@ constexpr size_t kMaxPointers = 128;
 
 // Never written. Without `const` it takes no room in the program's file.
 alignas(4096) char zeros[kZeroBytes];
-
-// GNU OpenMP hangs in the child of a fork, waiting for threads that were not copied. Anyone may have
-// started them, so a child always works on the calling thread.
-std::atomic<bool> is_forked = false;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
 
 class CpuLaunch final : public Launch {
  public:
@@ -43,7 +38,9 @@ class CpuLaunch final : public Launch {
     }
 
     const int shares = static_cast<int>(std::min<int64_t>(blocks_, threads_));
-    if (shares == 1 || (queue.parallel_for == nullptr && is_forked)) {
+    // GNU OpenMP hangs in the child of a fork, waiting for threads that were not copied. Anyone may have
+    // started them, so a child always works on the calling thread.
+    if (shares == 1 || (queue.parallel_for == nullptr && fork_depth() > 0)) {
       run_share(pointers.data(), 0, 1);
     } else if (queue.parallel_for != nullptr) {
       auto task = [&](int64_t share) { run_share(pointers.data(), share, shares); };

@@ -7,6 +7,7 @@
 
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace convjit::cpu {
 
@@ -21,10 +22,12 @@ ScratchPool::ScratchPool(int slots, int64_t slot_bytes)
 ScratchPool::~ScratchPool() { munmap(memory_, flags_.size() * slot_bytes_); }
 
 void* ScratchPool::borrow(int64_t preferred) {
+  const int depth = fork_depth();
   while (true) {
     for (size_t i = 0; i < flags_.size(); ++i) {
       const size_t slot = (preferred + i) % flags_.size();
-      if (!flags_[slot].busy.exchange(true, std::memory_order_acquire)) return memory_ + slot * slot_bytes_;
+      if (flags_[slot].held_at.exchange(depth, std::memory_order_acquire) != depth)
+        return memory_ + slot * slot_bytes_;
     }
     // A task that holds a slot waits for nothing, so one will come free.
     std::this_thread::yield();
@@ -32,7 +35,7 @@ void* ScratchPool::borrow(int64_t preferred) {
 }
 
 void ScratchPool::give_back(void* slot) {
-  flags_[(static_cast<char*>(slot) - memory_) / slot_bytes_].busy.store(false, std::memory_order_release);
+  flags_[(static_cast<char*>(slot) - memory_) / slot_bytes_].held_at.store(-1, std::memory_order_release);
 }
 
 }  // namespace convjit::cpu

@@ -25,7 +25,8 @@ class ScratchPool {
 
  private:
   struct alignas(128) Flag {  // a cache line to each
-    std::atomic<bool> busy = false;
+    // The borrower's fork depth, or -1. A slot that a parent's thread held is free in the child.
+    std::atomic<int> held_at = -1;
   };
 
   std::vector<Flag> flags_;

@@ -1,0 +1,92 @@
+#include "support/fork.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+
+#include "support/error.h"
+
+namespace convjit {
+namespace {
+
+constexpr std::chrono::seconds kLongestWait{10};
+
+std::atomic<int> depth = 0;
+std::atomic<bool> torn = false;
+thread_local int own_guards = 0;
+
+struct Gate {
+  std::mutex mutex;
+  std::condition_variable changed;
+  int guards = 0;
+  int waiting_forks = 0;
+};
+
+Gate& gate();
+
+void before_fork() {
+  std::unique_lock lock(gate().mutex);
+  ++gate().waiting_forks;
+  if (own_guards == 0) gate().changed.wait_for(lock, kLongestWait, [] { return gate().guards == 0; });
+  lock.release();
+}
+
+void in_parent() {
+  --gate().waiting_forks;
+  gate().changed.notify_all();
+  gate().mutex.unlock();
+}
+
+void in_child() {
+  ++depth;
+  if (gate().guards > 0) torn = true;
+  gate().waiting_forks = 0;
+  new (&gate().changed) std::condition_variable;  // the old one counts waiters that were not copied
+  gate().mutex.unlock();
+}
+
+Gate& gate() {
+  static Gate* const instance = [] {
+    pthread_atfork(before_fork, in_parent, in_child);
+    return new Gate;  // outlives every static object that may hold a kernel
+  }();
+  return *instance;
+}
+
+// A fork before the first guard counts too.
+[[maybe_unused]] const Gate& from_the_start = gate();
+
+}  // namespace
+
+int fork_depth() { return depth.load(std::memory_order_relaxed); }
+
+ForkGuard::ForkGuard() {
+  if (torn) {
+    fail_device(
+        "this process was forked while convjit was compiling or tuning, and can only run the convolutions "
+        "that it inherited; fork before or after such work, or spawn the process");
+  }
+  std::unique_lock lock(gate().mutex);
+  // Threads that create in turn would otherwise keep a fork waiting.
+  if (own_guards++ == 0) gate().changed.wait(lock, [] { return gate().waiting_forks == 0; });
+  ++gate().guards;
+}
+
+ForkGuard::ForkGuard(std::nothrow_t) {
+  const std::lock_guard lock(gate().mutex);
+  ++own_guards;
+  ++gate().guards;
+}
+
+ForkGuard::~ForkGuard() {
+  const std::lock_guard lock(gate().mutex);
+  --own_guards;
+  if (--gate().guards == 0) gate().changed.notify_all();
+}
+
+bool ForkGuard::is_torn() { return torn; }
+
+}  // namespace convjit

@@ -1,0 +1,29 @@
+// What keeps the child of a fork usable, though it has only the forking thread.
+#pragma once
+
+#include <new>
+
+namespace convjit {
+
+// The number of forks between the process that loaded convjit and this one. State that other threads or a
+// driver kept is stale once this has changed.
+int fork_depth();
+
+// Surrounds work that takes locks, ours or a compiler's. A fork waits until no thread is inside one, so the
+// child inherits no lock that is held and no compilation that is half done.
+//
+// So that it cannot deadlock, a fork waits for ten seconds at most, and not for its own thread. The child's
+// state is then torn, and every later guard in it is a device error.
+class ForkGuard {
+ public:
+  ForkGuard();
+  // For destructors, which another guard may be waiting for. They must ask `is_torn`.
+  explicit ForkGuard(std::nothrow_t);
+  ~ForkGuard();
+  ForkGuard(const ForkGuard&) = delete;
+  ForkGuard& operator=(const ForkGuard&) = delete;
+
+  static bool is_torn();
+};
+
+}  // namespace convjit
