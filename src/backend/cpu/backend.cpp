@@ -41,7 +41,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<void> allocate(size_t bytes) const override {
     void* memory = nullptr;
     if (posix_memalign(&memory, 256, std::max<size_t>(bytes, 1)) != 0) {
-      fail_device("out of memory: cannot allocate {} bytes", bytes);
+      fail_device("the host is out of memory: {} bytes are needed; free some, or use a smaller batch", bytes);
     }
     return {memory, [](void* owned) { std::free(owned); }};
   }

@@ -2,12 +2,14 @@
 
 #include "backend/cpu/llvm_library.h"
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace convjit::cpu {
 namespace {
 
 using Owned = std::unique_ptr<void, void (*)(void*)>;
 
+constexpr int kErrorSeverity = 0;        // LLVMDiagnosticSeverity
 constexpr int kReturnStatus = 2;         // LLVMVerifierFailureAction
 constexpr int kDefaultLevel = 2;         // LLVMCodeGenOptLevel
 constexpr int kPositionIndependent = 2;  // LLVMRelocMode
@@ -30,16 +32,26 @@ std::string take_message(Llvm::Ref error) {
   return text;
 }
 
-void check_loading(Llvm::Ref error) {
-  if (error != nullptr)
-    fail_device("LLVM {} failed to load a kernel: {}", llvm().version, take_message(error));
+// Without a handler, LLVM prints its diagnostics, and ends the process after an error.
+void collect_diagnostic(Llvm::Ref diagnostic, void* errors) {
+  if (llvm().diagnostic_severity(diagnostic) != kErrorSeverity) return;
+  char* message = llvm().diagnostic_message(diagnostic);
+  static_cast<std::string*>(errors)->append(message).append("\n");
+  llvm().dispose_message(message);
+}
+
+// The linker would print the cause of a failure, and return only its effect.
+void collect_cause(void* causes, Llvm::Ref error) {
+  static_cast<std::string*>(causes)->append(take_message(error)).append("; ");
 }
 
 }  // namespace
 
 std::string compile_llvm(const std::string& source, Output output) {
   const Llvm& api = llvm();
+  std::string errors;
   const Owned context(api.context_create(), api.context_dispose);
+  api.context_set_handler(context.get(), collect_diagnostic, &errors);
   Llvm::Ref parsed = nullptr;
   checked(Error::Kind::Internal, "parse a kernel", [&](char** message) {
     return api.parse(context.get(), api.buffer_copy(source.data(), source.size(), "kernel"), &parsed,
@@ -65,18 +77,29 @@ std::string compile_llvm(const std::string& source, Output output) {
     return api.emit(machine.get(), module.get(), static_cast<int>(output), message, &emitted);
   });
   const Owned buffer(emitted, api.buffer_dispose);
+  if (!errors.empty()) {
+    fail_device("LLVM {} failed to compile a kernel: {}CONVJIT_LLVM can name another version to try",
+                api.version, errors);
+  }
   return {api.buffer_start(emitted), api.buffer_size(emitted)};
 }
 
 // A JIT of its own keeps every module's symbols apart, and frees exactly its memory.
 LoadedObject::LoadedObject(const std::string& object) {
   const Llvm& api = llvm();
+  const auto causes = std::make_shared<std::string>();
+  const auto check_loading = [&](Llvm::Ref error) {
+    if (error != nullptr)
+      fail_device("LLVM {} failed to load a kernel: {}{}", api.version, *causes, take_message(error));
+  };
   Llvm::Ref jit = nullptr;
   check_loading(api.jit_create(&jit, nullptr));
-  jit_ = std::shared_ptr<void>(jit, [](Llvm::Ref owned) {
-    if (llvm_is_gone()) return;
+  jit_ = std::shared_ptr<void>(jit, [causes](Llvm::Ref owned) {
+    const ForkGuard guard(std::nothrow);
+    if (llvm_is_gone() || ForkGuard::is_torn()) return;
     if (Llvm::Ref error = llvm().jit_dispose(owned)) take_message(error);
   });
+  api.session_set_reporter(api.jit_session(jit), collect_cause, causes.get());
   check_loading(api.jit_add_object(jit, api.jit_main_library(jit),
                                    api.buffer_copy(object.data(), object.size(), "kernel")));
   uint64_t address = 0;

@@ -20,11 +20,17 @@ std::string library_name(unsigned version) {
   return version >= 18 ? format("libLLVM.so.{}.1", version) : format("libLLVM-{}.so", version);
 }
 
+[[noreturn]] void fail_to_find(const std::string& cause) {
+  fail_device(
+      "the cpu device needs LLVM {} or newer, but {}. Install it (Debian and Ubuntu: apt install libllvm{}), "
+      "and leave CONVJIT_LLVM unset or set it to the library's path",
+      kOldestVersion, cause, kTestedVersion);
+}
+
 SharedLibrary open_library() {
   if (const char* named = std::getenv("CONVJIT_LLVM"); named != nullptr && *named != '\0') {
     Result<SharedLibrary> library = SharedLibrary::open(std::vector<std::string>{named});
-    if (!library)
-      fail_device("CONVJIT_LLVM names a library that does not load: {}", library.rejection().reason);
+    if (!library) fail_to_find("what CONVJIT_LLVM names is no use: " + library.rejection().reason);
     return *library;
   }
   // The Python package carries its own, where its run path finds it.
@@ -38,10 +44,7 @@ SharedLibrary open_library() {
   }
   names.emplace_back("libLLVM.so");
   if (const Result<SharedLibrary> other = SharedLibrary::open(names)) return *other;
-  fail_device(
-      "the cpu device needs LLVM {} or newer, and none was found ({}). Install it (Debian and Ubuntu: apt "
-      "install libllvm{}), or set CONVJIT_LLVM to the library's path",
-      kOldestVersion, tested.rejection().reason, kTestedVersion);
+  fail_to_find("none was found: " + tested.rejection().reason);
 }
 
 std::string checked_version(const SharedLibrary& library) {
@@ -52,10 +55,7 @@ std::string checked_version(const SharedLibrary& library) {
   const auto get =
       reinterpret_cast<void (*)(unsigned*, unsigned*, unsigned*)>(library.find("LLVMGetVersion"));
   if (get != nullptr) get(&major, &minor, &patch);
-  if (major < kOldestVersion) {
-    fail_device("{} is not LLVM {} or newer; CONVJIT_LLVM names the library to use", library.name(),
-                kOldestVersion);
-  }
+  if (major < kOldestVersion) fail_to_find(library.name() + " is older, or is not LLVM");
   return format("{}.{}.{}", major, minor, patch);
 }
 
@@ -67,6 +67,9 @@ Llvm load() {
   library.bind(api.dispose_error_message, "LLVMDisposeErrorMessage");
   library.bind(api.context_create, "LLVMContextCreate");
   library.bind(api.context_dispose, "LLVMContextDispose");
+  library.bind(api.context_set_handler, "LLVMContextSetDiagnosticHandler");
+  library.bind(api.diagnostic_severity, "LLVMGetDiagInfoSeverity");
+  library.bind(api.diagnostic_message, "LLVMGetDiagInfoDescription");
   library.bind(api.buffer_copy, "LLVMCreateMemoryBufferWithMemoryRangeCopy");
   library.bind(api.buffer_start, "LLVMGetBufferStart");
   library.bind(api.buffer_size, "LLVMGetBufferSize");
@@ -87,6 +90,8 @@ Llvm load() {
   library.bind(api.jit_add_object, "LLVMOrcLLJITAddObjectFile");
   library.bind(api.jit_lookup, "LLVMOrcLLJITLookup");
   library.bind(api.jit_main_library, "LLVMOrcLLJITGetMainJITDylib");
+  library.bind(api.jit_session, "LLVMOrcLLJITGetExecutionSession");
+  library.bind(api.session_set_reporter, "LLVMOrcExecutionSessionSetErrorReporter");
 
   // A build of LLVM may lack the architecture that the host is not.
   for (const char* architecture : {"X86", "AArch64"}) {

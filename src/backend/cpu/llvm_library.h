@@ -19,6 +19,9 @@ struct Llvm {
 
   Ref (*context_create)();
   void (*context_dispose)(Ref);
+  void (*context_set_handler)(Ref, void (*handler)(Ref diagnostic, void* user), void* user);
+  int (*diagnostic_severity)(Ref);
+  char* (*diagnostic_message)(Ref);
   Ref (*buffer_copy)(const char* data, size_t size, const char* name);
   const char* (*buffer_start)(Ref);
   size_t (*buffer_size)(Ref);
@@ -43,7 +46,10 @@ struct Llvm {
   Ref (*jit_dispose)(Ref jit);
   Ref (*jit_add_object)(Ref jit, Ref library, Ref consumed_buffer);
   Ref (*jit_lookup)(Ref jit, uint64_t* address, const char* name);
+
   Ref (*jit_main_library)(Ref jit);
+  Ref (*jit_session)(Ref jit);
+  void (*session_set_reporter)(Ref session, void (*reporter)(void* user, Ref consumed_error), void* user);
 };
 
 // Loads LLVM on the first call: the library that CONVJIT_LLVM names, or else one of version 16 or newer.
