@@ -102,7 +102,7 @@ typedef struct convjit_description {
 /* How to compute it. */
 typedef struct convjit_options {
   size_t struct_size;
-  size_t workspace_limit; /* bytes, if `limit_workspace` is set; 0 always works */
+  size_t workspace_limit; /* bytes; 0 is no limit, unless `limit_workspace` is set */
   int32_t limit_workspace;
   int32_t exact_sizes;         /* compile the sizes in: each new size then compiles a new kernel */
   int32_t no_structural_zeros; /* exclude plans that may spread a NaN or Inf to neighbouring results */

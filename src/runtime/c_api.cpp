@@ -152,6 +152,8 @@ Description description_of(const convjit_description* pointer) {
     std::ranges::replace(list, 0, for_zero);
     return list;
   };
+  if (given.src.rank == 0 || given.weights.rank == 0)
+    fail_input("{}.rank is 0, but must be the number of its sizes", given.src.rank == 0 ? "src" : "weights");
   Description d{.direction = enumerator(given.direction, Direction::BackwardWeights, "direction"),
                 .transposed = given.transposed != 0,
                 .src = from_c(given.src, "src"),

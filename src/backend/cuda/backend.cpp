@@ -92,8 +92,10 @@ class CudaBackend final : public Backend {
       size_t free = 0;
       size_t total = 0;
       driver().cuMemGetInfo(&free, &total);
-      fail_device("{} is out of memory: {} bytes are needed, and {} of {} are free", info_.chip, bytes, free,
-                  total);
+      fail_device(
+          "{} is out of memory: {} bytes are needed, and {} of {} are free; free some, or use a smaller "
+          "batch or workspace_limit",
+          info_.chip, bytes, free, total);
     }
     check(status, "allocate GPU memory");
     return {reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)

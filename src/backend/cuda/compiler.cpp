@@ -92,7 +92,8 @@ Binary compile_ptx(const std::string& source, const std::string& architecture) {
   const std::string gpu = "--gpu-name=" + architecture;
   const char* const options[] = {gpu.c_str(), "--verbose"};
   if (const int status = compiler->compile(handle, 2, options)) {
-    fail_device("the driver's compiler ({}) rejects a kernel with error {}:\n{}", compiler_name(), status,
+    fail_device("the driver's compiler ({}) rejects a kernel with error {}; update the NVIDIA driver{}:\n{}",
+                compiler_name(), status, architecture.ends_with('a') ? ", or try the target sm_80" : "",
                 read(compiler->errors, handle));
   }
   Binary binary = read_resources(read(compiler->remarks, handle));

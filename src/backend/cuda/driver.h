@@ -26,7 +26,7 @@ const api::Driver& driver();
 // Whether this process was forked after the driver started. Its handles are then useless, even to free.
 bool is_forked();
 
-// "CUDA_ERROR_OUT_OF_MEMORY (out of memory)"
+// "CUDA_ERROR_OUT_OF_MEMORY (out of memory)", and what to do about it where that is known.
 std::string describe(api::Status status);
 // A failure is a device error: "cannot <action>: <status>".
 void check(api::Status status, const char* action);

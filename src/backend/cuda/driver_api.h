@@ -17,6 +17,17 @@ using Handle = void*;
   X(kSuccess, CUDA_SUCCESS, 0)                                                         \
   X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                                         \
   X(kNotInitialized, CUDA_ERROR_NOT_INITIALIZED, 3)                                    \
+  X(kStub, CUDA_ERROR_STUB_LIBRARY, 34)                                                \
+  X(kUnavailable, CUDA_ERROR_DEVICE_UNAVAILABLE, 46)                                   \
+  X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                              \
+  X(kInvalidImage, CUDA_ERROR_INVALID_IMAGE, 200)                                      \
+  X(kInvalidPtx, CUDA_ERROR_INVALID_PTX, 218)                                          \
+  X(kNoCompiler, CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)                               \
+  X(kNewerPtx, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                \
+  X(kInvalidHandle, CUDA_ERROR_INVALID_HANDLE, 400)                                    \
+  X(kIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                  \
+  X(kDriverMismatch, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)                           \
+  X(kNoCompatibility, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804)                  \
   X(kUnits, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                              \
   X(kCacheBytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                \
   X(kThreadsPerUnit, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)           \
