@@ -42,6 +42,7 @@ using BuildCallback = void (*)(Handle, void*);
   X(kProgramDevices, CL_PROGRAM_DEVICES, 0x1163)              \
   X(kBinarySizes, CL_PROGRAM_BINARY_SIZES, 0x1165)            \
   X(kBinaries, CL_PROGRAM_BINARIES, 0x1166)                   \
+  X(kKernelThreads, CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)        \
   X(kSpilledBytes, CL_KERNEL_SPILL_MEM_SIZE_INTEL, 0x4109)    \
   X(kBuildLog, CL_PROGRAM_BUILD_LOG, 0x1183)
 
@@ -76,6 +77,9 @@ CONVJIT_OPENCL_CONSTANTS(CONVJIT_DEFINE)
   X(Handle, clCreateCommandQueue, Handle, Handle, Flags, Status*)                                          \
   X(Status, clGetCommandQueueInfo, Handle, uint32_t, size_t, void*, size_t*)                               \
   X(Status, clRetainCommandQueue, Handle)                                                                  \
+  X(Status, clReleaseCommandQueue, Handle)                                                                 \
+  X(Status, clRetainContext, Handle)                                                                       \
+  X(Status, clReleaseContext, Handle)                                                                      \
   X(Status, clFinish, Handle)                                                                              \
   X(Handle, clCreateBuffer, Handle, Flags, size_t, void*, Status*)                                         \
   X(Status, clGetMemObjectInfo, Handle, uint32_t, size_t, void*, size_t*)                                  \

@@ -124,10 +124,13 @@ std::shared_ptr<const Backend> make_backend(int ordinal, std::string_view target
   }
   Session session{(*devices)[ordinal]};
   Target chosen = target_for(session.device, target);
-  session.context = create("create an OpenCL context", cl().clCreateContext, nullptr, 1U,
-                           &session.device.handle, nullptr, nullptr);
+  session.context_reference = own(create("create an OpenCL context", cl().clCreateContext, nullptr, 1U,
+                                         &session.device.handle, nullptr, nullptr),
+                                  cl().clReleaseContext);
+  session.context = session.context_reference.get();
   session.queue = create("create an OpenCL queue", cl().clCreateCommandQueue, session.context,
                          session.device.handle, api::Flags{0});
+  session.queue_reference = own(session.queue, cl().clReleaseCommandQueue);
   return std::make_shared<OpenClBackend>(std::move(session), std::move(chosen));
 }
 
@@ -140,6 +143,9 @@ std::shared_ptr<const Backend> adopt_queue(void* queue, std::string_view target)
   session.takes_pointers = session.device.shared_virtual_memory;
   Target chosen = target_for(session.device, target);
   check(cl().clRetainCommandQueue(queue), "retain a queue");
+  session.queue_reference = own(queue, cl().clReleaseCommandQueue);
+  check(cl().clRetainContext(session.context), "retain a context");
+  session.context_reference = own(session.context, cl().clReleaseContext);
   return std::make_shared<OpenClBackend>(std::move(session), std::move(chosen));
 }
 

@@ -148,6 +148,12 @@ std::shared_ptr<const Module> load_module(std::shared_ptr<const Session> session
   module->kernel = own(create("find a kernel in its binary", cl().clCreateKernel, module->program.get(),
                               entry_name(kernel).c_str()),
                        cl().clReleaseKernel);
+  // It may be below the device's, and a failure now gives another plan a turn.
+  const auto most = ask<size_t>(cl().clGetKernelWorkGroupInfo, module->kernel.get(), session->device.handle,
+                                api::kKernelThreads);
+  if (most != 0 && most < static_cast<size_t>(kernel.threads))
+    fail_device("{} runs this kernel with at most {} items in a group, not {}", session->device.chip, most,
+                kernel.threads);
   module->session = std::move(session);
   return module;
 }

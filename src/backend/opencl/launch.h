@@ -7,11 +7,12 @@
 
 namespace convjit::opencl {
 
-// Its handles are never released: memory and modules may outlive the back end.
+// Modules share it. Buffers need not, since OpenCL keeps a context for as long as anything in it.
 struct Session {
   DeviceInfo device;
   api::Handle context = nullptr;
   api::Handle queue = nullptr;
+  Owned context_reference, queue_reference;
   bool takes_pointers = false;  // to shared virtual memory, which only the context's owner can allocate
   std::shared_ptr<AddressSpace> addresses = std::make_shared<AddressSpace>();
 

@@ -14,7 +14,10 @@ namespace convjit::opencl {
 Result<const api::Loader*> find_loader();
 // The same, or a device error.
 const api::Loader& cl();
+// Whether this process was forked after the loader started. Its handles are then useless, even to free.
+bool is_forked();
 
+// The status's name, and what to do about it where that is known.
 std::string describe(api::Status status);
 // A failure is a device error: "cannot <action>: <status>".
 void check(api::Status status, const char* action);

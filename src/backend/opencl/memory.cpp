@@ -12,6 +12,7 @@ std::shared_ptr<void> AddressSpace::enter(Owned buffer, size_t bytes) {
   void* const start = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) fail_device("cannot reserve addresses for a buffer of {} bytes", bytes);
   std::shared_ptr<void> address(start, [space = shared_from_this(), buffer, reserved](void* freed) {
+    if (is_forked()) return;  // one of the parent's threads may hold the lock
     const std::lock_guard lock(space->mutex_);
     space->buffers_.erase(reinterpret_cast<uintptr_t>(freed));
     munmap(freed, reserved);
@@ -22,6 +23,7 @@ std::shared_ptr<void> AddressSpace::enter(Owned buffer, size_t bytes) {
 }
 
 std::optional<AddressSpace::Place> AddressSpace::find(const void* address) const {
+  cl();  // fails in a forked child, where the lock may never come free
   const auto wanted = reinterpret_cast<uintptr_t>(address);
   const std::shared_lock lock(mutex_);
   const auto after = buffers_.upper_bound(wanted);
