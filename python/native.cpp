@@ -44,9 +44,23 @@ struct View {
   Tensor tensor;  // its type is `automatic` if convjit has no such type
 };
 
+// A ValueError completes a sentence that starts with the array's name.
 View view_of(nb::handle capsule, bool writable) {
-  View view{writable ? nb::ndarray<nb::ro>(nb::cast<nb::ndarray<>>(capsule, false))
-                     : nb::cast<nb::ndarray<nb::ro>>(capsule, false)};
+  // A producer may answer with another version than it was asked for. Each starts with its major number.
+  constexpr const char* kVersioned = "dltensor_versioned";
+  const bool versioned = PyCapsule_IsValid(capsule.ptr(), kVersioned) != 0;
+  if (versioned && *static_cast<const uint32_t*>(PyCapsule_GetPointer(capsule.ptr(), kVersioned)) != 1)
+    throw nb::value_error("has a version of DLPack that is not 1.x");
+  if (!versioned && PyCapsule_IsValid(capsule.ptr(), "dltensor") == 0)
+    throw nb::value_error("gave no unused DLPack capsule");
+  View view;
+  if (nb::ndarray<> result; writable && nb::try_cast(capsule, result, false)) {
+    view.array = nb::ndarray<nb::ro>(result);
+  } else if (!nb::try_cast(capsule, view.array, false)) {
+    throw nb::value_error("gave a malformed DLPack capsule");
+  } else if (writable) {
+    throw nb::value_error("is read-only, but the result is written to it");
+  }
   const auto& array = view.array;
   view.address = reinterpret_cast<uintptr_t>(array.data());
   for (const NamedType& known : kTypes) {

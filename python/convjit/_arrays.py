@@ -45,15 +45,16 @@ class Operand:
         options = {} if stream is None else {"stream": stream or _LEGACY_DEFAULT_STREAM}
         try:
             try:
-                capsule = array.__dlpack__(max_version=(1, 1), **options)
+                # A producer is otherwise free to export a copy, in which the result would be lost.
+                capsule = array.__dlpack__(max_version=(1, 1), copy=False if writable else None, **options)
             except TypeError:  # from before DLPack 1.0
                 capsule = array.__dlpack__(**options)
         except BufferError as error:
             raise InputError(f"{name} cannot be shared through DLPack: {error}") from error
         try:
             self._view = _native.View(capsule, writable)
-        except RuntimeError:
-            raise InputError(f"{name} is read-only, but the result is written to it") from None
+        except ValueError as error:
+            raise InputError(f"{name} {error}") from None
         tensor = self._view.tensor
         if tensor.type == _native.Type.automatic:
             known = ", ".join(list(_native.Type.__members__)[1:])
@@ -112,7 +113,7 @@ class Library:
         operand = Operand(array, name, self.stream, writable)
         if not operand.is_reversed():
             return operand
-        if writable:
+        if writable or not hasattr(array, "copy"):
             raise InputError(f"{name} has the strides {operand.format.strides}, but none may be negative")
         # As in w[..., ::-1]. Kernels only step forward.
         with self.allocating():
