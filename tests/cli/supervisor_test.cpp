@@ -70,7 +70,11 @@ TEST(Supervisor, BlamesTheTrialOfTheThreadThatCrashed) {
 }
 
 TEST(Supervisor, BlamesTheKernelThatCrashed) {
-  EXPECT_THAT(survive(3, in_kernel([] { std::raise(SIGSEGV); })), HasSubstr("Segmentation"));
+  const auto crash = [] {
+    std::signal(SIGSEGV, SIG_DFL);  // ASan has a handler
+    std::raise(SIGSEGV);
+  };
+  EXPECT_THAT(survive(3, in_kernel(crash)), HasSubstr("Segmentation"));
 }
 
 TEST(Supervisor, BlamesTheKernelThatHangs) {

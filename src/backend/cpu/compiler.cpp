@@ -1,5 +1,7 @@
 #include "backend/cpu/compiler.h"
 
+#include <atomic>
+
 #include "backend/cpu/llvm_library.h"
 #include "support/error.h"
 #include "support/fork.h"
@@ -43,6 +45,16 @@ void collect_diagnostic(Llvm::Ref diagnostic, void* errors) {
 // The linker would print the cause of a failure, and return only its effect.
 void collect_cause(void* causes, Llvm::Ref error) {
   static_cast<std::string*>(causes)->append(take_message(error)).append("; ");
+}
+
+// What can no longer be freed stays reachable, so that a leak checker does not report it.
+void abandon(Llvm::Ref jit) {
+  struct Node {
+    Llvm::Ref jit;
+    const Node* next;
+  };
+  static std::atomic<const Node*> abandoned = nullptr;
+  if (auto* node = new (std::nothrow) Node{jit, nullptr}) node->next = abandoned.exchange(node);
 }
 
 }  // namespace
@@ -96,7 +108,7 @@ LoadedObject::LoadedObject(const std::string& object) {
   check_loading(api.jit_create(&jit, nullptr));
   jit_ = std::shared_ptr<void>(jit, [causes](Llvm::Ref owned) {
     const ForkGuard guard(std::nothrow);
-    if (llvm_is_gone() || ForkGuard::is_torn()) return;
+    if (llvm_is_gone() || ForkGuard::is_torn()) return abandon(owned);
     if (Llvm::Ref error = llvm().jit_dispose(owned)) take_message(error);
   });
   api.session_set_reporter(api.jit_session(jit), collect_cause, causes.get());
