@@ -20,7 +20,10 @@ _LEGACY_DEFAULT_STREAM = 1
 
 def device_of(array: Any, name: str) -> str:
     if not hasattr(array, "__dlpack_device__"):
-        raise TypeError(f"{name} is a {type(array).__name__}, but must be an array that supports DLPack")
+        hint = ", such as numpy.array(value, dtype)" if np.isscalar(array) else ""
+        raise TypeError(
+            f"{name} has type {type(array).__name__}, but must be an array that supports DLPack{hint}"
+        )
     kind, index = array.__dlpack_device__()
     if kind in (_CPU, _CUDA_HOST):
         return "cpu"

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from . import _geometry, _native
@@ -114,11 +114,17 @@ def _with_rank(given: Format, rank: int) -> Format:
 def _read_post_ops(
     post_ops: Sequence[PostOp], library: Library, rank: int
 ) -> tuple[list[_Step], list[Operand]]:
+    if not isinstance(post_ops, Iterable):
+        raise TypeError(f"post_ops is {post_ops!r}, but must be a list")
     steps, operands = [], []
     for position, given in enumerate([post_ops] if isinstance(post_ops, str) else post_ops):
         field = f"post_ops[{position}]"
         words: Sequence[Any] = given if isinstance(given, (tuple, list)) and given else (given,)
         name, values = words[0], words[1:]
+        if not isinstance(name, str):
+            raise InputError(
+                f'{field} does not start with a name; write the steps as ["relu", ("clip", 0, 6)]'
+            )
         kind, defaults, count = _choose(field, name, _POST_OPS)
         if count is None:
             if len(values) != 1:
@@ -134,6 +140,8 @@ def _read_post_ops(
 
 
 def _read_quantities(quantization: Quantization, library: Library, channels: int) -> dict[str, Operand]:
+    if not isinstance(quantization, Mapping):
+        raise TypeError(f"quantization has type {type(quantization).__name__}, but must be a dictionary")
     quantities = {}
     for name, array in quantization.items():
         field = _choose("a key of quantization", name, _QUANTITY_FIELDS)

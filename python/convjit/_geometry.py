@@ -86,9 +86,11 @@ def make_geometry(
 def require_integers(geometry: Geometry) -> None:
     for name, values in zip(geometry._fields, geometry, strict=True):
         for value in values if isinstance(values, tuple) else (values,):
-            if not hasattr(value, "__index__"):
-                raise TypeError(f"{name} holds {value!r}, but must hold integers")
-            if abs(operator.index(value)) >= 2**62:
+            try:
+                number = operator.index(value)
+            except TypeError:
+                raise TypeError(f"{name} holds {value!r}, but must hold integers") from None
+            if abs(number) >= 2**62:
                 raise InputError(f"{name} holds {value}, which is past every limit")
 
 
@@ -103,7 +105,7 @@ def output_sizes(x: Sequence[int], weight: Sequence[int], geometry: Geometry) ->
     if x[1] != channels:
         raise InputError(
             f"the input {tuple(x)} has {x[1]} channels, but weight {tuple(weight)} with groups={groups} "
-            f"expects {channels}"
+            f"expects {channels}; the axes are [n, channels, spatial...] whatever their order in memory"
         )
     sizes = [x[0], weight[1] * groups if transposed else weight[0]]
     for i in range(rank):

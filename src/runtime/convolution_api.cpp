@@ -26,13 +26,14 @@ struct Demand {
   int alignment = 1;
   bool written = false;
   bool empty = false;
+  bool negotiable = false;  // the alignment
 
   void* check(const TensorAddress& address) const {
     if (address.data == nullptr && !empty) fail_input("{} is null, but this operation needs it", name);
     if (written && !address.writable && !empty) fail_input("{} is a const address, but is written", name);
     if (reinterpret_cast<uintptr_t>(address.data) % alignment != 0) {
       fail_input("{} is at {}, but must be aligned to {} bytes{}", name, address.data, alignment,
-                 index == argument::kWorkspace ? "" : "; a smaller alignment can be given at creation");
+                 negotiable ? "; a smaller alignment can be given at creation" : "");
     }
     return const_cast<void*>(address.data);
   }
@@ -41,8 +42,9 @@ struct Demand {
 Demand demand_of(const Argument& argument, int alignment) {
   const int element = bytes(argument.format.type);
   // A lone element cannot be loaded as a vector.
-  return {argument.index, argument.name, argument.elements() > 1 ? std::max(alignment, element) : element,
-          argument.written, argument.elements() == 0};
+  const int needed = argument.elements() > 1 ? std::max(alignment, element) : element;
+  return {argument.index,           argument.name,   needed, argument.written,
+          argument.elements() == 0, needed > element};
 }
 
 Queue queue_of(const ThreadPool& threads) {

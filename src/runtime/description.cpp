@@ -84,8 +84,10 @@ void resolve_channels(const Description& d, Problem& problem) {
   problem.out_channels = grouped ? weights[0] * weights[1] : weights[0];
   const int64_t per_group = weights[grouped ? 2 : 1];
   if (problem.in_channels % problem.groups != 0 || problem.in_channels / problem.groups != per_group) {
-    fail_input("src {} has {} channels, but weights {} expects {} in each of {} group(s)", show(d.src.sizes),
-               problem.in_channels, show(weights), per_group, problem.groups);
+    fail_input(
+        "src {} has {} channels, but weights {} expects {} in each of {} group(s); whatever the tags, "
+        "sizes are [n, ic, spatial...] and [oc, ic/g, taps...]",
+        show(d.src.sizes), problem.in_channels, show(weights), per_group, problem.groups);
   }
 }
 

@@ -88,7 +88,7 @@ OpenDevice open_device(std::string_view name, std::string_view target) {
   }
   constexpr std::string_view kKinds[] = {"cpu", "cuda", "opencl", "sim"};
   fail_input("device {} is not cpu, cuda, cuda:N, opencl, opencl:N or sim{}", quote(name),
-             suggestion(wanted, kKinds));
+             wanted == "gpu" ? "; did you mean 'cuda'?" : suggestion(wanted, kKinds));
 }
 
 Source print_source(const Kernel& kernel, const Target& target) {

@@ -1,5 +1,6 @@
 """convjit.conv and conv_transpose, over DLPack."""
 
+import ctypes
 import subprocess
 import sys
 import threading
@@ -75,6 +76,41 @@ def test_any_producer_of_dlpack_will_do():
     assert_close(np.from_dlpack(convjit.conv(Foreign(x), Foreign(w))), expected(x, w))
 
 
+class Producer:
+    """Exports a NumPy array, after `edit` has changed the 64-bit words of its DLManagedTensorVersioned."""
+
+    VERSION, DATA, STRIDES, BYTE_OFFSET = 0, 4, 8, 9
+
+    def __init__(self, array, edit=lambda words: None, device=(1, 0), likes_to_copy=False):
+        self.array, self.edit, self.likes_to_copy = array, edit, likes_to_copy
+        self.__dlpack_device__ = lambda: device
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        assert stream is None
+        array = self.array.copy() if self.likes_to_copy and copy is None else self.array
+        capsule = array.__dlpack__(max_version=max_version)
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        self.edit((ctypes.c_uint64 * 10).from_address(address))
+        return capsule
+
+
+def test_an_offset_null_strides_and_pinned_memory():
+    def edit(words):
+        words[Producer.DATA] -= 20
+        words[Producer.BYTE_OFFSET] += 20
+        words[Producer.STRIDES] = 0
+
+    x, w = normal(1, 3, 5, 5), normal(2, 3, 2, 2)
+    assert_close(np.from_dlpack(convjit.conv(Producer(x, edit, device=(3, 0)), w)), expected(x, w))
+
+
+def test_the_result_is_not_lost_in_a_producers_copy():
+    x, w, out = normal(1, 3, 5, 5), normal(2, 3, 2, 2), normal(1, 2, 4, 4)
+    convjit.conv(x, w, out=Producer(out, likes_to_copy=True))
+    assert_close(out, expected(x, w))
+
+
 @pytest.mark.parametrize("name", ["jax.numpy", "cupy"])
 def test_other_libraries(name):
     library = pytest.importorskip(name, reason=f"{name} is not installed")
@@ -142,6 +178,15 @@ X, W = normal(1, 4, 5, 5), normal(2, 4, 3, 3)
         ({"x": X.astype(np.int64)}, "x has dtype int64, but must be one of float64"),
         ({"x": X.astype(">f4")}, "x cannot be shared"),
         ({"w": W.astype(np.float64)}, "weights has type f64"),
+        (
+            {"x": Producer(X, lambda words: words.__setitem__(Producer.VERSION, 2))},
+            "x has a version of DLPack",
+        ),
+        ({"x": Producer(X, device=(10, 0))}, "x is on DLPack device type 10"),
+        ({"w": Producer(W, device=(13, 1))}, "w is on cuda:1, but x is on cpu"),
+        ({"w": Producer(W[..., ::-1])}, "none may be negative"),
+        ({"x": np.frombuffer(bytes(401), np.float32, offset=1).reshape(X.shape)}, "aligned to 4 bytes$"),
+        ({"post_ops": ("clip", 0, 6)}, r"post_ops\[1\] does not start with a name"),
         ({"bias": normal(3)}, r"bias has shape \(3,\)"),
         ({"stride": 0}, "must be positive"),
         ({"stride": (1, 1, 1)}, "one for each of the 2 axes"),
@@ -177,7 +222,17 @@ def test_winograd_differs_by_rounding_alone(function):
     assert 0 < np.abs(fast - direct).max() < 1e-3
 
 
-@pytest.mark.parametrize("arguments", [{"x": [[[1.0]]]}, {"stride": 1.5}, {"padding": [1, 0.5]}])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"x": [[[1.0]]]},
+        {"stride": 1.5},
+        {"padding": [1, 0.5]},
+        {"stride": np.array([1, 2])},
+        {"post_ops": None},
+        {"quantization": [1]},
+    ],
+)
 def test_wrong_kinds_of_argument_are_named(arguments):
     with pytest.raises(TypeError, match=f"^{next(iter(arguments))} "):
         convjit.conv(**{"x": X, "w": W, **arguments})

@@ -91,7 +91,9 @@ def forward(
     if bias is not None:
         require_alike(x, bias, "bias")
         offsets, bias_layout = bias.data_ptr(), (bias.shape, bias.stride())
-    key: tuple[Any, ...] = (FORWARD, bias_layout, False) + _layer(x, weight, geometry, src | weights | offsets)
+    key: tuple[Any, ...] = (FORWARD, bias_layout, False) + _layer(
+        x, weight, geometry, src | weights | offsets
+    )
     if (stand_in := _thread.stand_in) is not None:
         with replaced_by(None):
             return stand_in(Key(*key), x, (weight, bias), unrounded or (weight, bias))

@@ -66,7 +66,7 @@ const api::Loader& cl() {
 std::string describe(api::Status status) {
   switch (status) {
 #define CONVJIT_NAME(official, value) \
-  case value: return std::string(#official) + remedy(#official);
+  case value: return #official;
     CONVJIT_OPENCL_FAILURES(CONVJIT_NAME)
 #undef CONVJIT_NAME
     default: return format("OpenCL error {}", status);
@@ -74,7 +74,8 @@ std::string describe(api::Status status) {
 }
 
 void check(api::Status status, const char* action) {
-  if (status != api::kSuccess) fail_device("cannot {}: {}", action, describe(status));
+  if (status != api::kSuccess)
+    fail_device("cannot {}: {}{}", action, describe(status), remedy(describe(status)));
 }
 
 Owned own(api::Handle handle, api::Status (*release)(api::Handle)) {

@@ -17,9 +17,8 @@ const api::Loader& cl();
 // Whether this process was forked after the loader started. Its handles are then useless, even to free.
 bool is_forked();
 
-// The status's name, and what to do about it where that is known.
 std::string describe(api::Status status);
-// A failure is a device error: "cannot <action>: <status>".
+// A failure is a device error: "cannot <action>: <status>", and what to do where that is known.
 void check(api::Status status, const char* action);
 
 // For functions that return an object, and their status through the last argument.
