@@ -1,4 +1,4 @@
-// What the files of this folder share: making nodes without simplifying them, and saturating bounds.
+// What this folder and the IR's passes share: making nodes without simplifying them, and saturating bounds.
 #pragma once
 
 #include "expr/expr.h"
@@ -9,6 +9,19 @@ namespace convjit::detail {
 Expr finish(Node node);
 Expr make(Op op, ValueType type, std::vector<Expr> operands);
 Expr make_index(Op op, std::vector<Expr> operands, Range range, int64_t multiple = 1);
+
+// The operands of `e` after `change`, or none if that leaves them all as they are.
+template <class Change>
+std::vector<Expr> changed_operands(const Expr& e, Change& change) {
+  std::vector<Expr> operands;
+  for (size_t i = 0; i < e->operands.size(); i++) {
+    Expr operand = change(e->operands[i]);
+    if (operand.get() == e->operands[i].get()) continue;
+    if (operands.empty()) operands = e->operands;
+    operands[i] = std::move(operand);
+  }
+  return operands;
+}
 
 int64_t bound_sum(int64_t a, int64_t b);
 int64_t bound_product(int64_t a, int64_t b);

@@ -22,14 +22,8 @@ class Substitution {
       return found == values_.end() ? e : found->second;
     }
     if (const auto found = done_.find(e.get()); found != done_.end()) return found->second;
-    std::vector<Expr> operands;
-    operands.reserve(e->operands.size());
-    bool changed = false;
-    for (const Expr& operand : e->operands) {
-      operands.push_back((*this)(operand));
-      changed = changed || operands.back().get() != operand.get();
-    }
-    return done_[e.get()] = changed ? rebuild(e, std::move(operands)) : e;
+    std::vector<Expr> operands = detail::changed_operands(e, *this);
+    return done_[e.get()] = operands.empty() ? e : rebuild(e, std::move(operands));
   }
 
  private:

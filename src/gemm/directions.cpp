@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "gemm/tensor.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
@@ -38,16 +37,6 @@ class Indexer {
   }
 
  private:
-  Expr add(std::string name, Role role, Kind kind, Expr extent) {
-    out_.dims.push_back(make_dim(std::move(name), role, kind, std::move(extent)));
-    return out_.dims.back().index;
-  }
-
-  // A dimension that is always 0 stays out of indices, so that they are seen to be plain.
-  Expr add_unless_one(std::string name, Role role, Kind kind, const Expr& extent) {
-    return extent == 1 ? 0 : add(std::move(name), role, kind, extent);
-  }
-
   Role pixel_role() const { return result_ == kWeights ? Role::K : Role::M; }
   Role tap_role() const { return result_ == kWeights ? Role::M : Role::K; }
   Role channel_role(Which tensor) const {
@@ -60,10 +49,11 @@ class Indexer {
     const int64_t out = problem_.out_channels / problem_.groups;
     const Expr batch =
         make_size("batch", problem_.batch, exact_, bucket_of(problem_.batch, SizeKind::Count, 1));
-    const Expr g = add_unless_one("g", Role::Batch, Kind::Group, ceil_div(problem_.groups, pack));
-    const Expr n = add_unless_one("n", pixel_role(), Kind::Sample, batch);
-    const Expr oc = add("oc", channel_role(kDst), Kind::Channel, out * pack);
-    const Expr ic = add("ic", channel_role(kSrc), Kind::Channel, in * pack);
+    const Expr g =
+        add_dim_unless_one(out_.dims, "g", Role::Batch, Kind::Group, ceil_div(problem_.groups, pack));
+    const Expr n = add_dim_unless_one(out_.dims, "n", pixel_role(), Kind::Sample, batch);
+    const Expr oc = add_dim(out_.dims, "oc", channel_role(kDst), Kind::Channel, out * pack);
+    const Expr ic = add_dim(out_.dims, "ic", channel_role(kSrc), Kind::Channel, in * pack);
     out_.sizes = {
         {{batch, problem_.in_channels}, {problem_.groups, out, in}, {batch, problem_.out_channels}}};
     out_.indices = {{{n, g * (in * pack) + ic}, {g, oc, ic}, {n, g * (out * pack) + oc}}};
@@ -80,10 +70,9 @@ class Indexer {
       }
       return false;
     };
-    const int narrowest = std::min(bits(problem_.src.type), bits(problem_.dst.type));
-    const bool few_channels =
-        innermost && std::min(problem_.in_channels, problem_.out_channels) * narrowest < 128;
-    return few_channels || along_pixels(problem_.src) || along_pixels(problem_.dst) ? 128 / narrowest : 1;
+    const int64_t row = std::max(row_elements(problem_.src.type), row_elements(problem_.dst.type));
+    const bool few_channels = innermost && std::min(problem_.in_channels, problem_.out_channels) < row;
+    return few_channels || along_pixels(problem_.src) || along_pixels(problem_.dst) ? row : 1;
   }
 
   void add_axis(const SpatialAxis& axis, const std::string& name) {
@@ -115,23 +104,25 @@ class Indexer {
   }
 
   AxisIndices gather(const SpatialAxis& axis, const std::string& name) {
-    const Expr pixel = add(name, pixel_role(), Kind::Pixel, out_.sizes[narrow_].back());
-    const Expr tap = add_unless_one("k" + name, tap_role(), Kind::Tap, axis.taps);
+    const Expr pixel = add_dim(out_.dims, name, pixel_role(), Kind::Pixel, out_.sizes[narrow_].back());
+    const Expr tap = add_dim_unless_one(out_.dims, "k" + name, tap_role(), Kind::Tap, axis.taps);
     return {pixel * axis.stride + tap * axis.dilation - axis.pad, tap, pixel};
   }
 
   // Pixel j*stride + phase meets narrow pixel j + shift through tap phase + pad - shift*stride. The tap
   // dimension counts the shifts, so the filter is walked backwards.
   AxisIndices scatter(const SpatialAxis& axis, const std::string& name) {
-    const Expr pixel = add(name, Role::M, Kind::Pixel, ceil_div(out_.sizes[wide_].back(), axis.stride));
+    const Expr pixel =
+        add_dim(out_.dims, name, Role::M, Kind::Pixel, ceil_div(out_.sizes[wide_].back(), axis.stride));
     if (axis.stride == 1) {
-      const Expr tap = axis.taps - 1 - add_unless_one("k" + name, Role::K, Kind::Tap, axis.taps);
+      const Expr tap =
+          axis.taps - 1 - add_dim_unless_one(out_.dims, "k" + name, Role::K, Kind::Tap, axis.taps);
       return {pixel, tap, pixel + axis.pad - tap * axis.dilation};
     }
     const int64_t first = ceil_div(axis.pad - axis.taps + 1, axis.stride);
     const int64_t last = floor_div(axis.stride - 1 + axis.pad, axis.stride);
-    const Expr shift = add("k" + name, Role::K, Kind::Tap, last - first + 1) + first;
-    const Expr phase = add("f" + name, Role::N, Kind::Phase, axis.stride);
+    const Expr shift = add_dim(out_.dims, "k" + name, Role::K, Kind::Tap, last - first + 1) + first;
+    const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, axis.stride);
     out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
     return {pixel * axis.stride + phase, phase + axis.pad - shift * axis.stride, pixel + shift};
   }
@@ -142,11 +133,11 @@ class Indexer {
     const int64_t period = axis.stride / common;
     const int64_t first = ceil_div(axis.pad - (period - 1) * axis.dilation - (common - 1), axis.stride);
     const Expr count = (out_.sizes[wide_].back() - 1 + axis.pad - first * axis.stride) / axis.stride + 1;
-    const Expr pixel = add(name, Role::M, Kind::Pixel, count) + first;
+    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, count) + first;
     const int64_t turns = ceil_div(axis.taps, period);
-    const Expr turn = add("k" + name, Role::K, Kind::Tap, turns);
-    const Expr phase = add_unless_one("f" + name, Role::N, Kind::Phase, period);
-    const Expr gap = add_unless_one("z" + name, Role::N, Kind::Phase, common);
+    const Expr turn = add_dim(out_.dims, "k" + name, Role::K, Kind::Tap, turns);
+    const Expr phase = add_dim_unless_one(out_.dims, "f" + name, Role::N, Kind::Phase, period);
+    const Expr gap = add_dim_unless_one(out_.dims, "z" + name, Role::N, Kind::Phase, common);
     if (common > 1) out_.weights_masks.push_back({gap * turns + turn, turns, 0, Bound::Ragged});
     out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
     return {pixel * axis.stride + phase * axis.dilation + gap - axis.pad, phase + turn * period,
@@ -165,6 +156,20 @@ class Indexer {
 
 Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes) {
   return Indexer(problem, exact_sizes).index(pack);
+}
+
+Tensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which) {
+  constexpr const char* kNames[] = {"src", "weights", "dst"};
+  constexpr int kArguments[] = {argument::kSrc, argument::kWeights, argument::kDst};
+  const TensorFormat& format = which == kSrc       ? problem.src
+                               : which == kWeights ? problem.weights
+                                                   : problem.dst;
+  return make_tensor(kNames[which], kArguments[which], format, indexing.sizes[which], problem.alignment);
+}
+
+Tensor bias_tensor(const Problem& problem) {
+  return make_tensor("bias", argument::kBias, problem.bias.value(), {problem.out_channels},
+                     problem.alignment);
 }
 
 }  // namespace convjit

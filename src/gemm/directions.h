@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "gemm/gemm.h"
+#include "gemm/tensor.h"
 #include "problem/problem.h"
 
 namespace convjit {
@@ -34,5 +35,9 @@ struct Indexing {
 
 // `pack` groups share one b index, with their weights on the diagonal of a larger matrix.
 Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes);
+
+// The tensors as the caller has them.
+Tensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which);
+Tensor bias_tensor(const Problem& problem);
 
 }  // namespace convjit

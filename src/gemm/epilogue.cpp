@@ -54,9 +54,7 @@ class ForwardEpilogue {
 
   Expr bias() {
     if (!problem_.bias) return {};
-    const Tensor tensor =
-        make_tensor("bias", argument::kBias, *problem_.bias, {problem_.out_channels}, problem_.alignment);
-    return add_input(epilogue_, make_view(tensor, {&channel_, 1}, indexing_.dims), real_);
+    return add_input(epilogue_, make_view(bias_tensor(problem_), {&channel_, 1}, indexing_.dims), real_);
   }
 
   // The element of a tensor over dst's dimensions, some of which it may broadcast.

@@ -16,8 +16,6 @@
 namespace convjit {
 namespace {
 
-constexpr int kRowBits = 128;
-
 void append(std::vector<Gemm>& maps, std::vector<Gemm> more) {
   std::move(more.begin(), more.end(), std::back_inserter(maps));
 }
@@ -48,10 +46,8 @@ class Formulator {
       : problem_(problem),
         formulation_(formulation),
         indexing_(index_problem(problem, formulation.pack, exact_sizes)),
-        tensors_{make_tensor("src", argument::kSrc, problem.src, indexing_.sizes[kSrc], problem.alignment),
-                 make_tensor("weights", argument::kWeights, problem.weights, indexing_.sizes[kWeights],
-                             problem.alignment),
-                 make_tensor("dst", argument::kDst, problem.dst, indexing_.sizes[kDst], problem.alignment)} {}
+        tensors_{problem_tensor(problem, indexing_, kSrc), problem_tensor(problem, indexing_, kWeights),
+                 problem_tensor(problem, indexing_, kDst)} {}
 
   Result<Steps> run() && {
     const Tensor result = tensors_[indexing_.operands[2]];
@@ -59,8 +55,9 @@ class Formulator {
     if (empty && problem_.direction != Direction::BackwardWeights) return std::move(steps_);
     append(steps_.after, zero_padding_maps(result));
     if (has_bias_gradient(problem_) && (empty || !formulation_.bias)) {
-      steps_.after.push_back(empty ? zero_map(bias())
-                                   : sum_map(tensors_[kDst], 1, bias(), accumulator_type(problem_)));
+      steps_.after.push_back(
+          empty ? zero_map(bias_tensor(problem_))
+                : sum_map(tensors_[kDst], 1, bias_tensor(problem_), accumulator_type(problem_)));
     }
     if (empty) {
       steps_.after.push_back(zero_map(result));
@@ -94,11 +91,6 @@ class Formulator {
   }
 
  private:
-  Tensor bias() const {
-    return make_tensor("bias", argument::kBias, problem_.bias.value(), {problem_.out_channels},
-                       problem_.alignment);
-  }
-
   Scalar stored_type(Operand operand) const {
     return tensors_[indexing_.operands[static_cast<int>(operand)]].storage.type;
   }
@@ -138,7 +130,7 @@ class Formulator {
     const int channel = which == kWeights && !transposes ? 2 : 1;
     std::vector<Expr> sizes = tensor.sizes;
     std::vector<int64_t> shift(rank, 0);
-    const int64_t row = kRowBits / bits(type);
+    const int64_t row = row_elements(type);
     int64_t granule = row;
     if (operand == Operand::A && formulation_.windows) {
       // Every window must start on a row boundary, which a stride helps with.
@@ -201,7 +193,8 @@ class Formulator {
             .c = view(Operand::C),
             .epilogue = make_epilogue(problem_, indexing_),
             .b_sums = formulation_.bias
-                          ? std::optional(make_view(bias(), {&indexing_.indices[kDst][1], 1}, indexing_.dims))
+                          ? std::optional(make_view(bias_tensor(problem_), {&indexing_.indices[kDst][1], 1},
+                                                    indexing_.dims))
                           : std::nullopt,
             .may_round = problem_.attributes.math != MathMode::Strict,
             .structural_zeros = formulation_.pack > 1 && indexing_.operands[2] != kWeights};

@@ -12,6 +12,14 @@ Dim make_dim(std::string name, Role role, Kind kind, Expr extent) {
   return {std::move(name), role, kind, std::move(extent), std::move(index)};
 }
 
+Expr add_dim(std::vector<Dim>& dims, std::string name, Role role, Kind kind, Expr extent) {
+  return dims.emplace_back(make_dim(std::move(name), role, kind, std::move(extent))).index;
+}
+
+Expr add_dim_unless_one(std::vector<Dim>& dims, std::string name, Role role, Kind kind, Expr extent) {
+  return extent == 1 ? 0 : add_dim(dims, std::move(name), role, kind, std::move(extent));
+}
+
 Expr View::offset() const {
   Expr total = 0;
   for (const Axis& axis : axes) total = total + axis.index * axis.stride;
@@ -22,6 +30,8 @@ bool View::uses(const Dim& dim) const {
   return std::any_of(axes.begin(), axes.end(),
                      [&](const Axis& axis) { return convjit::uses(axis.index, dim.index); });
 }
+
+bool View::is_ragged() const { return std::ranges::count(axes, Bound::Ragged, &Axis::bound) != 0; }
 
 View zero_point_view(const View& view) {
   View result{.storage = view.zero_point.value()};

@@ -32,6 +32,11 @@ struct Dim {
 };
 
 Dim make_dim(std::string name, Role role, Kind kind, Expr extent);
+// Appends a dimension, and returns its variable.
+Expr add_dim(std::vector<Dim>& dims, std::string name, Role role, Kind kind, Expr extent);
+// The same, or 0 for an extent of 1: such a dimension stays out of indices, so that they are seen to be
+// plain.
+Expr add_dim_unless_one(std::vector<Dim>& dims, std::string name, Role role, Kind kind, Expr extent);
 
 enum class Bound : uint8_t {
   Checked,  // an index outside [0, extent) reads as zero, and is not written
@@ -71,6 +76,7 @@ struct View {
 
   Expr offset() const;  // elements
   bool uses(const Dim& dim) const;
+  bool is_ragged() const;  // along any axis
   // Whether elements must pass through a thread's arithmetic before anything can multiply them.
   bool needs_decoding() const { return zero_point || storage.type == Scalar::E2M1; }
 };

@@ -16,9 +16,8 @@ struct Space {
 Space space_of(std::string name, std::span<const Expr> extents) {
   Space space{.gemm = {.name = std::move(name)}};
   for (size_t i = 0; i < extents.size(); i++) {
-    space.gemm.dims.push_back(
-        make_dim(std::string(1, static_cast<char>('a' + i)), Role::M, Kind::Channel, extents[i]));
-    space.indices.push_back(space.gemm.dims.back().index);
+    space.indices.push_back(add_dim(space.gemm.dims, std::string(1, static_cast<char>('a' + i)), Role::M,
+                                    Kind::Channel, extents[i]));
   }
   return space;
 }
@@ -94,16 +93,14 @@ Gemm expand_b(Gemm& gemm, int innermost, WorkspaceSlices& workspace) {
     order.insert(first ? order.begin() : order.begin() + (innermost < static_cast<int>(i) ? 1 : 0),
                  static_cast<int>(indices.size()));
     indices.push_back(dim.index);
-    sizes.push_back(first ? ceil_div(dim.extent, 128 / bits(type)) * (128 / bits(type)) : dim.extent);
+    sizes.push_back(first ? ceil_div(dim.extent, row_elements(type)) * row_elements(type) : dim.extent);
     dim.role = Role::M;
     map.dims.push_back(std::move(dim));
   }
   Tensor expanded = workspace.allocate("expanded_" + source.storage.name, type, sizes, order);
   for (size_t i = 0; i < sizes.size(); i++) expanded.sizes[i] = map.dims[i].extent;
   map.c = make_view(expanded, indices, map.dims);
-  gemm.structural_zeros =
-      gemm.structural_zeros || std::any_of(source.axes.begin(), source.axes.end(),
-                                           [](const Axis& axis) { return axis.bound == Bound::Ragged; });
+  gemm.structural_zeros = gemm.structural_zeros || source.is_ragged();
   gemm.b = map.c;
   return map;
 }

@@ -9,11 +9,7 @@
 namespace convjit {
 namespace {
 
-constexpr int64_t kLineElements = 16;
-
-Expr add_dim(Gemm& gemm, std::string name, Role role, Kind kind, Expr extent) {
-  return gemm.dims.emplace_back(make_dim(std::move(name), role, kind, std::move(extent))).index;
-}
+constexpr int64_t kLineElements = 16;  // of f32, in a core's cache line
 
 // The rows and columns of a tile before and after a matrix is applied along both.
 struct TileIndices {
@@ -26,8 +22,8 @@ TileIndices add_transforms(Gemm& map, const WinogradMatrices::Matrix& matrix) {
   for (int axis = 0; axis < 2; axis++) {
     const Transform& transform = map.transforms.emplace_back(
         Transform{std::string(1, "ij"[axis]), std::string(1, "uv"[axis]), matrix});
-    tile.to[axis] = add_dim(map, transform.to, Role::M, Kind::Tap, std::ssize(matrix));
-    tile.from[axis] = add_dim(map, transform.from, Role::K, Kind::Tap, std::ssize(matrix[0]));
+    tile.to[axis] = add_dim(map.dims, transform.to, Role::M, Kind::Tap, std::ssize(matrix));
+    tile.from[axis] = add_dim(map.dims, transform.from, Role::K, Kind::Tap, std::ssize(matrix[0]));
   }
   return tile;
 }
@@ -48,8 +44,8 @@ class WinogradFormulator {
         forward_(problem.direction == Direction::Forward),
         mirrored_(forward_ == problem.transposed),
         indexing_(index_problem(problem, 1, exact_sizes)),
-        input_(activation(indexing_.operands[0])),
-        result_(activation(indexing_.operands[2])),
+        input_(problem_tensor(problem, indexing_, indexing_.operands[0])),
+        result_(problem_tensor(problem, indexing_, indexing_.operands[2])),
         grid_{result_.sizes[0], ceil_div(result_.sizes[2], tile_), ceil_div(result_.sizes[3], tile_)},
         tiles_(allocate("tiles", input_.sizes[1])),
         products_(allocate("products", result_.sizes[1])) {}
@@ -71,12 +67,6 @@ class WinogradFormulator {
     Expr channel;
   };
 
-  Tensor activation(Which which) const {
-    return which == kSrc
-               ? make_tensor("src", argument::kSrc, problem_.src, indexing_.sizes[kSrc], problem_.alignment)
-               : make_tensor("dst", argument::kDst, problem_.dst, indexing_.sizes[kDst], problem_.alignment);
-  }
-
   Expr tile_count() const { return grid_[0] * grid_[1] * grid_[2]; }
 
   // [g, p, channel]. A map visits every g at once, so they lie an odd number of cache lines apart.
@@ -93,20 +83,19 @@ class WinogradFormulator {
     const TensorFormat format = winograd_weights(problem_, formulation_);
     Tensor transformed = transformed_tensor("", problem_, format);
     transformed.storage = steps_.workspace.allocate("filters", Scalar::F32, format.layout.span());
-    steps_.before.push_back(transform_weights(make_tensor("weights", argument::kWeights, problem_.weights,
-                                                          indexing_.sizes[kWeights], problem_.alignment),
-                                              transformed, tile_));
+    steps_.before.push_back(
+        transform_weights(problem_tensor(problem_, indexing_, kWeights), transformed, tile_));
     return transformed;
   }
 
   Place add_place(Gemm& map, const Expr& channels) const {
-    const Expr n = grid_[0] == 1 ? 0 : add_dim(map, "n", Role::M, Kind::Sample, grid_[0]);
-    const Expr h = add_dim(map, "h", Role::M, Kind::Pixel, grid_[1]);
-    const Expr w = add_dim(map, "w", Role::M, Kind::Pixel, grid_[2]);
+    const Expr n = add_dim_unless_one(map.dims, "n", Role::M, Kind::Sample, grid_[0]);
+    const Expr h = add_dim(map.dims, "h", Role::M, Kind::Pixel, grid_[1]);
+    const Expr w = add_dim(map.dims, "w", Role::M, Kind::Pixel, grid_[2]);
     return {n,
             {h * tile_, w * tile_},
             (n * grid_[1] + h) * grid_[2] + w,
-            add_dim(map, "c", Role::M, Kind::Channel, channels)};
+            add_dim(map.dims, "c", Role::M, Kind::Channel, channels)};
   }
 
   View element_of(const Tensor& tensor, const std::array<Expr, 2>& element, const Place& place) const {
@@ -137,10 +126,12 @@ class WinogradFormulator {
   Gemm multiplication(Tensor weights) const {
     Gemm gemm{
         .name = "winograd", .epilogue = plain_epilogue(Scalar::F32, Scalar::F32), .structural_zeros = true};
-    const Expr g = add_dim(gemm, "g", Role::Batch, Kind::Group, points_ * points_);
-    const Expr oc = add_dim(gemm, "oc", forward_ ? Role::N : Role::K, Kind::Channel, problem_.out_channels);
-    const Expr ic = add_dim(gemm, "ic", forward_ ? Role::K : Role::N, Kind::Channel, problem_.in_channels);
-    const Expr p = add_dim(gemm, "p", Role::M, Kind::Pixel, tile_count());
+    const Expr g = add_dim(gemm.dims, "g", Role::Batch, Kind::Group, points_ * points_);
+    const Expr oc =
+        add_dim(gemm.dims, "oc", forward_ ? Role::N : Role::K, Kind::Channel, problem_.out_channels);
+    const Expr ic =
+        add_dim(gemm.dims, "ic", forward_ ? Role::K : Role::N, Kind::Channel, problem_.in_channels);
+    const Expr p = add_dim(gemm.dims, "p", Role::M, Kind::Pixel, tile_count());
     // Block padding holds zeros, so reading it needs no mask.
     for (const int dim : {1, 2}) weights.sizes[dim] = weights.padded_size(dim);
     gemm.a = make_view(tiles_, std::array{g, p, forward_ ? ic : oc}, gemm.dims);
@@ -204,8 +195,8 @@ Result<Steps> formulate_winograd(const Problem& problem, const Formulation& form
 Gemm transform_weights(const Tensor& from, Tensor to, int tile) {
   for (int dim = 0; dim < std::ssize(to.sizes); dim++) to.sizes[dim] = to.padded_size(dim);
   Gemm map{.name = "transform_weights", .epilogue = plain_epilogue(Scalar::F32, Scalar::F32)};
-  const Expr oc = add_dim(map, "oc", Role::M, Kind::Channel, to.sizes[1]);
-  const Expr ic = add_dim(map, "ic", Role::M, Kind::Channel, to.sizes[2]);
+  const Expr oc = add_dim(map.dims, "oc", Role::M, Kind::Channel, to.sizes[1]);
+  const Expr ic = add_dim(map.dims, "ic", Role::M, Kind::Channel, to.sizes[2]);
   const TileIndices indices = add_transforms(map, winograd_matrices(tile).filter);
   const std::array<Expr, 5> tap{0, oc, ic, indices.from[0], indices.from[1]};
   map.a = make_view(from, std::span(tap).last(from.sizes.size()), map.dims);

@@ -18,10 +18,6 @@ void subtract_on_reading(View& view, const Tensor& zero_point, const Expr& chann
     view.axes.push_back({axis.index, axis.extent, 0, axis.bound, true});
 }
 
-Expr add_dim(Gemm& map, std::string name, Role role, Kind kind, const Expr& extent) {
-  return extent == 1 ? 0 : map.dims.emplace_back(make_dim(std::move(name), role, kind, extent)).index;
-}
-
 // The pixels along one axis, with all those whose taps are inside the input counted as one.
 struct Classes {
   Dim dim;
@@ -113,15 +109,17 @@ class ZeroPoints {
     const Expr& out = weights_.sizes[1];
     const Expr& in = weights_.sizes[2];
     Gemm map = sum_map("weights_sums");
-    const Expr g = add_dim(map, "g", per_channel ? Role::Batch : Role::M, Kind::Group, problem_.groups);
-    const Expr oc = map.dims.emplace_back(make_dim("oc", Role::M, Kind::Channel, out)).index;
-    const Expr ic = add_dim(map, "ic", Role::K, Kind::Channel, in);
+    const Expr g =
+        add_dim_unless_one(map.dims, "g", per_channel ? Role::Batch : Role::M, Kind::Group, problem_.groups);
+    const Expr oc = add_dim(map.dims, "oc", Role::M, Kind::Channel, out);
+    const Expr ic = add_dim_unless_one(map.dims, "ic", Role::K, Kind::Channel, in);
     std::vector<Expr> from{g, oc, ic};
     std::vector<Expr> to{g * out + oc};
     std::vector<Expr> sizes{problem_.out_channels};
     for (size_t i = 0; i < problem_.axes.size(); i++) {
       sizes.push_back(weights_.sizes[kFirstTap + i]);
-      to.push_back(add_dim(map, std::string("k") + "abc"[i], Role::M, Kind::Channel, sizes.back()));
+      to.push_back(
+          add_dim_unless_one(map.dims, std::string("k") + "abc"[i], Role::M, Kind::Channel, sizes.back()));
       from.push_back(to.back());
     }
     map.a = make_view(weights_, from, map.dims);
@@ -139,14 +137,15 @@ class ZeroPoints {
   Tensor sum_src() {
     const Expr& in = weights_.sizes[2];
     Gemm map = sum_map("src_sums");
-    const Expr n = add_dim(map, "n", Role::M, Kind::Sample, src_.sizes[0]);
-    const Expr g = map.dims.emplace_back(make_dim("g", Role::M, Kind::Group, problem_.groups)).index;
-    std::vector<Expr> from{n, g * in + add_dim(map, "ic", Role::K, Kind::Channel, in)};
+    const Expr n = add_dim_unless_one(map.dims, "n", Role::M, Kind::Sample, src_.sizes[0]);
+    const Expr g = add_dim(map.dims, "g", Role::M, Kind::Group, problem_.groups);
+    std::vector<Expr> from{n, g * in + add_dim_unless_one(map.dims, "ic", Role::K, Kind::Channel, in)};
     std::vector<Expr> to{g, n};
     std::vector<Expr> sizes{problem_.groups, src_.sizes[0]};
     for (size_t i = 0; i < problem_.axes.size(); i++) {
       sizes.push_back(src_.sizes[kFirstPixel + i]);
-      to.push_back(add_dim(map, std::string("p") + "abc"[i], Role::M, Kind::Pixel, sizes.back()));
+      to.push_back(
+          add_dim_unless_one(map.dims, std::string("p") + "abc"[i], Role::M, Kind::Pixel, sizes.back()));
       from.push_back(to.back());
     }
     map.a = make_view(src_, from, map.dims);

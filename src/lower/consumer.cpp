@@ -1,3 +1,5 @@
+// What the threads that multiply do at each level of the walk: wait for buffers or fill them, read, multiply,
+// and store the sums.
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -10,6 +12,7 @@
 #include "lower/roles.h"
 #include "lower/sums.h"
 #include "lower/walk.h"
+#include "target/matrix.h"
 
 namespace convjit {
 namespace {
@@ -196,7 +199,8 @@ class Consumer : public Visitor {
     for (const Multiply::Product& product : multiply_.products) {
       const auto start = [&](int r) {
         const Access& read = multiply_.reads[r];
-        return context_.address(read.storage, read.messages[product.groups[r]].offset, false).offset / 16;
+        return context_.address(read.storage, read.messages[product.groups[r]].offset, false).offset /
+               kDescriptorUnit;
       };
       b_.call(multiply_.instruction.value(), {start(0), start(1), boolean(true)}, sums_[product.sum]);
     }

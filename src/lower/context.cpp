@@ -15,11 +15,16 @@ void Context::bind_digits(std::span<const Counter> counters, Expr number) {
     const Counter& counter = counters[i];
     if (counter.variable->op != Op::Variable) continue;
     // The variable carries the counter's range, which the quotient would not.
-    const Expr digit = index_variable(counter.variable->name, counter.variable->range);
-    b.add({Let{digit, i == outermost ? number : number % counter.end}});
-    bind(counter.variable, digit);
+    bind(counter.variable, bounded(counter.variable->name, i == outermost ? number : number % counter.end,
+                                   counter.variable->range));
     number = number / counter.end;
   }
+}
+
+Expr Context::bounded(std::string name, const Expr& value, Range range, Variability variability) {
+  Expr variable = index_variable(std::move(name), range, 1, variability);
+  b.add({Let{variable, value}});
+  return variable;
 }
 
 int Context::pointer(const Storage& storage, bool written) {

@@ -26,6 +26,10 @@ class Context {
   // The present value of an expression of the plan.
   Expr operator()(const Expr& e) const { return e.defined() ? substitute(e, values_) : e; }
 
+  // A variable for `value`, which is known to lie in `range` here, and will stay there if it is assigned to.
+  Expr bounded(std::string name, const Expr& value, Range range,
+               Variability variability = Variability::Fixed);
+
   int pointer(const Storage& storage, bool written);
   int tensor_map(const TileCopy& copy, bool written);
   Address address(const Storage& storage, const Expr& offset, bool written);

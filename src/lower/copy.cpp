@@ -40,12 +40,6 @@ void copy_alone(Context& context, const ThreadCopy& copy, std::span<const Counte
   });
 }
 
-int64_t count_pieces(const ThreadCopy& copy) {
-  int64_t total = 1;
-  for (const Counter& piece : copy.pieces) total *= evaluate(piece.end);
-  return total;
-}
-
 // Binds a thread's piece of a turn, and returns whether there is one.
 Expr enter_piece(Context& context, const ThreadCopy& copy, const Crew& crew, const Expr& turn) {
   const Expr number = turn * crew.threads + crew.thread;
@@ -54,7 +48,7 @@ Expr enter_piece(Context& context, const ThreadCopy& copy, const Crew& crew, con
     context.bind(piece->variable, piece + 1 == copy.pieces.rend() ? rest : rest % piece->end);
     rest = rest / piece->end;
   }
-  return number < count_pieces(copy);
+  return number < copy.count();
 }
 
 }  // namespace
@@ -75,7 +69,7 @@ void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew)
     copy_alone(context, copy, copy.pieces);
     return;
   }
-  const int64_t turns = ceil_div(count_pieces(copy), crew.threads);
+  const int64_t turns = ceil_div(copy.count(), crew.threads);
   const int64_t rounds = ceil_div(turns, copy.batch);
   const int64_t batch = ceil_div(turns, rounds);
   context.b.loop("round", 0, rounds, [&](const Expr& round) {
@@ -88,7 +82,7 @@ void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew)
 
 Share fetch_share(Context& context, const ThreadCopy& copy, const Crew& crew) {
   Share share;
-  for (int64_t turn = 0; turn * crew.threads < count_pieces(copy); turn++)
+  for (int64_t turn = 0; turn * crew.threads < copy.count(); turn++)
     share.push_back(read_piece(context, copy, enter_piece(context, copy, crew, turn)));
   return share;
 }

@@ -8,12 +8,9 @@
 namespace convjit {
 namespace {
 
-// A variable for `value`, which is known to lie in `range` here.
-Expr narrowed(Builder& b, std::string name, const Expr& value, Range range) {
-  if (range.min == range.max) return range.min;
-  Expr variable = index_variable(std::move(name), range);
-  b.add({Let{variable, value}});
-  return variable;
+// The number of a warp among the `count` that have its role.
+Expr number_among(Context& context, std::string name, const Expr& warp, int count) {
+  return count == 1 ? 0 : context.bounded(std::move(name), warp, {0, count - 1});
 }
 
 void set_up_signals(Context& context, const Kernel& kernel) {
@@ -45,7 +42,7 @@ void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
   if (threads.producer_registers != 0) b.call(instruction::SetRegisters{threads.producer_registers, false});
   const int lanes = plan.target.lanes;
   const Expr number =
-      narrowed(b, "producer_warp", warp - threads.consumers() / lanes, {0, threads.producers / lanes - 1});
+      number_among(context, "producer_warp", warp - threads.consumers() / lanes, threads.producers / lanes);
   if (threads.per_producer > lanes) {
     produce(context, 0, {number * lanes + lane, threads.per_producer});
     return;
@@ -95,7 +92,7 @@ Kernel lower_kernel(const Plan& plan) {
         b.comment("Consumers multiply and store");
         if (threads.consumer_registers != 0)
           b.call(instruction::SetRegisters{threads.consumer_registers, true});
-        consume(context, narrowed(b, "consumer_warp", warp, {0, consumer_warps - 1}), lane);
+        consume(context, number_among(context, "consumer_warp", warp, consumer_warps), lane);
       },
       [&] { lower_producers(context, warp, lane); });
   kernel.body = b.take();

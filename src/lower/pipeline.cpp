@@ -6,9 +6,7 @@ Pipeline::Pipeline(Context& context, Crew crew)
     : context_(context),
       crew_(std::move(crew)),
       slots_(context.plan.buffers[0].depth),
-      free_slot_(index_variable("free_slot", {0, slots_ - 1}, 1, Variability::Mutable)) {
-  context.b.add({Let{free_slot_, 0}});
-}
+      free_slot_(context.bounded("free_slot", 0, {0, slots_ - 1}, Variability::Mutable)) {}
 
 Expr Pipeline::after(const Expr& slot) const {
   return slots_ == 2 ? 1 - slot : select(equal(slot, slots_ - 1), 0, slot + 1);
@@ -21,8 +19,7 @@ void Pipeline::enter(const Expr& slot) {
 }
 
 void Pipeline::start() {
-  missing_ = index_variable("missing", {0, slots_ - 1}, 1, Variability::Mutable);
-  context_.b.add({Let{missing_, slots_ - 1}});
+  missing_ = context_.bounded("missing", slots_ - 1, {0, slots_ - 1}, Variability::Mutable);
   if (splits_barrier()) context_.b.call(instruction::SplitBarrier{});
 }
 

@@ -1,3 +1,4 @@
+// What producer threads do at each level of the walk: fill the rings that belong there.
 #include <algorithm>
 
 #include "lower/ring.h"

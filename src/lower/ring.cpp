@@ -8,19 +8,13 @@ namespace {
 Expr full_signal(const Ring& ring, const Expr& slot) { return slot * (2 * kSignalBytes) + ring.signals; }
 Expr empty_signal(const Ring& ring, const Expr& slot) { return full_signal(ring, slot) + kSignalBytes; }
 
-Expr counter(Context& context, std::string name, Range range, int64_t first) {
-  Expr variable = index_variable(std::move(name), range, 1, Variability::Mutable);
-  context.b.add({Let{variable, first}});
-  return variable;
-}
-
 }  // namespace
 
 RingCursor::RingCursor(Context& context, const Ring& ring) : context_(&context), ring_(&ring) {
   if (ring.once) return;
-  if (ring.depth > 1) slot_ = counter(context, "slot", {0, ring.depth - 1}, 0);
-  phase_ = counter(context, "phase", {0, 1}, 0);
-  overdue_ = counter(context, "overdue", {-1, context.plan.shared_bytes}, -1);
+  if (ring.depth > 1) slot_ = context.bounded("slot", 0, {0, ring.depth - 1}, Variability::Mutable);
+  phase_ = context.bounded("phase", 0, {0, 1}, Variability::Mutable);
+  overdue_ = context.bounded("overdue", -1, {-1, context.plan.shared_bytes}, Variability::Mutable);
 }
 
 void RingCursor::initialise(Context& context, const Ring& ring) {

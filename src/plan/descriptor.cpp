@@ -1,12 +1,13 @@
 #include "plan/descriptor.h"
 
+#include "target/matrix.h"
+
 namespace convjit {
 namespace {
 
 using instruction::MatrixInShared;
 
-constexpr int kChunk = 16;  // bytes; the unit of every field
-constexpr int64_t kMaxField = int64_t{kChunk} << 14;
+constexpr int kChunk = kDescriptorUnit;
 
 // Where the hardware looks for element (n, k), relative to the start.
 int64_t hardware_offset(const MatrixInShared& layout, int element, int64_t n, int64_t k) {
@@ -44,8 +45,7 @@ Result<Described> describe(const Patch& patch, const Position& position, const L
                           : width != 0 ? kChunk
                                        : field(0, kChunk / element);
   for (const int64_t value : {stride, leading}) {
-    if (value < 0 || value >= kMaxField || value % kChunk != 0)
-      return reject("no descriptor has a stride of {} bytes", value);
+    if (!is_descriptor_field(value)) return reject("no descriptor has a stride of {} bytes", value);
   }
   Described described{.layout = {k_major, width, static_cast<int>(leading), static_cast<int>(stride)},
                       .starts = {.storage = patch.tile.storage}};

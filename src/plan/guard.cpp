@@ -40,6 +40,12 @@ std::optional<Sweep> sweep(const Plan& plan, const Axis& axis, int level) {
   return result;
 }
 
+bool is_result(const Plan& plan, const View& view) {
+  const Storage& c = plan.gemm.c.storage;
+  return view.storage.argument == c.argument && view.storage.start == c.start;
+}
+
+// Only a thread that is alone in its block may end its loops where it likes.
 bool trims(const Plan& plan) { return plan.target.max_threads == 1; }
 
 void narrow(Plan& plan, int level, int operand, Axis& axis) {
@@ -91,8 +97,7 @@ void trim_loops(Plan& plan) {
 
 View guarded_input(const Plan& plan, const View& view, Reach reach) {
   // The result's old values are read only where this thread will write: others may be writing the rest.
-  if (view.storage.argument == plan.gemm.c.storage.argument &&
-      view.storage.start == plan.gemm.c.storage.start) {
+  if (is_result(plan, view)) {
     View result = guarded(plan, plan.gemm.c, true, {}, reach);
     result.storage = view.storage;
     return result;
@@ -111,8 +116,7 @@ bool bounds_tail(const View& view, const Dim& dim) {
 
 View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked, Reach reach) {
   // A sum post-op must not read the part of C that another tile writes.
-  const Storage& c = plan.gemm.c.storage;
-  result = result || (view.storage.argument == c.argument && view.storage.start == c.start);
+  result = result || is_result(plan, view);
   std::vector<Axis> tails;
   for (int d = 0; d < plan.nest.rank; d++) {
     const Dim& dim = plan.gemm.dims[d];

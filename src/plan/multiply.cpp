@@ -168,8 +168,7 @@ Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const 
       return reject("a vector's depth must be a power of two of k");
     if (target.max_threads > 1 && depth.size() != (shape.dot ? shape.dot->depth() : 1))
       return reject("in a block of many threads, a vector's depth must be that of a dot product");
-    shape.factor_types = shape.dot ? std::array{shape.dot->a, shape.dot->instruction.b}
-                                   : std::array{gemm.accumulator(), gemm.accumulator()};
+    shape.factor_types = {factor_type(gemm, shape.dot, Operand::A), factor_type(gemm, shape.dot, Operand::B)};
     return shape;
   }
   if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");

@@ -73,9 +73,7 @@ Staged stage(const Plan& plan, const MultiplyShape& shape, Operand operand, int 
       guarded(plan, plan.gemm.view(operand), false, unmasked), dims, operand, tile, plan.tiling.halo, runs);
   std::erase_if(unmasked, [&](int dim) {
     const std::optional<int> at = coordinate_of(coordinates, dim);
-    return !relaxed &&
-           (!at || std::count(coordinates[*at].factors.begin(), coordinates[*at].factors.end(), 0) + 1 ==
-                       plan.nest.rank);
+    return !relaxed && (!at || coordinates[*at].is_one_dimension());
   });
   View view = guarded(plan, plan.gemm.view(operand), false, unmasked);
   const PatchFormat format = format_for(plan, shape, operand, view, coordinates);
@@ -103,9 +101,7 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
     if (wanted && wanted->level > *hold) return reject("an operand is held before it is staged");
   }
   const View& view = plan.gemm.view(operand);
-  plan.structural_zeros =
-      plan.structural_zeros || std::any_of(view.axes.begin(), view.axes.end(),
-                                           [](const Axis& axis) { return axis.bound == Bound::Ragged; });
+  plan.structural_zeros = plan.structural_zeros || view.is_ragged();
   if (!wanted)
     return OperandSource{guarded(plan, view, false, harmless_tails(plan, shape, operand), Reach::Products),
                          plan.position(0)};
@@ -115,7 +111,7 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
   Buffer buffer{.name = view.storage.name,
                 .level = level,
                 .depth = wanted->depth,
-                .slot = index_variable(view.storage.name + "_slot", {0, plan.target.shared_bytes}, 128)};
+                .slot = slot_variable(view, plan.target)};
   Staged staged = stage(plan, shape, operand, level, buffer.slot, false);
   if (staged.patch.bytes > plan.target.shared_bytes)
     return reject("a buffer of {} takes {} bytes", buffer.name, staged.patch.bytes);

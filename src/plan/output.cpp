@@ -5,14 +5,15 @@
 #include <numeric>
 
 #include "plan/copy.h"
+#include "plan/defaults.h"
 #include "plan/guard.h"
 #include "plan/warp_access.h"
+#include "target/transfers.h"
 #include "tiling/traits.h"
 
 namespace convjit {
 namespace {
 
-constexpr int kStagingSlots = 2;
 constexpr int kMaxInputSlots = 8;
 
 // Cuts accumulators into the vectors that the epilogue works on, and returns their points.
@@ -45,10 +46,8 @@ void write_directly(const Plan& plan, const View& view, int level, std::span<con
   std::iota(output.chunks[0].pieces.begin(), output.chunks[0].pieces.end(), 0);
 }
 
-// All of an instruction's rows by about 64 columns, which may come from several instructions.
+// All of an instruction's rows by about kChunkColumns, which may come from several instructions.
 Point chunk_tile(const Plan& plan, const MultiplyShape& shape) {
-  constexpr int64_t kWanted = 64;
-  constexpr int64_t kMost = 80;
   Point tile(plan.nest.rank, 1);
   for (const Mode& mode : shape.digits[kRow].modes) tile[mode.dim] *= mode.size;
   std::vector<Mode> digits = shape.digits[kColumn].modes;
@@ -57,13 +56,13 @@ Point chunk_tile(const Plan& plan, const MultiplyShape& shape) {
   }
   int64_t columns = 1;
   for (const Mode& mode : digits) {
-    if (mode.step != tile[mode.dim] || columns >= kWanted) break;
+    if (mode.step != tile[mode.dim] || columns >= kChunkColumns) break;
     int64_t part = 0;
     for (int64_t divisor = 1; divisor <= mode.size; divisor++) {
       const int64_t reached = columns * divisor;
       if (mode.size % divisor != 0 || (reached % 8 != 0 && divisor < mode.size)) continue;
-      if (part == 0 || (reached <= kMost && columns * part != kWanted) ||
-          (columns * part < kWanted / 2 && reached <= 4 * kWanted && columns == 1))
+      if (part == 0 || (reached <= kMostChunkColumns && columns * part != kChunkColumns) ||
+          (columns * part < kChunkColumns / 2 && reached <= 4 * kChunkColumns && columns == 1))
         part = divisor;
     }
     tile[mode.dim] *= part;
@@ -104,11 +103,11 @@ Patch result_patch(const Plan& plan, const View& view, const Point& tile, const 
                    const Expr& slot) {
   const std::vector<PatchCoordinate> coordinates =
       patch_coordinates(view, plan.gemm.dims, Operand::C, tile, false);
-  PatchFormat format{.type = view.storage.type, .box_alignment = 128};
+  PatchFormat format{.type = view.storage.type, .box_alignment = tile_limits::kSharedAlignment};
   Patch patch = make_patch(view, plan.gemm.dims, coordinates, origin, format, slot, false);
   const int64_t row = patch.coordinates[0].extent * bytes(format.type);
-  if (row % 128 != 0 && row != 64 && row != 32) return patch;
-  format.row_bytes = static_cast<int>(std::min<int64_t>(row, 128));
+  if (row % kBankRowBytes != 0 && row != 64 && row != 32) return patch;
+  format.row_bytes = static_cast<int>(std::min<int64_t>(row, kBankRowBytes));
   format.swizzled = true;
   return make_patch(view, plan.gemm.dims, coordinates, origin, format, slot, false);
 }
@@ -128,9 +127,7 @@ Access fragment_access(const Plan& plan, const MultiplyShape& shape, const Patch
 }
 
 Buffer buffer_for(const Plan& plan, const View& view, int depth) {
-  return {.name = view.storage.name,
-          .depth = depth,
-          .slot = index_variable(view.storage.name + "_slot", {0, plan.target.shared_bytes}, 128)};
+  return {.name = view.storage.name, .depth = depth, .slot = slot_variable(view, plan.target)};
 }
 
 std::optional<Rejection> write_staged(const Plan& plan, const MultiplyShape& shape, const View& view,

@@ -5,6 +5,7 @@
 
 #include "support/arithmetic.h"
 #include "support/text.h"
+#include "target/transfers.h"
 #include "tiling/traits.h"
 
 namespace convjit {
@@ -47,11 +48,7 @@ std::optional<PatchCoordinate> shared_coordinate(const View& view, const Axis& a
 
 View view_over(const View& view, std::span<const Dim> dims, std::span<const PatchCoordinate> coordinates,
                const std::vector<Expr>& origin) {
-  ExprMap<Expr> values;
-  for (size_t d = 0; d < dims.size(); d++) values[dims[d].index] = origin[d];
-  for (const PatchCoordinate& c : coordinates) {
-    values[dims[c.carrier].index] = origin[c.carrier] + (c.variable - c.shift) * c.factors[c.carrier];
-  }
+  const ExprMap<Expr> values = dims_over(coordinates, dims, origin);
   View result = view;
   for (Axis& axis : result.axes) axis.index = substitute(axis.index, values);
   result.unfused.clear();
@@ -71,8 +68,7 @@ void resize(PatchCoordinate& c, View& global, int64_t before, int64_t extent) {
 // Lengthens a coordinate that is too long for one box of a tile copy, so that it cuts into equal, aligned
 // ones.
 void fit_boxes(PatchCoordinate& c, View& global) {
-  constexpr int64_t kMaxBox = 256;
-  const int64_t boxes = ceil_div(c.extent, kMaxBox);
+  const int64_t boxes = ceil_div(c.extent, tile_limits::kMaxBox);
   if (boxes > 1 && c.extent % 8 != 0) resize(c, global, 0, boxes * round_up(ceil_div(c.extent, boxes), 8));
 }
 
@@ -96,7 +92,7 @@ bool joins_box(const View& global, std::span<const PatchCoordinate> coordinates,
   for (const Axis& axis : global.axes) {
     if (axis.stride == 0 || !uses(axis.index, coordinates[at].variable)) continue;
     const int64_t factor = coefficient(axis.index, coordinates[at].variable).value_or(0);
-    if (factor < 1 || factor > 8) return false;
+    if (factor < 1 || factor > tile_limits::kMaxStep) return false;
     for (size_t i = 0; i < at; i++) {
       if (uses(axis.index, coordinates[i].variable)) return false;
     }
@@ -108,7 +104,7 @@ bool joins_box(const View& global, std::span<const PatchCoordinate> coordinates,
 Layout lay_out(const Patch& patch, const PatchFormat& format) {
   const int element = bytes(format.type);
   const int64_t alignment =
-      std::max(format.box_alignment, format.swizzled ? 8 * format.row_bytes : 0) / element;
+      std::max(format.box_alignment, format.swizzled ? swizzle_period(format.row_bytes) : 0) / element;
   const auto aligned = [&](int64_t stride) { return round_up(stride, std::max<int64_t>(alignment, 1)); };
   const int64_t extent = patch.coordinates[0].extent;
   const int64_t row = format.row_bytes != 0
@@ -156,6 +152,16 @@ std::optional<int> coordinate_of(std::span<const PatchCoordinate> coordinates, i
     if (coordinates[i].factors[dim] != 0) return static_cast<int>(i);
   }
   return std::nullopt;
+}
+
+ExprMap<Expr> dims_over(std::span<const PatchCoordinate> coordinates, std::span<const Dim> dims,
+                        const std::vector<Expr>& origin) {
+  ExprMap<Expr> values;
+  for (size_t d = 0; d < dims.size(); d++) values[dims[d].index] = origin[d];
+  for (const PatchCoordinate& c : coordinates) {
+    values[dims[c.carrier].index] = origin[c.carrier] + (c.variable - c.shift) * c.factors[c.carrier];
+  }
+  return values;
 }
 
 int64_t Patch::offset_bytes(const Point& point) const {
@@ -210,8 +216,12 @@ Patch make_patch(const View& view, std::span<const Dim> dims, std::vector<PatchC
   return patch;
 }
 
+Expr slot_variable(const View& view, const Target& target) {
+  return index_variable(view.storage.name + "_slot", {0, target.shared_bytes}, tile_limits::kSharedAlignment);
+}
+
 int64_t slot_bytes(const Patch& patch) {
-  return round_up(patch.bytes, std::max(128, 8 * patch.shared.storage.swizzle_bytes));
+  return round_up(patch.bytes, tile_limits::box_alignment(patch.shared.storage.swizzle_bytes));
 }
 
 std::string to_string(const Patch& patch) {

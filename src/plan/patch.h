@@ -5,12 +5,14 @@
 // shifted address. That is a halo.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "gemm/gemm.h"
 #include "layout/layout.h"
+#include "target/target.h"
 
 namespace convjit {
 
@@ -20,6 +22,8 @@ struct PatchCoordinate {
   Point factors;  // it is `shift` plus these times the dimensions, counted from the tile's corner
   int64_t shift = 0;
   int carrier = 0;  // the dimension that moves with it, by +1 or -1
+
+  bool is_one_dimension() const { return std::ranges::count(factors, 0) + 1 == std::ssize(factors); }
 };
 
 // The coordinates of a tile of `view`. Tests on single dimensions do not stand in the way of a halo; the
@@ -30,6 +34,10 @@ std::vector<PatchCoordinate> patch_coordinates(const View& view, std::span<const
 
 // The coordinate that `dim` moves, if any.
 std::optional<int> coordinate_of(std::span<const PatchCoordinate> coordinates, int dim);
+
+// The value of each dimension at a point of the patch, for the tile whose corner is `origin`.
+ExprMap<Expr> dims_over(std::span<const PatchCoordinate> coordinates, std::span<const Dim> dims,
+                        const std::vector<Expr>& origin);
 
 struct PatchFormat {
   Scalar type = Scalar::F32;
@@ -57,6 +65,8 @@ Patch make_patch(const View& view, std::span<const Dim> dims, std::vector<PatchC
                  const std::vector<Expr>& origin, const PatchFormat& format, const Expr& slot,
                  bool read_only);
 
+// A variable for the address of the slot in use, in a buffer of `view`.
+Expr slot_variable(const View& view, const Target& target);
 // The distance between two copies of a patch, which keeps the second aligned for its swizzle.
 int64_t slot_bytes(const Patch& patch);
 

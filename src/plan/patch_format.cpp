@@ -3,16 +3,15 @@
 
 #include "plan/multiply.h"
 #include "support/arithmetic.h"
+#include "target/transfers.h"
 #include "tiling/number_types.h"
 #include "tiling/shape.h"
 
 namespace convjit {
 namespace {
 
-constexpr int kCacheLine = 64;     // bytes
 constexpr int kWord = 4;           // bytes
 constexpr int kChunk = 16;         // bytes
-constexpr int kBankRow = 128;      // bytes that the banks serve at once
 constexpr int kNarrowestCopy = 4;  // bytes of an asynchronous copy
 
 std::vector<int> dims_of(const Layout& layout) {
@@ -68,10 +67,10 @@ PatchFormat matrix_format(const Plan& plan, const Layout& outer, const Layout& d
   format.row_bytes = swizzled_row_bytes(extent);
   // An instruction steps over whole rows, unless it stays inside one.
   const bool inside_row =
-      along.modes.size() == 1 && (extent == used || extent <= kBankRow || kBankRow % used == 0);
+      along.modes.size() == 1 && (extent == used || extent <= kBankRowBytes || kBankRowBytes % used == 0);
   if (!inside_row)
-    format.row_bytes = static_cast<int>(std::max<int64_t>(power_of_two_in(used, kBankRow), kChunk));
-  if (inside_row && extent > used && extent > kBankRow)
+    format.row_bytes = static_cast<int>(std::max<int64_t>(power_of_two_in(used, kBankRowBytes), kChunk));
+  if (inside_row && extent > used && extent > kBankRowBytes)
     format.row_bytes = std::max<int>(format.row_bytes, static_cast<int>(used));
   format.swizzled = format.row_bytes > kChunk;
   return format;
@@ -109,17 +108,16 @@ PatchFormat cached_format(const Plan& plan, const MultiplyShape& shape, Operand 
   const PatchCoordinate& first = coordinates[coordinate_of(coordinates, order[0]).value()];
   const auto row = static_cast<int>(first.extent * bytes(format.type));
   const auto used = static_cast<int>(plan.nest.tile(plan.nest.sum_level)[order[0]] * bytes(format.type));
-  const bool along_lanes = std::ranges::count(first.factors, 0) + 1 == plan.nest.rank &&
-                           !shape.digits[kColumn].modes.empty() &&
+  const bool along_lanes = first.is_one_dimension() && !shape.digits[kColumn].modes.empty() &&
                            shape.digits[kColumn].modes[0].dim == order[0];
   if (shape.dot && row < kChunk) {
     format.row_bytes = row;
   } else if (row > used && along_lanes && used % plan.target.vector_bytes == 0) {
     // Each register tile then reads a panel of its own, as one stream.
     format.row_bytes = used;
-  } else if (row % ((row > used ? 2 : 16) * kCacheLine) == 0) {
+  } else if (row % ((row > used ? 2 : 16) * kCoreLineBytes) == 0) {
     // Few lines of each row are in use at a time, and rows an odd number of lines long reach all cache sets.
-    format.pad_bytes = kCacheLine;
+    format.pad_bytes = kCoreLineBytes;
   }
   return format;
 }
@@ -167,7 +165,7 @@ PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand ope
                                            shape.digits[kDepth], view, coordinates)
                            : vector_format(plan, shape, operand, view, coordinates);
   if (view.needs_decoding()) format.type = plan.gemm.accumulator();
-  if (plan.target.tile_copies) format.box_alignment = kBankRow;
+  if (plan.target.tile_copies) format.box_alignment = tile_limits::kSharedAlignment;
   return format;
 }
 

@@ -3,15 +3,19 @@
 #include <algorithm>
 
 #include "support/arithmetic.h"
+#include "target/budget.h"
 
 namespace convjit {
 namespace {
 
 // A third slot lengthens the start and the end of a tile, which only a long sum repays.
 constexpr int64_t kStepsForThreeSlots = 8;
+// The registers that a step may take if the tiling leaves the number of slots open, and if it asks for
+// several.
 constexpr int kComfortableRegisters = 32;
 constexpr int kMostRegisters = 128;
-constexpr int64_t kSpareBytes = 2048;
+// Of shared memory: the driver's part, and room for what is laid out after the slots.
+constexpr int64_t kSpareBytes = 2 * kDriverSharedBytes;
 
 // The multiply runs late, so it may depend on nothing that changes from step to step but the slot.
 bool can_lag(const Plan& plan) {
@@ -24,9 +28,7 @@ bool can_lag(const Plan& plan) {
 
 int fitting_slots(const Plan& plan, int64_t step_bytes, int most) {
   if (plan.slices.count > 1 || plan.tiling.stage_result) return 1;
-  const int64_t room =
-      std::min(plan.target.shared_bytes, plan.target.shared_bytes_per_unit / plan.tiling.occupancy) -
-      kSpareBytes;
+  const int64_t room = shared_budget(plan.target, plan.tiling.occupancy, 0) - kSpareBytes;
   // A loop over a size counts as long, so that the code does not depend on it.
   int64_t steps = 1;
   for (int level = plan.nest.sum_level; level < plan.buffers[0].level; level++) {
@@ -43,11 +45,9 @@ int pipeline_registers(const Plan& plan) {
   int64_t total = 0;
   for (const Buffer& buffer : plan.buffers) {
     const auto& copy = std::get<ThreadCopy>(buffer.copy);
-    int64_t pieces = 1;
-    for (const Counter& piece : copy.pieces) pieces *= evaluate(piece.end);
     for (const Message& message : copy.from.messages) {
       total +=
-          ceil_div(pieces, plan.threads.consumers()) *
+          ceil_div(copy.count(), plan.threads.consumers()) *
           (1 + ceil_div(int64_t{message.lanes} * bytes(copy.to.storage.type), plan.target.register_bytes));
     }
   }
@@ -71,8 +71,7 @@ std::optional<Rejection> plan_pipeline(Plan& plan) {
   if (asked != 0 && !allowed) {
     return reject(
         "without producers, a pipeline has {} slots of both operands alike, inside the same k loop, and a "
-        "step "
-        "must fit the registers",
+        "step must fit the registers",
         most == 2 ? "two" : "two or three");
   }
   if (!allowed) return std::nullopt;

@@ -50,6 +50,8 @@ struct ThreadCopy {
   Access to;
   bool asynchronous = false;  // one message a piece, which does not pass through registers
   int batch = 1;              // pieces that a thread has in flight
+
+  int64_t count() const;  // of pieces
 };
 
 using Copy = std::variant<TileCopy, ThreadCopy>;

@@ -1,3 +1,4 @@
+// A plan as `explain` shows it.
 #include <map>
 
 #include "plan/plan.h"

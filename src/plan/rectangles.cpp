@@ -12,19 +12,14 @@
 #include <map>
 
 #include "plan/warp_access.h"
+#include "target/transfers.h"
 #include "tiling/traits.h"
 
 namespace convjit {
 namespace {
 
 using instruction::Rectangle;
-
-constexpr int kLanes = 16;
-constexpr int kMostRows = 32;
-constexpr int kMostRowBytes = 64;
-constexpr int kBaseAlignment = 64;
-constexpr int kAlignment = 16;
-constexpr int64_t kPitchLimit = 1 << 24;
+using namespace rectangle_limits;
 
 struct Cell {
   Rectangle shape;

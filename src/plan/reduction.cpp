@@ -174,6 +174,7 @@ Slices plan_slices(const Plan& plan) {
     slices.count *= size;
   }
   slices.owns = slices.writes & equal(slices.number, 0);
+  // Sums meet in rounds, so that they take about this much shared memory at most.
   constexpr int64_t kRoundBytes = int64_t{16} * 1024;
   const int64_t sum_bytes =
       int64_t{slices.count} * slices.peers * multiply.sum_type.lanes * bytes(multiply.sum_type.scalar);
@@ -237,9 +238,7 @@ Meeting plan_meeting(const Plan& plan, const Slots& slots, WorkspaceSlices& work
   const Nest& nest = plan.nest;
   if (plan.tiling.reduction == Reduction::Whole) return {};
   if (plan.tiling.reduction == Reduction::Atomic) return {.start = zero_result(plan.gemm)};
-  const Point tile = nest.tile(nest.walk_level);
-  int64_t elements = 1;
-  for (int d = 0; d < nest.rank; d++) elements *= plan.gemm.dims[d].role == Role::K ? 1 : tile[d];
+  const int64_t elements = tile_elements(plan.gemm.dims, Operand::C, nest.tile(nest.walk_level));
   const Storage storage = workspace.allocate("partial_sums", plan.gemm.accumulator(), slots.count * elements);
   return {.slot = slot_view(plan, storage, slots.present, plan.position(0).variables),
           .finish = finish_map(plan, storage, slots)};

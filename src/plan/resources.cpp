@@ -4,17 +4,19 @@
 #include <set>
 
 #include "gemm/tensor.h"
+#include "plan/defaults.h"
 #include "plan/pipeline.h"
 #include "support/arithmetic.h"
+#include "target/budget.h"
 #include "target/matrix.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
 
-constexpr int kGroupThreads = 128;
-constexpr int kMaxDepth = 8;
 constexpr int kMaxBarrierGroups = 8;
-constexpr int64_t kReservedBytes = 1024;  // that the driver keeps for each block
+// Registers beyond the estimate, with which the compiler can start loads early.
+constexpr int kComfort = 48;
 
 std::optional<Rejection> form_rings(Plan& plan) {
   if (std::optional<Rejection> rejection = plan_pipeline(plan); rejection || plan.pipeline_level)
@@ -74,49 +76,57 @@ int count_registers(const Plan& plan) {
   return total + (plan.target.lanes > 1 ? kScalars : 0) + (multiply.asynchronous ? 0 : 2 * per_sum);
 }
 
+bool copies_by_threads(const Plan& plan) {
+  return std::ranges::any_of(plan.rings,
+                             [](const Ring& ring) { return ring.thread_stores || ring.asynchronous_copies; });
+}
+
+void assign_producers(Plan& plan) {
+  const bool by_threads = copies_by_threads(plan);
+  // A tile copy takes one thread, so each ring gets a warp of its own and runs ahead freely.
+  plan.threads.per_producer = by_threads ? kGroupThreads : plan.target.lanes;
+  for (size_t i = 0; i < plan.rings.size(); i++)
+    plan.rings[i].producer = by_threads ? 0 : static_cast<int>(i);
+  plan.threads.producers =
+      by_threads ? kGroupThreads : plan.target.lanes * static_cast<int>(plan.rings.size());
+}
+
+// Moves registers from producers to consumers that are short of them, and returns what a consumer then has.
+// Only whole groups can trade, so the producers grow to one.
+int trade_registers(Plan& plan) {
+  Threads& threads = plan.threads;
+  const int available = register_budget(plan.target, threads.total(), plan.tiling.occupancy);
+  if (!plan.target.group_multiply || threads.producers == 0 || threads.consumers() % kGroupThreads != 0 ||
+      available >= std::min(plan.registers + kComfort, kMostConsumerRegisters))
+    return available;
+  const int groups = threads.consumers() / kGroupThreads;
+  const int each = register_budget(plan.target, threads.consumers() + kGroupThreads, plan.tiling.occupancy);
+  const bool tight = groups > 2 || plan.registers > kMostConsumerRegisters - kRegisterGranule;
+  const int producer = copies_by_threads(plan) ? kCopyingProducerRegisters
+                       : tight                 ? kLeanProducerRegisters
+                                               : kProducerRegisters;
+  const int consumer = std::min(kMostConsumerRegisters, (each * (groups + 1) - producer) / groups /
+                                                            kRegisterGranule * kRegisterGranule);
+  if (consumer <= available || producer > each) return available;
+  threads.producers = kGroupThreads;
+  threads.producer_registers = producer;
+  return threads.consumer_registers = consumer;
+}
+
 std::optional<Rejection> assign_threads(Plan& plan) {
   const Target& target = plan.target;
-  Threads& threads = plan.threads;
-  const bool copy_by_threads = std::any_of(plan.rings.begin(), plan.rings.end(), [](const Ring& ring) {
-    return ring.thread_stores || ring.asynchronous_copies;
-  });
-  // A tile copy takes one thread, so each ring gets a warp of its own and runs ahead freely.
-  threads.per_producer = copy_by_threads ? kGroupThreads : target.lanes;
-  for (size_t i = 0; i < plan.rings.size(); i++)
-    plan.rings[i].producer = copy_by_threads ? 0 : static_cast<int>(i);
-  threads.producers = copy_by_threads ? kGroupThreads : target.lanes * static_cast<int>(plan.rings.size());
-
-  // Registers are dealt to warps, a quarter of the file for each of four schedulers.
-  const auto limit = [&] {
-    if (target.lanes == 1) return target.registers;
-    const int64_t warps = ceil_div(int64_t{threads.total()} / target.lanes * plan.tiling.occupancy, 4);
-    const auto share = static_cast<int>(target.registers_per_unit / (warps * 4 * target.lanes) / 8 * 8);
-    return std::min(share, share < target.registers && target.small_registers != 0 ? target.small_registers
-                                                                                   : target.registers);
-  };
+  const Threads& threads = plan.threads;
+  assign_producers(plan);
   plan.registers = count_registers(plan);
-  constexpr int kComfort = 48;
-  int available = limit();
-  if (target.group_multiply && threads.producers > 0 && threads.consumers() % kGroupThreads == 0 &&
-      available < std::min(plan.registers + kComfort, 232)) {
-    const int fewer = std::exchange(threads.producers, kGroupThreads);
-    const int groups = threads.consumers() / kGroupThreads;
-    const int producer = copy_by_threads ? 88 : groups > 2 || plan.registers > 224 ? 32 : 40;
-    const int consumer = std::min(232, (limit() * (groups + 1) - producer) / groups / 8 * 8);
-    if (consumer > available && producer <= limit()) {
-      threads.producer_registers = producer;
-      available = threads.consumer_registers = consumer;
-    } else {
-      threads.producers = fewer;
-    }
-  }
+  const int available = trade_registers(plan);
+  const int at_start = register_budget(target, threads.total(), plan.tiling.occupancy);
   if (threads.total() > target.max_threads ||
       int64_t{threads.total()} * plan.tiling.occupancy >
           std::max(target.threads_per_unit, target.lanes == 1 ? plan.tiling.occupancy : 0)) {
     return reject("{} blocks of {} threads do not fit", plan.tiling.occupancy, threads.total());
   }
-  if (plan.multiply.asynchronous && plan.multiply.sum_type.lanes + kRegistersBesideSum > limit())
-    return reject("one multiply does not fit the {} registers that a thread starts with", limit());
+  if (plan.multiply.asynchronous && plan.multiply.sum_type.lanes + kRegistersBesideSum > at_start)
+    return reject("one multiply does not fit the {} registers that a thread starts with", at_start);
   if (plan.registers > available)
     return reject("it needs about {} registers a thread, and has {}", plan.registers, available);
   plan.large_registers =
@@ -126,10 +136,7 @@ std::optional<Rejection> assign_threads(Plan& plan) {
 
 std::optional<Rejection> allocate_shared(Plan& plan) {
   const Target& target = plan.target;
-  const int64_t budget =
-      target.lanes == 1 ? target.shared_bytes
-                        : std::min(target.shared_bytes,
-                                   target.shared_bytes_per_unit / plan.tiling.occupancy - kReservedBytes);
+  const int64_t budget = shared_budget(target, plan.tiling.occupancy);
   const int members = plan.threads.consumers() / plan.multiply.threads;
   const auto lay_out = [&](int deepest) {
     int64_t top = 0;
@@ -139,7 +146,8 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
       return at;
     };
     const auto place = [&](Buffer& buffer, int slots) {
-      buffer.offset = take(buffer.slot_bytes * slots, power_of_two_in(buffer.slot_bytes, 1024));
+      buffer.offset =
+          take(buffer.slot_bytes * slots, power_of_two_in(buffer.slot_bytes, swizzle_period(kBankRowBytes)));
     };
     for (Buffer& buffer : plan.buffers)
       place(buffer, buffer.depth == Stage::kDeepest ? deepest : buffer.depth);
@@ -162,7 +170,7 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
       plan.threads.turn_signals = take(int64_t{kSignalBytes} * plan.threads.teams, kSignalBytes);
     return top;
   };
-  int deepest = kMaxDepth;
+  int deepest = kDeepestRing;
   while (deepest > 2 && lay_out(deepest) > budget) deepest--;
   plan.shared_bytes = lay_out(deepest);
   if (plan.shared_bytes > budget)
@@ -177,6 +185,7 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
 
 // Narrow offsets do if every tensor, every index of an overhanging tile and every count of steps fits.
 int index_bits(Plan& plan) {
+  // Some room is left for the constants that unrolled accesses add.
   constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
   if (plan.target.index_bits == 64) return 64;
   const auto below = [](const Expr& value, int64_t limit) { return evaluate(value < limit) != 0; };

@@ -1,14 +1,14 @@
+// Cuts a patch into the pieces that threads copy, each as wide as both of its sides allow.
 #include <algorithm>
 
 #include "plan/copy.h"
+#include "plan/defaults.h"
 #include "support/arithmetic.h"
 #include "tiling/traits.h"
 
 namespace convjit {
 namespace {
 
-// Registers that a thread may fill with loads before it stores any.
-constexpr int kRegistersInFlight = 32;
 constexpr int kShortRowBytes = 8;
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
@@ -26,7 +26,37 @@ std::vector<int> tensor_order(const Patch& patch) {
   return order;
 }
 
+// The points of a piece, a vector at a time.
+std::vector<Group> vectors_of(const Point& piece, const Point& vector, int along) {
+  const int rank = static_cast<int>(piece.size());
+  std::vector<Group> groups(piece[along] / vector[along]);
+  for (size_t g = 0; g < groups.size(); g++) {
+    for (int64_t i = 0; i < vector[0] * (rank > 1 ? vector[1] : 1); i++) {
+      Point& point = groups[g].emplace_back(rank, 0);
+      point[0] = i % vector[0];
+      if (rank > 1) point[1] = i / vector[0];
+      point[along] += static_cast<int64_t>(g) * vector[along];
+    }
+  }
+  return groups;
+}
+
+// The pieces that one of many threads keeps in flight.
+int batch_of(const ThreadCopy& copy, const Target& target, int element_bytes) {
+  if (copy.asynchronous) return kAsynchronousBatch;
+  int64_t registers = 0;
+  for (const Message& message : copy.from.messages)
+    registers += ceil_div(int64_t{message.lanes} * element_bytes, target.register_bytes);
+  return static_cast<int>(std::max<int64_t>(1, kRegistersInFlight / std::max<int64_t>(registers, 1)));
+}
+
 }  // namespace
+
+int64_t ThreadCopy::count() const {
+  int64_t total = 1;
+  for (const Counter& piece : pieces) total *= evaluate(piece.end);
+  return total;
+}
 
 ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
   const int rank = static_cast<int>(patch.coordinates.size());
@@ -71,26 +101,12 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
     position.base[*c] = count > 1 ? min(variable * piece[*c], coordinate.extent - piece[*c]) : 0;
     if (count > 1) copy.pieces.push_back({variable, 0, count});
   }
-  std::vector<Group> groups(piece[along] / vector[along]);
-  for (size_t g = 0; g < groups.size(); g++) {
-    for (int64_t i = 0; i < vector[0] * (rank > 1 ? vector[1] : 1); i++) {
-      Point& point = groups[g].emplace_back(rank, 0);
-      point[0] = i % vector[0];
-      if (rank > 1) point[1] = i / vector[0];
-      point[along] += static_cast<int64_t>(g) * vector[along];
-    }
-  }
+  const std::vector<Group> groups = vectors_of(piece, vector, along);
   copy.from = plan_access(way == Way::Load ? patch.global : patch.shared, position, groups, target);
   copy.to = plan_access(way == Way::Load ? patch.shared : patch.global, position, groups, target);
   copy.asynchronous = copy.asynchronous && copy.from.messages.size() == 1 && copy.to.messages.size() == 1 &&
                       copy.from.messages[0].lanes == width;
-  int64_t registers = 1;
-  for (const Message& message : copy.from.messages)
-    registers += ceil_div(int64_t{message.lanes} * element, target.register_bytes);
-  if (target.lanes > 1)
-    copy.batch = copy.asynchronous ? kAsynchronousBatch
-                                   : static_cast<int>(std::max<int64_t>(
-                                         1, kRegistersInFlight / std::max<int64_t>(registers - 1, 1)));
+  if (target.lanes > 1) copy.batch = batch_of(copy, target, element);
   return copy;
 }
 

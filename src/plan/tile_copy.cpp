@@ -1,22 +1,15 @@
-// Matches patches against what the tile-copy engine can do. The limits are those of CUDA's tensor maps.
+// Matches patches against what the tile-copy engine can do.
 #include <algorithm>
 
 #include "gemm/tensor.h"
 #include "plan/copy.h"
 #include "support/arithmetic.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
 
-constexpr int kAlignment = 16;
-constexpr int kMaxRank = 5;
-constexpr int kMaxBox = 256;
-constexpr int kMaxStep = 8;
-constexpr int kMaxPixels = 1024;
-constexpr int64_t kMaxExtent = (int64_t{1} << 31) - kMaxPixels;
-constexpr int64_t kMaxStride = int64_t{1} << 40;
-
-int box_alignment(const Patch& patch) { return std::max(128, 8 * patch.shared.storage.swizzle_bytes); }
+using namespace tile_limits;
 
 Result<TileCopy> start_copy(const Patch& patch, std::span<const Axis> axes) {
   const Storage& storage = patch.global.storage;
@@ -59,7 +52,8 @@ std::optional<Rejection> add_boxes(TileCopy& copy, const Patch& patch, const Lay
     ExprMap<Expr> values;
     for (int c = 0; c < rank; c++) values[patch.coordinates[c].variable] = corner[c];
     TileCopy::Box box{.offset = patch.layout.offset(corner) * copy.map.element_bytes};
-    if (box.offset % box_alignment(patch) != 0) return reject("a box is not aligned in shared memory");
+    if (box.offset % box_alignment(patch.shared.storage.swizzle_bytes) != 0)
+      return reject("a box is not aligned in shared memory");
     for (const Expr& coordinate : coordinates) box.coordinates.push_back(substitute(coordinate, values));
     copy.boxes.push_back(std::move(box));
   }
@@ -70,7 +64,9 @@ std::optional<Rejection> add_boxes(TileCopy& copy, const Patch& patch, const Lay
 // The longest part of a mode that fits a box and leaves the next part aligned.
 int64_t box_part(const Patch& patch, const Mode& mode, int64_t limit) {
   for (int64_t part = std::min(mode.size, limit); part > 1; part--) {
-    const bool aligned = part * mode.stride * bytes(patch.shared.storage.type) % box_alignment(patch) == 0;
+    const bool aligned = part * mode.stride * bytes(patch.shared.storage.type) %
+                             box_alignment(patch.shared.storage.swizzle_bytes) ==
+                         0;
     if (part == mode.size || (mode.size % part == 0 && aligned)) return part;
   }
   return 1;
@@ -98,6 +94,7 @@ Result<Walk> plan_walk(const Axis& axis, const Dim& part, const Expr& position, 
                   taps.min,
                   (part.extent - 1) * step + taps.min + 1 - axis.extent,
                   static_cast<int>(step)};
+  // The spatial axes share the 16 bits of a corner, and of a tap's offset.
   const int64_t half = int64_t{1} << (16 / spatial_rank - 1);
   if (taps.min < -half || taps.min >= half || evaluate(within(walk.upper + half, 2 * half)) == 0 ||
       walk.offset->range.min < 0 || walk.offset->range.max >= 2 * half - 1) {
@@ -177,11 +174,7 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
     if (axis.stride == 0 && axis.is_checked() && axis.index != fused.index)
       return reject("a mask is not a bound of the tensor");
   }
-  ExprMap<Expr> values;
-  for (size_t d = 0; d < dims.size(); d++) values[dims[d].index] = origin[d];
-  for (const PatchCoordinate& c : patch.coordinates) {
-    values[dims[c.carrier].index] = origin[c.carrier] + (c.variable - c.shift) * c.factors[c.carrier];
-  }
+  ExprMap<Expr> values = dims_over(patch.coordinates, dims, origin);
 
   // Channels first, then an axis per part of the fused dimension, of which the last counts images.
   std::vector<Axis> rest = view.unfused;

@@ -9,6 +9,7 @@ namespace convjit {
 namespace {
 
 constexpr size_t kMostWords = 8;
+// How far prefetches run ahead of the loads, at least and at most.
 constexpr int64_t kStepsAhead = 3;
 constexpr int64_t kMostStepsAhead = 32;
 
@@ -71,8 +72,7 @@ Access with_blocks(Access access, const Plan& plan, Way way) {
 
 Access plan_warp_access(const Plan& plan, const View& view, const Position& position,
                         std::span<const Group> groups, Way way) {
-  const bool together =
-      plan.lane->op == Op::Variable && !view.needs_decoding() && view.storage.type != Scalar::E2M1;
+  const bool together = plan.lane->op == Op::Variable && !view.needs_decoding();
   if (together && plan.target.rectangle_messages && view.storage.argument != Storage::kShared) {
     if (std::optional<Access> access = plan_rectangles(plan, view, position, groups, way))
       return std::move(*access);

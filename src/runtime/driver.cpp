@@ -183,10 +183,7 @@ Built build(const Engine& engine, const Problem& problem, const BuildOptions& op
 
 std::string explain_plan(const Problem& problem, const Target& target, const SearchOptions& options,
                          const Selection& selection, const Executable* executable) {
-  SearchOptions chosen = options;
-  const std::string& tiling = selection.choice.candidate.tiling;
-  if (choose(problem, target, options).candidate.tiling != tiling) chosen.tiling = tiling;
-  std::string text = explain(problem, target, chosen);
+  std::string text = explain(problem, target, options, selection.choice.candidate.tiling);
   if (!text.ends_with('\n')) text += '\n';
   text += format("tiling chosen by {}\n", describe(selection.origin));
   if (executable != nullptr) {

@@ -88,9 +88,7 @@ double CoreTraffic::elements(Operand operand, const Point& tile) const {
 }
 
 int64_t CoreTraffic::result_bytes(int level) const {
-  const Point tile = nest_.tile(level);
-  return footprint(shape_.of(Operand::C), shape_.gemm.dims, Operand::C, tile, false) *
-         bytes(shape_.gemm.accumulator());
+  return tile_elements(shape_.gemm.dims, Operand::C, nest_.tile(level)) * bytes(shape_.gemm.accumulator());
 }
 
 int64_t CoreTraffic::carried_turns() const {

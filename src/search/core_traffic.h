@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "search/core_costs.h"
+#include "target/transfers.h"
 #include "tiling/nest.h"
 #include "tiling/shape.h"
 
 namespace convjit {
 
-constexpr double kCacheLine = 64;
+constexpr double kCacheLine = kCoreLineBytes;
 
 // The longest contiguous run of a tile, and the distance to the next, or 0.
 struct Stretch {

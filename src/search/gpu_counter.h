@@ -6,9 +6,9 @@
 
 namespace convjit::gpu {
 
-constexpr double kSector = 32;
+constexpr double kSector = 32;  // bytes, like the next
+constexpr double kLine = 128;
 constexpr double kWarp = 32;
-constexpr double kProducers = 128;
 
 class WorkCounter {
  public:
@@ -31,6 +31,26 @@ class WorkCounter {
   std::vector<int> runs(Operand operand) const;
   // Whether a matrix instruction's tile takes every second pixel or fewer.
   bool skips_pixels(const ViewTraits& traits, const Point& tile) const;
+  // One refill of an operand's buffer, and how often it happens.
+  struct Refill {
+    const ViewTraits& traits;
+    Point tile;
+    double bytes = 0;
+    double times = 0;
+    double run = 0;  // contiguous bytes in the tensor
+    double tensor_bytes = 0;
+    bool once = false;
+    bool along_pixels = false;  // the tensor is contiguous along them
+    CopyWork& copies;
+  };
+  // Whether threads must move the elements one by one, because the multiply cannot read them in the tensor's
+  // order.
+  bool transposes(Operand operand, const Refill& refill) const;
+  // Returns the bytes of a slot, whose rows may be padded.
+  double copy_by_engine(const Refill& refill, bool gathers);
+  // `width` is the bytes that one mask serves.
+  void copy_by_threads(const Refill& refill, int width);
+  void fetch_lines(const Refill& refill);
   void fill(Operand operand, const Stage& stage);
   // What one set of threads stages at a time: its instruction's tile, and the groups beside it.
   Point chunk() const;

@@ -2,12 +2,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/defaults.h"
 #include "search/gpu_counter.h"
 #include "search/model.h"
 #include "support/arithmetic.h"
+#include "target/budget.h"
 #include "target/matrix.h"
+#include "target/transfers.h"
 
 namespace convjit::gpu {
+namespace {
+
+// The smaller a tensor, the more often all blocks ask for the same line of it at once.
+double contention(double tensor_bytes, double half_at_bytes) {
+  return half_at_bytes / (tensor_bytes + half_at_bytes);
+}
+
+}  // namespace
 
 double WorkCounter::run_bytes(Operand operand, const Point& tile) const {
   const ViewTraits& traits = shape_.of(operand);
@@ -18,7 +29,7 @@ double WorkCounter::run_bytes(Operand operand, const Point& tile) const {
     grew = false;
     for (int d = 0; d < nest_.rank && !grew; d++) {
       grew = tile[d] > 1 && shape_.extents[d] > 1 && traits.strides[d] == run &&
-             (run == 1 ? d == traits.unit : run * traits.element_bytes < 128);
+             (run == 1 ? d == traits.unit : run * traits.element_bytes < kLine);
       if (grew) run *= std::min(tile[d], shape_.extents[d]);
     }
   }
@@ -103,83 +114,106 @@ bool WorkCounter::skips_pixels(const ViewTraits& traits, const Point& tile) cons
          });
 }
 
+bool WorkCounter::transposes(Operand operand, const Refill& refill) const {
+  const ViewTraits& traits = refill.traits;
+  if (shape_.gemm.view(operand).needs_decoding() || !traits.unit || refill.tile[*traits.unit] == 1)
+    return true;
+  if (rows_ == 1) return false;
+  // A matrix instruction takes pixels that taps shift, and 8- and 32-bit operands, only with k innermost.
+  const Dim& unit = dims_[*traits.unit];
+  if (!reads_across_k(rows_, traits.element_bytes) && unit.role != Role::K) return true;
+  return refill.along_pixels ? !traits.windows.empty() : unit.kind != Kind::Channel && unit.parts.empty();
+}
+
+double WorkCounter::copy_by_engine(const Refill& refill, bool gathers) {
+  const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
+  const int unit = traits.unit.value();
+  const double row = real(tile[unit] * traits.element_bytes);
+  const double length = std::max(run, row);
+  const int swizzled = swizzled_row_bytes(static_cast<int64_t>(length));
+  const double piece = rows_ == 1 ? length : std::min<double>(length, swizzled);
+  const double rows = times * bytes / std::min(piece, kLine);
+  copies.tile_rows += rows;
+  if (gathers) copies.walked_rows += rows;
+  // Tiles that lie side by side along the rows start where the one before ends.
+  const auto pitch =
+      real(tile[unit] < shape_.extents[unit] ? power_of_two_in(static_cast<int64_t>(row), traits.pitch_bytes)
+                                             : traits.pitch_bytes);
+  if (pitch >= kSector && pitch < std::min(piece, kLine)) copies.skewed_rows += rows;
+  if (pitch < kSector && (rows_ > 1 || run <= row)) copies.odd_rows += rows;
+  if (pitch < kSector && !once) copies.contended_odd_rows += rows * contention(whole, 256 * 1024);
+  if (traits.affine && skips_pixels(traits, tile)) copies.strided_rows += rows;
+  if (rows_ > 1 && length < kLine) copies.short_rows += rows;
+  copies.tile_boxes += times * std::ceil(length / piece);
+  return rows_ == 1 ? bytes : bytes * (real(round_up(static_cast<int64_t>(length), swizzled)) / length);
+}
+
+void WorkCounter::copy_by_threads(const Refill& refill, int width) {
+  const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
+  const double addressing = traits.affine ? 1 : 1.5;  // indices with divisions cost more
+  by_threads_ = by_threads_ || !once;
+  if (width >= 4) {
+    const double messages = times * bytes / width / kWarp;
+    if (along_pixels && !traits.windows.empty()) copies.ragged_messages += messages;
+    copies.async_messages += messages * addressing;
+    return;
+  }
+  const double messages = bytes / traits.element_bytes / kWarp;
+  (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
+      times * messages * addressing;
+  const double warps = once ? real(warps_ * tiling_.teams) : kGroupThreads / kWarp;
+  copies.round_trips += times * std::ceil(messages / warps / kRegistersInFlight);
+}
+
+void WorkCounter::fetch_lines(const Refill& refill) {
+  const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
+  const bool part_of_row = run < real(shape_.extent(traits.unit) * traits.element_bytes);
+  if (run < kLine && part_of_row) work_.fragmented_bytes += whole * (64 / std::max(run, 16.0));
+  if (once) return;
+  copies.contended_lines += times * bytes / std::min(run, kLine) * contention(whole, 16 * 1024);
+  // Rows that are short, or off the cache's lines, cost requests and waste sectors.
+  const bool straddles = real(traits.pitch_bytes) < std::min(run, kLine) && part_of_row;
+  copies.lines += times * bytes / run * (std::ceil(run / kLine) + (straddles ? 0.7 : 0));
+}
+
 void WorkCounter::fill(Operand operand, const Stage& stage) {
   const ViewTraits& traits = shape_.of(operand);
+  const View& view = shape_.gemm.view(operand);
   const Point tile = nest_.tile(stage.level);
   // Threads decode such an operand, into the accumulator's type.
-  const bool decoded = shape_.gemm.view(operand).needs_decoding();
   const double bytes = real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) *
-                       (decoded ? 4 : traits.element_bytes);
+                       (view.needs_decoding() ? 4 : traits.element_bytes);
   const bool once = stage.level == nest_.blocks_level;
   const double times = once ? blocks_per_unit_ : entries(stage.level);
-  CopyWork& copies = once ? work_.resident : work_.copies;
-  const double run = run_bytes(operand, tile);
-  const bool along_pixels = traits.unit && dims_[*traits.unit].kind == Kind::Pixel;
-  // A matrix instruction takes pixels that taps shift, and 8- and 32-bit operands, only with k innermost.
-  const bool k_innermost = traits.unit && dims_[*traits.unit].role == Role::K;
-  const bool transposes = decoded || !traits.unit || tile[*traits.unit] == 1 ||
-                          (rows_ > 1 ? (along_pixels && !traits.windows.empty()) ||
-                                           (!reads_across_k(rows_, traits.element_bytes) && !k_innermost) ||
-                                           (!along_pixels && dims_[*traits.unit].kind != Kind::Channel &&
-                                            dims_[*traits.unit].parts.empty())
-                                     : false);
-  const int aligned = transposes ? 0 : rows_ == 1 && along_pixels ? traits.row_bytes : traits.aligned_bytes;
-  const int uniform = transposes ? 0 : rows_ == 1 && along_pixels ? traits.row_bytes : traits.vector_bytes;
-  const bool walked = !shape_.gemm.view(operand).unfused.empty() && traits.rank <= 5 && !along_pixels &&
-                      !dims_[traits.unit.value_or(0)].parts.size();
+  const Refill refill{.traits = traits,
+                      .tile = tile,
+                      .bytes = bytes,
+                      .times = times,
+                      .run = run_bytes(operand, tile),
+                      .tensor_bytes = real(typical(view.storage.span)),
+                      .once = once,
+                      .along_pixels = traits.unit && dims_[*traits.unit].kind == Kind::Pixel,
+                      .copies = once ? work_.resident : work_.copies};
+
+  const bool transposed = transposes(operand, refill);
+  const bool widened = rows_ == 1 && refill.along_pixels;  // to whole vectors of the tensor's rows
+  const int aligned = transposed ? 0 : widened ? traits.row_bytes : traits.aligned_bytes;
+  const bool whole_rows = aligned >= tile_limits::kAlignment;
+  const bool walked =
+      !view.unfused.empty() && !refill.along_pixels && dims_[traits.unit.value_or(0)].parts.empty();
   const bool windows = shape_.formulation.windows && operand == Operand::A;
-  copies.bytes +=
-      times * bytes * std::max(1.0, (run + (aligned >= 16 ? 0 : kSector / 2)) < kSector ? 2 : 1.0);
-  const double whole = real(typical(shape_.gemm.view(operand).storage.span));
-  const auto contention = [&](double half_at_bytes) { return half_at_bytes / (whole + half_at_bytes); };
+  refill.copies.bytes += times * bytes * (refill.run + (whole_rows ? 0 : kSector / 2) < kSector ? 2 : 1);
   double room = bytes;
-  if (target_.tile_copies && aligned >= 16 && (traits.affine || walked || windows) && traits.rank <= 5) {
-    const double row = real(tile[*traits.unit] * traits.element_bytes);
-    const double length = std::max(run, row);
-    const double piece =
-        rows_ == 1 ? length : std::min<double>(length, swizzled_row_bytes(static_cast<int64_t>(length)));
-    if (rows_ > 1)
-      room *= real(round_up(static_cast<int64_t>(length), swizzled_row_bytes(static_cast<int64_t>(length)))) /
-              length;
-    const double rows = times * bytes / std::min(piece, 128.0);
-    copies.tile_rows += rows;
-    if (walked && !traits.affine) copies.walked_rows += rows;
-    // Tiles that lie side by side along the rows start where the one before ends.
-    const auto pitch = real(tile[*traits.unit] < shape_.extents[*traits.unit]
-                                ? power_of_two_in(static_cast<int64_t>(row), traits.pitch_bytes)
-                                : traits.pitch_bytes);
-    if (pitch >= kSector && pitch < std::min(piece, 128.0)) copies.skewed_rows += rows;
-    if (pitch < kSector && (rows_ > 1 || run <= row)) copies.odd_rows += rows;
-    if (pitch < kSector && !once) copies.contended_odd_rows += rows * contention(256 * 1024);
-    if (traits.affine && skips_pixels(traits, tile)) copies.strided_rows += rows;
-    if (rows_ > 1 && length < 128) copies.short_rows += rows;
-    copies.tile_boxes += times * std::ceil(length / piece);
-  } else if (uniform >= 4) {
-    if (along_pixels && !traits.windows.empty()) copies.ragged_messages += times * bytes / uniform / kWarp;
-    copies.async_messages += times * bytes / uniform / kWarp * (traits.affine ? 1 : 1.5);
-    by_threads_ = by_threads_ || !once;
+  if (target_.tile_copies && whole_rows && (traits.affine || walked || windows) &&
+      traits.rank <= tile_limits::kMaxRank) {
+    room = copy_by_engine(refill, walked && !traits.affine);
   } else {
-    const double messages = bytes / traits.element_bytes / kWarp;
-    (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
-        times * messages * (traits.affine ? 1 : 1.5);
-    copies.round_trips +=
-        times * std::ceil(messages / (once ? real(warps_ * tiling_.teams) : kProducers / kWarp) / 32);
-    by_threads_ = by_threads_ || !once;
+    copy_by_threads(refill, transposed ? 0 : widened ? traits.row_bytes : traits.vector_bytes);
   }
-  if (!once) {
-    work_.refills += times;
-    if (stage.depth == 2) work_.short_refills += times;
-    copies.contended_lines += times * bytes / std::min(run, 128.0) * contention(16 * 1024);
-    // Rows that are short, or off the cache's lines, cost requests and waste sectors.
-    copies.lines +=
-        times * bytes / run *
-        (std::ceil(run / 128) + (real(traits.pitch_bytes) < std::min(run, 128.0) &&
-                                         run < real(shape_.extent(traits.unit) * traits.element_bytes)
-                                     ? 0.7
-                                     : 0));
-  }
-  if (run < 128 && run < real(shape_.extent(traits.unit) * traits.element_bytes))
-    work_.fragmented_bytes += whole * (64 / std::max(run, 16.0));
+  fetch_lines(refill);
+
+  if (!once) work_.refills += times;
+  if (!once && stage.depth == 2) work_.short_refills += times;
   if (once || stage.depth != Stage::kDeepest) {
     fixed_room_ += room * (once ? 1 : stage.depth);
   } else {
@@ -193,7 +227,8 @@ Point WorkCounter::chunk() const {
   Point tile(nest_.rank, 1);
   for (const NestLoop& loop : nest_.loops) {
     if (loop.binding >= Binding::Rows ||
-        (loop.binding == Binding::Unroll && (loop.role == Role::Batch || nest_.count(Binding::Columns) < 64)))
+        (loop.binding == Binding::Unroll &&
+         (loop.role == Role::Batch || nest_.count(Binding::Columns) < kChunkColumns)))
       tile[loop.dim] *= loop.count;
   }
   return tile;
@@ -206,8 +241,8 @@ void WorkCounter::store() {
   double run = run_bytes(Operand::C, tiling_.stage_result ? chunk() : tile);
   if (tiling_.stage_result && nest_.loops.size() > 1 &&
       traits.unit == nest_.loops[nest_.loops.size() - 2].dim) {
-    // Long rows of columns leave in equal parts of at most 80, which need not be whole sectors.
-    int64_t part = std::min<int64_t>(nest_.count(Binding::Columns), 80);
+    // Long rows of columns leave in equal parts, which need not be whole sectors.
+    int64_t part = std::min<int64_t>(nest_.count(Binding::Columns), kMostChunkColumns);
     while (part > 8 && nest_.count(Binding::Columns) % part != 0) part -= 8;
     if (part * traits.element_bytes % 32 != 0 && part < shape_.extents[*traits.unit])
       run = std::min(run, 24.0);
@@ -215,7 +250,7 @@ void WorkCounter::store() {
   const bool phases_apart =
       std::any_of(nest_.loops.begin(), nest_.loops.begin() + nest_.walk_level,
                   [&](const NestLoop& loop) { return dims_[loop.dim].kind == Kind::Phase; });
-  if (phases_apart && run < 128)
+  if (phases_apart && run < kLine)
     work_.interleaved_bytes = real(typical(shape_.gemm.c.storage.span)) * (run < kSector ? 2 : 1);
   const bool to_result = tiling_.reduction != Reduction::Pieces;
   if (to_result && run < 64) {
@@ -224,12 +259,12 @@ void WorkCounter::store() {
   if (tiling_.reduction == Reduction::Pieces || tiling_.reduction == Reduction::Atomic) {
     work_.store_messages = work_.results / kWarp / 2;
   } else if (tiling_.stage_result) {
-    const bool engine = target_.tile_copies && traits.aligned_bytes >= 16 && traits.affine &&
-                        shape_.dims(Kind::Phase).empty();
-    if (engine) work_.store_rows = bytes / std::min(run, 128.0);
+    const bool engine = target_.tile_copies && traits.aligned_bytes >= tile_limits::kAlignment &&
+                        traits.affine && shape_.dims(Kind::Phase).empty();
+    if (engine) work_.store_rows = bytes / std::min(run, kLine);
     work_.store_messages = engine ? 0 : bytes / traits.vector_bytes / kWarp;
-    fixed_room_ +=
-        2 * real(members_ * tiling_.teams) * real(rows_) * std::min(64.0, sums_ * 2) * traits.element_bytes;
+    fixed_room_ += kStagingSlots * real(members_ * tiling_.teams) * real(rows_) *
+                   std::min<double>(kChunkColumns, sums_ * 2) * traits.element_bytes;
   } else {
     const double own = rows_ > 1 ? 2.0 * traits.element_bytes : run_bytes(Operand::C, thread_tile_);
     const double width = std::min<double>(own, traits.vector_bytes);

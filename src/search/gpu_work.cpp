@@ -3,14 +3,25 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/defaults.h"
 #include "search/gpu_counter.h"
 #include "search/model.h"
 #include "support/arithmetic.h"
+#include "target/budget.h"
 #include "target/matrix.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
 namespace gpu {
+namespace {
+
+constexpr double kSignalRoom = 512;  // shared bytes that are left for signals and alignment
+// The model was fitted on NVIDIA's register file, and assumes it for every GPU: the registers of a thread,
+// and those of one lane of a scheduler.
+constexpr double kThreadRegisters = 255;
+constexpr double kLaneRegisters = 512;
+
+}  // namespace
 
 WorkCounter::WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
     : shape_(shape),
@@ -24,15 +35,14 @@ WorkCounter::WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& n
   thread_tile_.assign(nest.rank, 1);
   for (const NestLoop& loop : nest.loops)
     thread_tile_[loop.dim] *= loop.binding > Binding::Threads ? loop.count : 1;
-  for (int d = 0; d < nest.rank; d++) sums_ *= dims_[d].role == Role::K ? 1 : real(thread_tile_[d]);
+  sums_ = real(tile_elements(dims_, Operand::C, thread_tile_));
   sums_ /= rows_ > 1 ? real(rows_) * 2 : 1;
   if (promotion_level(shape.gemm, tiling, nest)) promoted_ = sums_;
 }
 
 Result<GpuWork> WorkCounter::count() && {
   work_.matrix = rows_ > 1;
-  work_.sums_pixels = std::ranges::any_of(
-      dims_, [](const Dim& dim) { return dim.role == Role::K && dim.kind == Kind::Pixel; });
+  work_.sums_pixels = shape_.sums_pixels();
   if (std::optional<Rejection> rejection = schedule()) return *rejection;
   multiply();
   for (const Operand operand : {Operand::A, Operand::B}) read(operand);
@@ -73,8 +83,7 @@ std::optional<Rejection> WorkCounter::schedule() {
     streamed_tiles_ = real(left);
     work_.partial_pieces = real(slots) / real(left);
   } else if (tiling_.reduction != Reduction::Whole) {
-    const int64_t length =
-        ceil_div(steps, tiling_.pieces != 0 ? tiling_.pieces : std::max<int64_t>(1, places / tiles));
+    const int64_t length = piece_steps(tiling_, steps, tiles, places);
     pieces = ceil_div(steps, length);
     if (pieces == 1) return Rejection{"k use: there is only one piece"};
     share_ = real(length) / real(steps);
@@ -93,9 +102,7 @@ std::optional<Rejection> WorkCounter::schedule() {
   work_.blocks = std::min(per_unit, real(tiling_.occupancy));
   work_.warps = real(warps_) * work_.blocks;
   blocks_per_unit_ = per_unit;
-  const Point tile = nest_.tile(nest_.walk_level);
-  for (int d = 0; d < nest_.rank; d++)
-    work_.results = (d == 0 ? 1 : work_.results) * (dims_[d].role == Role::K ? 1 : real(tile[d]));
+  work_.results = real(tile_elements(dims_, Operand::C, nest_.tile(nest_.walk_level)));
   work_.partial_bytes = real(slots) * work_.results * 4;
   if (tiling_.reduction == Reduction::Stream) work_.streamed_bytes = work_.partial_bytes;
   work_.maps = slots > 0 ? 1 : 0;
@@ -164,17 +171,16 @@ void WorkCounter::multiply() {
     return;
   }
   const double instructions = issued * real(members_);
-  work_.matrix_cycles = instructions * real(rows_) * columns * 16 / target_.matrix_fma_per_cycle;
+  work_.matrix_cycles = instructions * real(rows_) * columns * kRatedDepth / target_.matrix_fma_per_cycle;
   // Where there are group instructions, a warp's own reach about 60% of their rate.
   if (rows_ == kWarpRows && target_.group_multiply) work_.matrix_cycles /= 0.6;
   if (rows_ == kGroupRows) work_.shared_bytes = instructions * (real(rows_) + columns) * kMatrixDepthBytes;
 }
 
 std::optional<Rejection> WorkCounter::resources() {
-  const double budget =
-      std::min(real(target_.shared_bytes), real(target_.shared_bytes_per_unit) / tiling_.occupancy - 1024) -
-      512;
-  const double depth = ring_room_ > 0 ? std::min(8.0, std::floor((budget - fixed_room_) / ring_room_)) : 2;
+  const double budget = real(shared_budget(target_, tiling_.occupancy)) - kSignalRoom;
+  const double depth =
+      ring_room_ > 0 ? std::min<double>(kDeepestRing, std::floor((budget - fixed_room_) / ring_room_)) : 2;
   if (depth < 2 || fixed_room_ > budget) return Rejection{"shared memory: the buffers do not fit"};
   // One slot is being read, and another waits for the multiply before it to end.
   const double ahead = depth - (rows_ == kGroupRows ? 1.5 : 1);
@@ -183,15 +189,20 @@ std::optional<Rejection> WorkCounter::resources() {
                             std::min(blocks_per_unit_, real(tiling_.occupancy));
 
   const int64_t consumers = warps_ * tiling_.teams;
-  const int64_t producers = by_threads_ ? 4 : work_.refills > 0 ? 1 : 0;
-  double available = std::min(255.0, 512.0 / real(ceil_div((consumers + producers) * tiling_.occupancy, 4)));
+  constexpr int64_t kGroupWarps = kGroupRows / kWarpRows;
+  const int64_t producers = by_threads_ ? kGroupWarps : work_.refills > 0 ? 1 : 0;
+  double available =
+      std::min(kThreadRegisters,
+               kLaneRegisters / real(ceil_div((consumers + producers) * tiling_.occupancy, kSchedulers)));
   if (rows_ == kGroupRows && real(nest_.count(Binding::Columns)) / 2 + kRegistersBesideSum > available)
     return Rejection{"registers: one instruction needs more than a thread starts with"};
-  if (target_.group_multiply && producers > 0 && consumers % 4 == 0) {
-    available = std::max(available, std::min(232.0, (512.0 / tiling_.occupancy - (by_threads_ ? 88 : 40)) /
-                                                        real(consumers / 4)));
+  if (target_.group_multiply && producers > 0 && consumers % kGroupWarps == 0) {
+    const double left =
+        kLaneRegisters / tiling_.occupancy - (by_threads_ ? kCopyingProducerRegisters : kProducerRegisters);
+    available =
+        std::max(available, std::min<double>(kMostConsumerRegisters, left / real(consumers / kGroupWarps)));
   }
-
+  // Beside the sums there are addresses and counters, and operands unless the instruction reads them itself.
   work_.registers =
       (sums_ * bytes(shape_.gemm.accumulator()) / 4 + promoted_ + (rows_ == kGroupRows ? 28 : 40)) /
       available;

@@ -15,11 +15,21 @@ struct Estimate {
   int64_t workspace_bytes = 0;  // beyond the formulation's
 };
 
-// A rejection names the limit that the tiling is sure to break.
+// By the model that suits the tiling. A rejection names the limit that the tiling is sure to break.
+Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target);
+
 Result<Estimate> estimate_for_cores(const Shape& shape, const Tiling& tiling, const Nest& nest,
                                     const Target& target);
 Result<Estimate> estimate_for_gpu(const Shape& shape, const Tiling& tiling, const Nest& nest,
                                   const Target& target);
+
+// Its constants are estimates from the chips' published widths and rates; none has been fitted to a
+// measurement.
+Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, const Nest& nest,
+                                   const Target& target);
+
+// The steps in each piece of a split sum, when `places` blocks are resident and share `tiles`.
+int64_t piece_steps(const Tiling& tiling, int64_t steps, int64_t tiles, int64_t places);
 
 // The bytes that a Gemm's tensors hold.
 double tensor_bytes(const Gemm& gemm);

@@ -1,5 +1,4 @@
-#include "search/model_systolic.h"
-
+// The time of a tiling of systolic instructions: the slower of multiplying and feeding, step by step.
 #include <algorithm>
 
 #include "search/model.h"
@@ -47,22 +46,18 @@ Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, con
   const int64_t places = int64_t{target.units} * tiling.occupancy;
   const bool split = tiling.reduction != Reduction::Whole;
   const int64_t all_steps = nest.turns(nest.walk_level, nest.body_level);
-  const int64_t steps = ceil_div(all_steps, !split               ? 1
-                                            : tiling.pieces != 0 ? tiling.pieces
-                                                                 : std::max<int64_t>(1, places / tiles));
+  const int64_t steps = split ? piece_steps(tiling, all_steps, tiles, places) : all_steps;
   if (split && steps == all_steps) return Rejection{"k use: there is only one piece"};
   const int64_t items = tiles * ceil_div(all_steps, steps);
   const int64_t per_unit = ceil_div(items, target.units);
   const double together = real(std::min<int64_t>(per_unit, tiling.occupancy));
 
-  const Point tile = nest.tile(nest.walk_level);
-  double results = 1;
-  for (int d = 0; d < nest.rank; d++) results *= shape.gemm.dims[d].role == Role::K ? 1 : real(tile[d]);
+  const double results = real(tile_elements(shape.gemm.dims, Operand::C, nest.tile(nest.walk_level)));
   const int64_t lanes = nest.count(Binding::Threads) * nest.count(Binding::Columns);
   // Every execution unit has an array of its own, which idles unless a warp lives there.
   const double busy = std::min(1.0, together * real(lanes) / 256);
-  const double multiply =
-      real(nest.count(Binding::Unroll) * lanes) * kSystolicRows * 16 / target.matrix_fma_per_cycle / busy;
+  const double multiply = real(nest.count(Binding::Unroll) * lanes) * kSystolicRows * kRatedDepth /
+                          target.matrix_fma_per_cycle / busy;
   const double feeding = feed(shape, tiling, nest, Operand::A) + feed(shape, tiling, nest, Operand::B);
   const int slots = tiling.stage[0] ? tiling.stage[0]->depth : 0;
   const double step = std::max({multiply, feeding, kStepLatency / together}) +

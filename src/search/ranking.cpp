@@ -6,8 +6,6 @@
 
 #include "search/explore.h"
 #include "search/model.h"
-#include "search/model_systolic.h"
-#include "target/matrix.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
@@ -34,43 +32,10 @@ struct Shortlist {
   }
 };
 
-// What summing B adds to a multiplication's time. An element of B costs about as much as these many products,
-// counted from the instructions. On a GPU the blocks that sum it end last; on a CPU they are spread evenly.
-double rider_share(const Shape& shape, const Nest& nest, const Target& target) {
-  const int64_t rows = nest.count(Binding::Rows);
-  const double products = rows == kGroupRows ? 2 : rows > 1 ? 16 : 4;
-  const Point tile = nest.tile(target.lanes == 1 ? 0 : nest.body_level);
-  double m = 1;
-  for (const int dim : shape.dims(Role::M)) m *= real(tile[dim]);
-  return std::min(1.0, products / m);
-}
-
-// Weights that are not packed for Winograd are gathered element by element, which costs far more than the
-// traffic that the models count: 20 to 90 cycles a filter on Zen 3, by layout.
-double gathering_us(const Shape& shape, const Target& target) {
-  constexpr double kFilterCycles = 40;
-  for (const Shape& map : shape.maps) {
-    if (map.gemm.transforms.empty() || map.gemm.a->storage.argument != argument::kWeights) continue;
-    double cycles = kFilterCycles;
-    for (const int dim : map.dims(Kind::Channel)) cycles *= real(map.extents[dim]);
-    return cycles / target.units / target.cycles_per_us;
-  }
-  return 0;
-}
-
-Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Result<Nest>& nest,
-                          const Target& target) {
-  if (!nest) return nest.rejection();
-  const bool systolic = target.systolic_multiply && nest->count(Binding::Rows) == kSystolicRows;
-  const auto model = systolic ? estimate_systolic : target.lanes == 1 ? estimate_for_cores : estimate_for_gpu;
-  Result<Estimate> result = model(shape, tiling, *nest, target);
-  if (result && shape.gemm.b_sums) result->us *= 1 + rider_share(shape, *nest, target);
-  if (result) result->us += gathering_us(shape, target);
-  return result;
-}
-
 double predict_us(const Shape& shape, const Tiling& tiling, const Target& target) {
-  const Result<Estimate> result = estimate(shape, tiling, resolve(shape.gemm, tiling), target);
+  const Result<Nest> nest = resolve(shape.gemm, tiling);
+  if (!nest) return 0;
+  const Result<Estimate> result = estimate(shape, tiling, *nest, target);
   return result ? result->us : 0;
 }
 
@@ -139,7 +104,8 @@ class Ranker {
   Result<Estimate> check(const Shape& shape, const Tiling& tiling) const {
     if (shape.gemm.structural_zeros && !options_.structural_zeros)
       return Rejection{"structural zeros: the options exclude them"};
-    Result<Estimate> result = estimate(shape, tiling, nest_, target_);
+    if (!nest_) return nest_.rejection();
+    Result<Estimate> result = estimate(shape, tiling, *nest_, target_);
     if (result && shape.workspace_bytes + result->workspace_bytes > options_.workspace_limit)
       return Rejection{"workspace: it needs more than the limit"};
     return result;
@@ -159,13 +125,6 @@ class Ranker {
 };
 
 }  // namespace
-
-double tensor_bytes(const Gemm& gemm) {
-  int64_t total = typical(gemm.c.storage.span);
-  if (gemm.a) total += typical(gemm.a->storage.span);
-  if (gemm.b) total += typical(gemm.b->storage.span);
-  return static_cast<double>(total);
-}
 
 Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort) {
   const std::shared_ptr<const Shape> plain =

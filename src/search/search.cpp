@@ -82,16 +82,18 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
   return choice;
 }
 
+Choice force(const Problem& problem, const Target& target, const SearchOptions& options,
+             const std::string& tiling) {
+  Result<Choice> forced = plan_candidate(problem, target, options, tiling);
+  if (!forced) fail_input("the tiling '{}' does not fit this problem: {}", tiling, forced.rejection().reason);
+  return std::move(*forced);
+}
+
 // `passed_over` hears of each better candidate that could not be planned.
 Choice first_plan(const Problem& problem, const Target& target, const SearchOptions& options,
                   const Ranking& ranking,
                   const std::function<void(const Ranked&, const Rejection&)>& passed_over) {
-  if (!options.tiling.empty()) {
-    Result<Choice> forced = plan_candidate(problem, target, options, options.tiling);
-    if (!forced)
-      fail_input("the tiling '{}' does not fit this problem: {}", options.tiling, forced.rejection().reason);
-    return std::move(*forced);
-  }
+  if (!options.tiling.empty()) return force(problem, target, options, options.tiling);
   for (const Ranked& ranked : ranking.best) {
     Result<Choice> choice = plan_tiling(problem, target, options, ranked.tiling, ranked.us);
     if (choice) return std::move(*choice);
@@ -144,7 +146,8 @@ std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes
   return std::move(sequencer).finish();
 }
 
-std::string explain(const Problem& problem, const Target& target, const SearchOptions& options) {
+std::string explain(const Problem& problem, const Target& target, const SearchOptions& options,
+                    const std::string& taken) {
   constexpr size_t kShown = 8;
   const Ranking ranking = rank(problem, target, options, Effort::Quick);
   std::string text = format("{} tilings were proposed for {}.\n", ranking.proposed, target.name);
@@ -153,10 +156,16 @@ std::string explain(const Problem& problem, const Target& target, const SearchOp
   text += "The fastest by the model:\n";
   for (size_t i = 0; i < std::min(kShown, ranking.best.size()); i++)
     text += format("  {:9.1f} us  {}\n", ranking.best[i].us, to_string(ranking.best[i].tiling));
-  const Choice choice =
+  std::string passed_over;
+  Choice choice =
       first_plan(problem, target, options, ranking, [&](const Ranked& ranked, const Rejection& rejection) {
-        text += format("Not planned: {}\n  because {}\n", to_string(ranked.tiling), rejection.reason);
+        passed_over += format("Not planned: {}\n  because {}\n", to_string(ranked.tiling), rejection.reason);
       });
+  if (taken.empty() || taken == choice.candidate.tiling) {
+    text += passed_over;
+  } else {
+    choice = force(problem, target, options, taken);
+  }
   text += format("Chosen, for {:.1f} us and {} bytes of workspace: {}\n", choice.candidate.predicted_us,
                  choice.workspace_bytes, choice.candidate.tiling);
   for (const Plan& plan : choice.sequence->plans) text += "\n" + to_string(plan);

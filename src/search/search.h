@@ -47,7 +47,9 @@ Choice choose(const Problem& problem, const Target& target, const SearchOptions&
 std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
                                                const TensorFormat& to, int alignment, const Target& target);
 
-// For people: the candidates, the rejections, the chosen plan and its resources.
-std::string explain(const Problem& problem, const Target& target, const SearchOptions& options);
+// For people: the candidates, the rejections, the chosen plan and its resources. `taken` is the tiling in
+// use, which a table or a compiler's spills may have put in place of what choose() gives.
+std::string explain(const Problem& problem, const Target& target, const SearchOptions& options,
+                    const std::string& taken = {});
 
 }  // namespace convjit

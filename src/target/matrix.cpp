@@ -84,8 +84,7 @@ Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int
     }
     return systolic_record(target.lanes, columns / target.lanes, left);
   }
-  const int step = is_int8(left) && columns > 32 ? 16 : 8;
-  if (columns % step != 0 || columns > (rows == kGroupRows ? 256 : 8)) {
+  if (rows == kGroupRows ? !is_group_columns(columns, is_int8(left)) : columns != kWarpColumns) {
     return reject("no instruction of {} rows has {} columns", rows, columns);
   }
   MatrixRecord record{.threads = rows / kWarpRows * target.lanes,

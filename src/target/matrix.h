@@ -27,9 +27,22 @@ constexpr int kGroupRows = 64;
 constexpr int kWarpRows = 16;
 constexpr int kSystolicRows = 8;
 constexpr int kMatrixDepthBytes = 32;
+constexpr int kRatedDepth = kMatrixDepthBytes / 2;  // in the 16-bit elements that Target's rate counts
+constexpr int kWarpColumns = 8;
+constexpr int kMostGroupColumns = 256;
+// A field of a wgmma descriptor counts such units, in 14 bits.
+constexpr int kDescriptorUnit = 16;
 // The assembler fits each wgmma, and this many registers beside its sum, into those that a thread starts
 // with, whatever it gains later.
 constexpr int kRegistersBesideSum = 26;
+
+constexpr bool is_descriptor_field(int64_t bytes) {
+  return bytes >= 0 && bytes % kDescriptorUnit == 0 && bytes < kDescriptorUnit << 14;
+}
+
+constexpr bool is_group_columns(int columns, bool integers) {
+  return columns >= 8 && columns <= kMostGroupColumns && columns % (integers && columns > 32 ? 16 : 8) == 0;
+}
 
 // The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else
 // long ones that leave little unused.

@@ -58,14 +58,14 @@ std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) 
   const auto also = [&](const std::function<void(Formulation&)>& change) {
     for (size_t i = 0, count = found.size(); i < count; i++) change(found.emplace_back(found[i]));
   };
-  const bool b_is_weights = shape.find(Role::K, Kind::Channel).has_value();
+  const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
   if (!has_rows(shape, Operand::A) || has_odd_rows(shape, Operand::A))
     also([](Formulation& f) { f.repack[0] = true; });
-  if (b_is_weights && shape.formulation.pack > 1) {
+  if (!shape.sums_pixels() && shape.formulation.pack > 1) {
     also([](Formulation& f) { f.expand = true; });
   } else if (!has_rows(shape, Operand::B)) {
     // Weights whose layout is free can have the summed channel innermost from the start.
-    if (problem.weights.any && problem.direction == Direction::BackwardData &&
+    if (problem.weights.any && summed && shape.gemm.dims[*summed].name == "oc" &&
         shape.of(Operand::B).element_bytes != 2) {
       for (Formulation& f : found) f.weights = "ac" + std::string("def", problem.axes.size()) + "b";
     }

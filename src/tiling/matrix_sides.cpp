@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "support/arithmetic.h"
+#include "target/matrix.h"
 
 namespace convjit {
 namespace {
@@ -39,7 +40,7 @@ std::vector<Side> thrifty(const Shape& shape, std::vector<Side> sides) {
 }
 
 std::vector<int64_t> column_counts(const Shape& shape, int dim, int64_t threads, int64_t most) {
-  if (most == 8) return {8};
+  if (most == kWarpColumns) return {kWarpColumns};
   const int64_t extent = ceil_div(shape.extents[dim], threads);
   std::vector<int64_t> counts;
   if (shape.gemm.dims[dim].kind == Kind::Pixel) {

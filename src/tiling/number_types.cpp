@@ -9,7 +9,7 @@ namespace {
 // The correction for the weights' zero point is an s32 per group and pixel, so it takes this many channels
 // in a group to be worth its traffic.
 constexpr int64_t kLeastChannelsToCorrect = 16;
-constexpr int64_t kLongestNarrowSum = 2048;
+constexpr int64_t kLongestNarrowSum = 2048;  // terms; see promotion_level()
 
 }  // namespace
 
@@ -20,19 +20,24 @@ std::vector<Decoding> zero_point_decodings(const Problem& problem) {
   return {{.correct = correct}, {}};
 }
 
-std::optional<Scalar> matrix_conversion(const Problem& problem, const Target& target, int rows) {
-  const Scalar first = (problem.direction == Direction::BackwardData ? problem.weights : problem.src).type;
-  const Scalar second = (problem.direction == Direction::Forward ? problem.weights : problem.dst).type;
-  if (second == Scalar::F32) {
-    const MathMode math = problem.attributes.math;
+bool suits_matrices(const Gemm& gemm, const Target& target, int rows) {
+  const View& a = gemm.a.value();
+  const View& b = gemm.b.value();
+  return multiplies(target, rows, a.storage.type, b.storage.type) && !a.needs_decoding() &&
+         !b.needs_decoding() && (a.storage.type != Scalar::F32 || gemm.may_round);
+}
+
+std::optional<Scalar> matrix_conversion(const Shape& shape, MathMode math, const Target& target, int rows) {
+  const Scalar a = shape.gemm.view(Operand::A).storage.type;
+  const Scalar b = shape.gemm.view(Operand::B).storage.type;
+  if (a == Scalar::F32 || b == Scalar::F32) {
     if (math == MathMode::Strict) return std::nullopt;
-    if (math == MathMode::Tf32) return first == second ? std::nullopt : std::optional(Scalar::F32);
+    if (math == MathMode::Tf32) return a == b ? std::nullopt : std::optional(Scalar::F32);
     return math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
   }
-  if (!is_float(first) || bits(first) > 8) return std::nullopt;
+  if (!is_float(a) || bits(a) > 8) return std::nullopt;
   // Instructions take 8-bit operands only with k innermost, which pixels seldom are.
-  const bool direct =
-      multiplies(target, rows, first, second) && problem.direction != Direction::BackwardWeights;
+  const bool direct = multiplies(target, rows, a, b) && !shape.sums_pixels();
   return direct ? std::nullopt : std::optional(Scalar::F16);
 }
 
@@ -52,6 +57,10 @@ std::optional<Dot> widened_dot_product(const Gemm& gemm, const Target& target) {
   const std::optional<Dot> dot = target.lanes == 1 ? dot_product(gemm, target) : std::nullopt;
   return dot && !dot->flips() && (dot->a == Scalar::U8 || dot->instruction.b == Scalar::U8) ? dot
                                                                                             : std::nullopt;
+}
+
+Scalar factor_type(const Gemm& gemm, const std::optional<Dot>& dot, Operand operand) {
+  return !dot ? gemm.accumulator() : operand == Operand::A ? dot->a : dot->instruction.b;
 }
 
 Scalar buffer_type_on_cores(const View& view, Scalar factor) {

@@ -8,6 +8,7 @@
 #include "target/dot.h"
 #include "target/target.h"
 #include "tiling/nest.h"
+#include "tiling/shape.h"
 #include "tiling/tiling.h"
 
 namespace convjit {
@@ -17,9 +18,12 @@ constexpr int64_t kDeepestDot = 4;
 // The ways to honour the problem's zero points, best first. The last needs no workspace.
 std::vector<Decoding> zero_point_decodings(const Problem& problem);
 
+// Whether instructions of `rows` rows can multiply the operands as they are.
+bool suits_matrices(const Gemm& gemm, const Target& target, int rows);
+
 // The type, if any, that is worth converting both operands to for the sake of matrix instructions of `rows`
 // rows.
-std::optional<Scalar> matrix_conversion(const Problem& problem, const Target& target, int rows);
+std::optional<Scalar> matrix_conversion(const Shape& shape, MathMode math, const Target& target, int rows);
 
 // The dot product that takes `depth` lanes of k, or else the target's deepest for these operands.
 std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t depth = kDeepestDot);
@@ -29,6 +33,9 @@ std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nes
 // The one that serves a core for elements that are widened to a word each: an unsigned factor's other bytes
 // are zero.
 std::optional<Dot> widened_dot_product(const Gemm& gemm, const Target& target);
+
+// What the elements of an operand are converted to, before vectors of them are multiplied.
+Scalar factor_type(const Gemm& gemm, const std::optional<Dot>& dot, Operand operand);
 
 // What a core's buffer holds. Its copy converts too, but narrow integers stay so: their products are cheaper
 // where the compiler sees their range.

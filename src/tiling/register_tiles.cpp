@@ -64,9 +64,7 @@ class Enumeration {
   }
 
  private:
-  Factor vector_of(int dim) const {
-    return {dim, std::min(lanes_, static_cast<int64_t>(std::bit_ceil<uint64_t>(shape_.extents[dim])))};
-  }
+  Factor vector_of(int dim) const { return {dim, power_of_two_tile(shape_.extents[dim], lanes_)}; }
 
   // Tiles of some vectors along `across` by some rows along `down`.
   void add_family(const RegisterTile& lanes, int across, int down) {
@@ -263,8 +261,7 @@ std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatia
   }
   if (words && in_lanes(channel))
     return format("a{}{}{}{}{}{}", capital(letter), taps, summed, block, letter, word);
-  const bool other_in_lanes =
-      !tile.depth.empty() || (!in_lanes(channel) && !shape.find(Role::M, Kind::Pixel));
+  const bool other_in_lanes = !tile.depth.empty() || (!in_lanes(channel) && shape.sums_pixels());
   if (block == 1 || other_in_lanes) return format("a{}{}{}", letter, taps, other);
   return format("a{}{}{}{}{}", capital(letter), taps, other, block, letter);
 }

@@ -1,14 +1,14 @@
+// Tilings in which each thread reads its operands straight from the tensors: for maps, and as a last resort.
 #include <algorithm>
 #include <bit>
 
 #include "support/arithmetic.h"
-#include "tiling/scheme_winograd.h"
 #include "tiling/schemes.h"
 
 namespace convjit {
 namespace {
 
-constexpr int64_t kThreads = 256;
+constexpr int64_t kThreads = 256;  // of a block
 constexpr int64_t kSumsInFlight = 4;
 
 // The dimensions in `dims`, from the one that moves least in the operand.
@@ -27,7 +27,7 @@ int64_t share(const Shape& shape, const Draft& draft, int dim, int64_t most) {
   const int64_t left = draft.left(dim);
   if (most <= 1) return 1;
   if (as_constant(shape.gemm.dims[dim].extent)) return even_tiles(left, 1, most, 1)[0];
-  return static_cast<int64_t>(std::min(std::bit_floor<uint64_t>(most), std::bit_ceil<uint64_t>(left)));
+  return power_of_two_tile(left, most);
 }
 
 std::vector<int> reversed(std::vector<int> dims) {

@@ -1,31 +1,34 @@
+// Tilings for wgmma and mma.sync. A point of a grid is a side of rows, a side of columns and a step along k;
+// the loops around that tile, its buffers and a few schedules follow from it.
 #include <algorithm>
 #include <deque>
 
 #include "support/arithmetic.h"
 #include "target/matrix.h"
+#include "target/transfers.h"
 #include "tiling/matrix_formulations.h"
 #include "tiling/matrix_sides.h"
+#include "tiling/number_types.h"
 #include "tiling/schemes.h"
 
 namespace convjit {
 namespace {
 
 const MatrixStyle kGroupStyle{.rows = kGroupRows,
-                              .most_columns = 256,
+                              .most_columns = kMostGroupColumns,
                               .row_unrolls = {1, 2, 4},
                               .column_unrolls = {1},
                               .threads = {1, 2, 3},
                               .most_members = 4,
                               .most_sums = 200};
 const MatrixStyle kWarpStyle{.rows = kWarpRows,
-                             .most_columns = 8,
+                             .most_columns = kWarpColumns,
                              .row_unrolls = {1, 2, 4},
                              .column_unrolls = {1, 2, 4, 8},
                              .threads = {1, 2, 4},
                              .most_members = 8,
                              .most_sums = 128};
 
-constexpr int64_t kRowBytes = 128;
 constexpr int64_t kMostUnrolled = 40;  // instructions between two waits; more only slows the compiler
 
 // One step along k.
@@ -47,13 +50,14 @@ class MatrixScheme {
         group_(shape_.find(Role::Batch, Kind::Group)),
         element_(shape_.of(Operand::A).element_bytes),
         depth_(kMatrixDepthBytes / element_),
-        sums_pixels_(shape_.gemm.dims[pixels_.back()].role == Role::K),
-        a_channel_(fused_or_channel(sums_pixels_ ? Role::M : Role::K)),
-        n_channel_(fused_or_channel(Role::N)) {
-    stages_residuals_ = proposals.target.tile_copies && !shape_.residuals.empty() &&
-                        std::ranges::all_of(shape_.residuals, [](const ViewTraits& traits) {
-                          return traits.affine && traits.aligned_bytes >= 16 && traits.windows.empty();
-                        });
+        sums_pixels_(shape_.sums_pixels()),
+        a_channel_(shape_.channels(sums_pixels_ ? Role::M : Role::K)),
+        n_channel_(shape_.channels(Role::N)) {
+    stages_residuals_ =
+        proposals.target.tile_copies && !shape_.residuals.empty() &&
+        std::ranges::all_of(shape_.residuals, [](const ViewTraits& traits) {
+          return traits.affine && traits.aligned_bytes >= tile_limits::kAlignment && traits.windows.empty();
+        });
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
     // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
@@ -85,15 +89,6 @@ class MatrixScheme {
   }
 
  private:
-  int fused_or_channel(Role role) const {
-    for (const int dim : shape_.dims(role)) {
-      const std::vector<Dim>& parts = shape_.gemm.dims[dim].parts;
-      if (std::any_of(parts.begin(), parts.end(), [](const Dim& part) { return part.kind == Kind::Channel; }))
-        return dim;
-    }
-    return shape_.find(role, Kind::Channel).value();
-  }
-
   std::vector<Side> m_sides(bool as_rows) const {
     if (sums_pixels_) {
       std::vector<Side> sides =
@@ -122,7 +117,7 @@ class MatrixScheme {
 
   std::vector<Step> channel_steps() const {
     const int64_t needed = ceil_div(shape_.extents[a_channel_], depth_);
-    const int64_t per_row = kRowBytes / kMatrixDepthBytes;
+    const int64_t per_row = kBankRowBytes / kMatrixDepthBytes;
     std::vector<int64_t> counts{std::min(needed, per_row)};
     if (needed % per_row != 0 && needed > per_row)
       counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, 6, 1)[0]);
@@ -166,7 +161,7 @@ class MatrixScheme {
         sums_pixels_ ? draft.covered(a_channel_) : product(step.depth) * product(step.unroll);
     if (group_ && a_tile == shape_.extents[a_channel_] &&
         draft.covered(n_channel_) == shape_.extents[n_channel_]) {
-      side_by_side = std::clamp<int64_t>(kRowBytes / (a_tile * element_), 1, shape_.extents[*group_]);
+      side_by_side = std::clamp<int64_t>(kBankRowBytes / (a_tile * element_), 1, shape_.extents[*group_]);
     }
     if (sums * side_by_side > style_.most_sums) return;
     draft.add(Binding::Unroll, group_, side_by_side)
@@ -269,11 +264,13 @@ class MatrixScheme {
     };
     const int64_t warps = members_ * style_.rows / kWarpRows;
     add(Reduction::Whole, 1, 1);
+    // Two blocks share a multiprocessor if that leaves each thread its sums and some 40 other registers.
     if (warps * (sums_ + 40) <= 8 * 104) add(sums_pixels_ ? Reduction::Pieces : Reduction::Whole, 1, 2);
     if (style_.rows == kGroupRows && members_ <= 2 && members_ * sums_ <= 200 && !sums_pixels_)
       add(Reduction::Whole, 2, 1);
     if (whole_only) return;
     add(Reduction::Pieces, 1, 1);
+    // Streaming is for large tiles, of which a last wave wastes the most.
     if (warps * sums_ >= 512) {
       add(Reduction::Stream, 1, 1);
       if (const int batches = cached_batches(); batches > 1) add(Reduction::Stream, 1, 1, batches);
@@ -310,12 +307,10 @@ void propose_matrix(const Proposals& proposals) {
   const Scalar a = gemm.a.value().storage.type;
   const Scalar b = gemm.b.value().storage.type;
   const MatrixStyle& style = multiplies(proposals.target, kGroupRows, a, b) ? kGroupStyle : kWarpStyle;
-  if (!multiplies(proposals.target, static_cast<int>(style.rows), a, b) ||
-      (a == Scalar::F32 && !gemm.may_round) || gemm.a->needs_decoding() || gemm.b->needs_decoding())
-    return;
+  if (!suits_matrices(gemm, proposals.target, static_cast<int>(style.rows))) return;
   // Pixels are seldom innermost, and a sum over them is then better off with instructions that read across k.
-  const bool by_warps_too = !proposals.plain->find(Role::K, Kind::Channel) &&
-                            !reads_across_k(style.rows, bytes(a)) && reads_across_k(kWarpRows, bytes(a));
+  const bool by_warps_too = proposals.plain->sums_pixels() && !reads_across_k(style.rows, bytes(a)) &&
+                            reads_across_k(kWarpRows, bytes(a));
   std::deque<MatrixScheme> schemes;
   std::vector<Grid> grids;
   for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals)) {

@@ -1,27 +1,28 @@
-#include "tiling/scheme_systolic.h"
-
+// Tilings for systolic instructions: some instructions a warp, some warps a block, and a way to feed them.
 #include <algorithm>
 #include <bit>
 
 #include "support/arithmetic.h"
+#include "target/budget.h"
 #include "target/matrix.h"
+#include "target/transfers.h"
 #include "tiling/matrix_formulations.h"
+#include "tiling/number_types.h"
+#include "tiling/schemes.h"
 
 namespace convjit {
 namespace {
 
-struct Grid {
+struct Counts {
   int64_t rows = 1;
   int64_t columns = 1;
 };
 
 // Instructions of a warp, and warps of a block.
-constexpr Grid kUnrolls[] = {{4, 4}, {4, 2}, {2, 4}, {4, 1}, {2, 2}, {1, 4}, {2, 1}, {1, 2}, {1, 1}};
-constexpr Grid kWarps[] = {{8, 8}, {8, 4}, {4, 8}, {8, 2}, {4, 4}, {2, 8}, {8, 1}, {4, 2},
-                           {2, 4}, {1, 8}, {4, 1}, {2, 2}, {1, 4}, {1, 2}, {1, 1}};
+constexpr Counts kUnrolls[] = {{4, 4}, {4, 2}, {2, 4}, {4, 1}, {2, 2}, {1, 4}, {2, 1}, {1, 2}, {1, 1}};
+constexpr Counts kWarps[] = {{8, 8}, {8, 4}, {4, 8}, {8, 2}, {4, 4}, {2, 8}, {8, 1}, {4, 2},
+                             {2, 4}, {1, 8}, {4, 1}, {2, 2}, {1, 4}, {1, 2}, {1, 1}};
 constexpr int64_t kMostFetchedBytes = 64;  // of a step, by one thread
-constexpr int64_t kLeastPitch = 128;       // bytes, of a rectangle at any address
-
 // Of a thread. The compiler needs the rest for addresses, and to load ahead.
 constexpr int64_t kMostOperandsAndSums = 192;
 constexpr int64_t kFoldRegisters = 32;
@@ -36,20 +37,11 @@ struct Feed {
   int slots = 0;        // in shared memory, or none for rectangles
   bool paired = false;  // two warps share each left fragment
   // Rectangles whose rows are too close take every second or fourth along these.
-  Grid fold;
+  Counts fold;
   int64_t depth_fold = 1;
   bool transposes = false;  // the left side, two fragments to a message
   bool packs = false;       // the right side, in messages that merge into large ones
 };
-
-// The dimension that holds the role's channels, alone or fused with others.
-int channels_of(const Shape& shape, Role role) {
-  const std::vector<int> dims = shape.dims(role);
-  const auto fused = std::ranges::find_if(dims, [&](int dim) {
-    return std::ranges::count(shape.gemm.dims[dim].parts, Kind::Channel, &Dim::kind) != 0;
-  });
-  return fused != dims.end() ? *fused : shape.find(role, Kind::Channel).value();
-}
 
 // Doubles the tile `count` over, each time along the dimension where that adds the least overhang. False if
 // the tile would outgrow them all.
@@ -79,11 +71,11 @@ class SystolicScheme {
         element_(shape->of(Operand::A).element_bytes) {
     std::vector<int> places = concat(shape_.dims(Kind::Sample), shape_.dims(Kind::Pixel));
     std::ranges::reverse(places);
-    sums_pixels_ = shape_.gemm.dims[places[0]].role == Role::K;
+    sums_pixels_ = shape_.sums_pixels();
     fused_pixels_ = shape_.dims(Kind::Pixel).size() == 1;
-    k_ = sums_pixels_ ? places[0] : channels_of(shape_, Role::K);
-    rows_ = sums_pixels_ ? std::vector{channels_of(shape_, Role::M)} : places;
-    columns_ = {channels_of(shape_, Role::N)};
+    k_ = sums_pixels_ ? places[0] : shape_.channels(Role::K);
+    rows_ = sums_pixels_ ? std::vector{shape_.channels(Role::M)} : places;
+    columns_ = {shape_.channels(Role::N)};
     // Lanes are columns, and should write neighbours.
     if (shape_.of(Operand::C).unit == rows_[0]) std::swap(rows_, columns_);
   }
@@ -97,8 +89,8 @@ class SystolicScheme {
       if (target_.systolic_pairs && shape_.dims(Kind::Phase).empty())
         feeds.push_back({.slots = slots, .paired = true});
     }
-    for (const Grid unroll : kUnrolls) {
-      for (const Grid warps : kWarps) {
+    for (const Counts unroll : kUnrolls) {
+      for (const Counts warps : kWarps) {
         for (const Feed& feed : feeds) tile(unroll, warps, feed);
       }
     }
@@ -112,7 +104,7 @@ class SystolicScheme {
     if (!traits.affine || traits.unit != across || traits.vector_bytes < 16 ||
         shape_.extents[across] * element_ % kMatrixDepthBytes != 0 || pitch < kMatrixDepthBytes)
       return 0;
-    return static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(kLeastPitch, pitch)));
+    return static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(rectangle_limits::kLeastPitch, pitch)));
   }
 
   std::optional<Feed> rectangles() const {
@@ -137,7 +129,7 @@ class SystolicScheme {
 
   // The loops of the warps that multiply together. A pair's warps lie outside the unrolled loops, so that
   // each has a packed run of the left side's rows to read, and a run of columns to write.
-  bool add_instructions(Draft& draft, Grid unroll, const Feed& feed) const {
+  bool add_instructions(Draft& draft, Counts unroll, const Feed& feed) const {
     if (unroll.rows < (feed.transposes ? 2 : feed.fold.rows) || unroll.columns < feed.fold.columns)
       return false;
     const int64_t pair = feed.paired ? 2 : 1;
@@ -152,7 +144,7 @@ class SystolicScheme {
            grow(draft, Binding::Columns, columns_, pair) && grow(draft, Binding::Rows, rows_, pair);
   }
 
-  void tile(Grid unroll, Grid warps, const Feed& feed) const {
+  void tile(Counts unroll, Counts warps, const Feed& feed) const {
     const bool staged = feed.slots != 0;
     const int64_t threads = warps.rows * warps.columns * target_.lanes;
     const int64_t sums = unroll.rows * unroll.columns * kSystolicRows;
@@ -190,7 +182,8 @@ class SystolicScheme {
                   concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::M)), shape_.dims(Role::N)))
             .finish();
     // The slots with padded rows, and what the driver keeps.
-    const int64_t shared = staged ? feed.slots * sides * (depths * kMatrixDepthBytes + 16) + 2048 : 1;
+    const int64_t shared =
+        staged ? feed.slots * sides * (depths * kMatrixDepthBytes + 16) + 2 * kDriverSharedBytes : 1;
     if (shared > target_.shared_bytes) return;
 
     // The planner takes the small register file where the occupancy leaves room for no other.
@@ -230,15 +223,8 @@ class SystolicScheme {
 
 }  // namespace
 
-bool suits_systolic(const Gemm& gemm, const Target& target) {
-  const View& a = gemm.a.value();
-  const View& b = gemm.b.value();
-  return multiplies(target, kSystolicRows, a.storage.type, b.storage.type) && !a.needs_decoding() &&
-         !b.needs_decoding() && (a.storage.type != Scalar::F32 || gemm.may_round);
-}
-
 void propose_systolic(const Proposals& proposals) {
-  if (!suits_systolic(proposals.plain->gemm, proposals.target)) return;
+  if (!suits_matrices(proposals.plain->gemm, proposals.target, kSystolicRows)) return;
   for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals))
     SystolicScheme(proposals, shape).propose();
 }

@@ -63,7 +63,7 @@ class Blocking {
   }
 
  private:
-  bool for_weights() const { return !shape_.find(Role::M, Kind::Pixel); }
+  bool for_weights() const { return shape_.sums_pixels(); }
 
   // Adds loops of at most `turns` in all over `dims`, which are outermost first and filled from the last.
   void add_chunk(Draft& draft, const std::vector<int>& dims, int64_t turns) const {
@@ -136,7 +136,7 @@ class Blocking {
   // If a panel of B overflows the cache, the turns of a part of the summed channels.
   int64_t summed_part(int summed) const {
     const Draft& draft = draft_;
-    int64_t panel = bytes(dot_ ? dot_->a : shape_.gemm.accumulator());
+    int64_t panel = bytes(factor_type(shape_.gemm, dot_, Operand::A));
     for (const int dim : channels_) panel *= draft.covered(dim);
     for (const int dim : shape_.dims(Role::K)) panel *= shape_.extents[dim];
     const int64_t parts =
@@ -147,10 +147,7 @@ class Blocking {
   // Whether the operand's elements lie as the tile reads them: lanes side by side, or else channels.
   bool is_convenient(Operand operand) const {
     const ViewTraits& traits = shape_.of(operand);
-    const Scalar factor = !dot_                   ? shape_.gemm.accumulator()
-                          : operand == Operand::A ? dot_->a
-                                                  : dot_->instruction.b;
-    if (shape_.gemm.view(operand).storage.type != factor) return false;
+    if (shape_.gemm.view(operand).storage.type != factor_type(shape_.gemm, dot_, operand)) return false;
     if (dot_ && operand == Operand::A && shape_.extents[tile_.depth[0].dim] % dot_->depth() != 0)
       return false;
     if (dot_ && operand == Operand::B && !tile_.columns.empty()) return !shape_.formulation.weights.empty();
@@ -237,7 +234,7 @@ std::vector<Formulation> formulations(const Shape& plain) {
     const std::optional<int> unit = plain.of(operand).unit;
     return unit && plain.gemm.dims[*unit].kind != Kind::Channel && plain.gemm.dims[*unit].kind != Kind::Group;
   };
-  const bool for_weights = !plain.find(Role::M, Kind::Pixel);
+  const bool for_weights = plain.sums_pixels();
   std::vector<int> pixels = plain.dims(Kind::Pixel);
   if (!along_pixels(Operand::A) && !along_pixels(for_weights ? Operand::B : Operand::C))
     pixels = concat(plain.dims(Kind::Sample), pixels);
@@ -255,7 +252,7 @@ std::vector<Formulation> formulations(const Shape& plain) {
 }  // namespace
 
 void propose_vector_tiles(const Proposals& proposals) {
-  const bool for_weights = !proposals.plain->find(Role::M, Kind::Pixel);
+  const bool for_weights = proposals.plain->sums_pixels();
   std::deque<Blockings> all;
   std::vector<Grid> grids;
   for (const Formulation& formulation : formulations(*proposals.plain)) {

@@ -1,3 +1,5 @@
+// Tilings in which a thread has a few neighbouring results and unrolls their taps, so that each loaded
+// element serves several of them.
 #include <algorithm>
 #include <bit>
 
@@ -13,6 +15,12 @@ constexpr int64_t kMostSums = 100;
 constexpr int64_t kMostHeld = 100;
 constexpr int64_t kMostTaps = 32;  // unrolled along one axis
 
+// Occupancies are proposed for an NVIDIA multiprocessor. Elsewhere the planner turns down those that do not
+// fit.
+constexpr int64_t kThreadRegisters = 255;
+constexpr int64_t kUnitRegisters = 65536;
+constexpr int64_t kUnitThreads = 1024;
+
 class WindowScheme {
  public:
   WindowScheme(const Proposals& proposals, std::shared_ptr<const Shape> shape)
@@ -23,7 +31,7 @@ class WindowScheme {
         group_(shape_.find(Role::Batch, Kind::Group)) {
     w_ = pixels_.back();
     if (pixels_.size() > 1) h_ = pixels_[pixels_.size() - 2];
-    sums_pixels_ = shape_.gemm.dims[w_].role == Role::K;
+    sums_pixels_ = shape_.sums_pixels();
     along_groups_ = group_ && std::abs(shape_.of(Operand::A).strides[*group_]) <
                                   std::abs(shape_.of(Operand::A).strides[w_]);
   }
@@ -87,6 +95,7 @@ class WindowScheme {
     const bool all_taps =
         std::all_of(taps.begin(), taps.end(), [&](int tap) { return draft.left(tap) == 1; });
     const bool holds = !sums_pixels_ && all_taps && weights <= kMostHeld;
+    // Beside the sums: the weights or a few of them, and addresses and loads in flight.
     const int64_t registers = sums() + (holds ? weights : 16) + 40;
     loaded_words_ = 0;
     for (const Operand operand : {Operand::A, Operand::B}) {
@@ -114,10 +123,7 @@ class WindowScheme {
       if (!dim || std::min(most, room) < 1) return;
       most = std::min(most, room);
       const int64_t left = draft.left(*dim);
-      const int64_t count =
-          h_ || dim != w_
-              ? even_tiles(left, 1, most, 1)[0]
-              : static_cast<int64_t>(std::min(std::bit_floor<uint64_t>(most), std::bit_ceil<uint64_t>(left)));
+      const int64_t count = h_ || dim != w_ ? even_tiles(left, 1, most, 1)[0] : power_of_two_tile(left, most);
       draft.add(Binding::Threads, dim, count);
       room /= count;
     };
@@ -131,9 +137,10 @@ class WindowScheme {
     for (const int sample : shape_.dims(Kind::Sample)) spread(sample, room);
     for (const bool staged : {false, true}) {
       // The compiler starts most loads from memory early, and spills if their registers are not there.
-      const int64_t needed =
-          std::min<int64_t>(255, registers + (staged ? 0 : std::max<int64_t>(0, loaded_words_ - 24)));
-      const int most = static_cast<int>(std::clamp<int64_t>(65536 / (needed * threads), 1, 1024 / threads));
+      const int64_t needed = std::min<int64_t>(
+          kThreadRegisters, registers + (staged ? 0 : std::max<int64_t>(0, loaded_words_ - 24)));
+      const int most = static_cast<int>(
+          std::clamp<int64_t>(kUnitRegisters / (needed * threads), 1, kUnitThreads / threads));
       // A loop that sums over many pixels straight from memory waits for its loads a few at a time.
       if (!staged && sums_pixels_ && proposals_.target.signals && pixels_per_thread_ > 8) continue;
       finish(draft, staged, holds, staged ? std::min(most, threads == 128 ? 3 : 2) : most);

@@ -1,8 +1,9 @@
-#include "tiling/scheme_winograd.h"
-
+// Tilings for the steps of gemm/winograd.h.
 #include <algorithm>
 
 #include "problem/winograd.h"
+#include "target/transfers.h"
+#include "tiling/schemes.h"
 
 namespace convjit {
 
@@ -20,7 +21,6 @@ Tiling transform_tiling(const Shape& shape, const Target& target) {
   std::vector<int> channels = shape.dims(Kind::Channel);
   const auto unit = std::ranges::find(channels, shape.of(Operand::C).unit);
   if (unit != channels.end()) std::rotate(unit, unit + 1, channels.end());
-  constexpr int64_t kLineBytes = 64;
   const int inner = channels.back();
   const bool core = target.lanes == 1;
   Draft draft(shape);
@@ -30,7 +30,8 @@ Tiling transform_tiling(const Shape& shape, const Target& target) {
   for (const int dim : shape.dims(Kind::Tap)) draft.add(Binding::Unroll, dim, shape.extents[dim]);
   if (core && channels.size() > 1) {
     // Filters are read along the other channel, a line's worth of them at a time.
-    draft.add(Binding::Loop, inner, std::min(draft.left(inner), kLineBytes / target.vector_bytes));
+    draft.add(Binding::Loop, inner,
+              std::min<int64_t>(draft.left(inner), kCoreLineBytes / target.vector_bytes));
   }
   if (core) draft.rest(Binding::Loop, {channels.front()});
   return draft

@@ -2,8 +2,6 @@
 
 #include "target/matrix.h"
 #include "tiling/number_types.h"
-#include "tiling/scheme_systolic.h"
-#include "tiling/scheme_winograd.h"
 
 namespace convjit {
 
@@ -18,7 +16,8 @@ void propose(const Proposals& proposals) {
   const auto with_matrices = target.systolic_multiply ? propose_systolic : propose_matrix;
   with_matrices(proposals);
   if (const std::optional<Scalar> type =
-          matrix_conversion(proposals.problem, target, target.group_multiply ? kGroupRows : kWarpRows)) {
+          matrix_conversion(*proposals.plain, proposals.problem.attributes.math, target,
+                            target.group_multiply ? kGroupRows : kWarpRows)) {
     Proposals converted = proposals;
     converted.plain =
         make_shape(proposals.problem, {.decoding = {.convert = type}}, target, proposals.exact_sizes);
@@ -26,7 +25,7 @@ void propose(const Proposals& proposals) {
   }
   propose_windows(proposals);
   // They would make the same copies as a systolic tile, and then multiply more slowly.
-  if (!suits_systolic(proposals.plain->gemm, target)) propose_thread_tiles(proposals);
+  if (!suits_matrices(proposals.plain->gemm, target, kSystolicRows)) propose_thread_tiles(proposals);
 }
 
 }  // namespace convjit

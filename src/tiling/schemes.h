@@ -46,6 +46,9 @@ void propose(const Proposals& proposals);
 
 // Matrix instructions fed through shared memory.
 void propose_matrix(const Proposals& proposals);
+// Systolic instructions, which take both operands in registers. Those come straight from the tensors where 2D
+// block messages can deliver them, and else through a pipeline in shared memory.
+void propose_systolic(const Proposals& proposals);
 // Threads that each slide a window over a few outputs: depthwise and other layers with hardly any channels to
 // sum.
 void propose_windows(const Proposals& proposals);
@@ -53,9 +56,14 @@ void propose_windows(const Proposals& proposals);
 void propose_thread_tiles(const Proposals& proposals);
 // One thread per core, with a tile of wide vectors.
 void propose_vector_tiles(const Proposals& proposals);
+// The same for the multiplication of gemm/winograd.h, which is that of a grouped 1x1 convolution.
+void propose_winograd(const Proposals& proposals);
 
 // Tilings that need no shared operands, best first. They suit maps, and the last always exists, for any
 // Gemm, without workspace.
 std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target);
+
+// For a map with transforms: a thread has a whole tile in registers, for one channel or a vector of them.
+Tiling transform_tiling(const Shape& shape, const Target& target);
 
 }  // namespace convjit

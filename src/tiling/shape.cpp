@@ -1,6 +1,7 @@
 #include "tiling/shape.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/arithmetic.h"
 
@@ -27,6 +28,13 @@ std::optional<int> Shape::find(Role role, Kind kind) const {
     if (gemm.dims[d].role == role && gemm.dims[d].kind == kind) return d;
   }
   return std::nullopt;
+}
+
+int Shape::channels(Role role) const {
+  for (const int dim : dims(role)) {
+    if (std::ranges::count(gemm.dims[dim].parts, Kind::Channel, &Dim::kind) != 0) return dim;
+  }
+  return find(role, Kind::Channel).value();
 }
 
 std::optional<int> Shape::tap_of(int pixel) const {
@@ -131,6 +139,10 @@ std::vector<int64_t> even_tiles(int64_t extent, int64_t unit, int64_t most, size
     tiles.push_back(round_up(ceil_div(extent, ceil_div(extent, limit)), unit));
   }
   return tiles;
+}
+
+int64_t power_of_two_tile(int64_t extent, int64_t most) {
+  return static_cast<int64_t>(std::min(std::bit_floor<uint64_t>(most), std::bit_ceil<uint64_t>(extent)));
 }
 
 }  // namespace convjit

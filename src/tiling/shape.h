@@ -28,6 +28,10 @@ struct Shape {
   std::vector<int> dims(Role role) const;
   std::vector<int> dims(Kind kind) const;
   std::optional<int> find(Role role, Kind kind) const;  // the innermost
+  // The dimension that holds the role's channels, alone or fused with others.
+  int channels(Role role) const;
+  // Whether pixels are k, so that the result is the weights. Otherwise they are m, and B is the weights.
+  bool sums_pixels() const { return find(Role::K, Kind::Pixel).has_value(); }
   // The tap dimension that slides over `pixel`.
   std::optional<int> tap_of(int pixel) const;
   int64_t extent(std::optional<int> dim) const { return dim ? extents[*dim] : 1; }
@@ -75,6 +79,9 @@ class Draft {
 
 // The tile sizes, multiples of `unit` up to `most`, that cut `extent` into equal parts; the `count` largest.
 std::vector<int64_t> even_tiles(int64_t extent, int64_t unit, int64_t most, size_t count);
+
+// The least power of two that covers `extent`, or else the largest up to `most`.
+int64_t power_of_two_tile(int64_t extent, int64_t most);
 
 template <class T>
 std::vector<T> concat(std::vector<T> a, const std::vector<T>& b) {

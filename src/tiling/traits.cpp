@@ -75,12 +75,12 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
   traits.row_bytes = std::min(max_bytes, view.storage.alignment);
   for (const Axis& axis : view.axes) {
     if (axis.stride == 0) continue;
-    if (axis.stride != 1)
+    if (axis.stride != 1) {
       traits.row_bytes =
           static_cast<int>(power_of_two_in(axis.stride->multiple * traits.element_bytes, traits.row_bytes));
-    if (axis.stride != 1)
       traits.pitch_bytes =
           static_cast<int>(power_of_two_in(typical(axis.stride) * traits.element_bytes, traits.pitch_bytes));
+    }
     traits.rank++;
     ViewTraits::Window window{.start = constant_term(axis.index), .extent = typical(axis.extent)};
     for (const Dim& dim : dims) {
@@ -104,10 +104,15 @@ bool is_residual(const Gemm& gemm, const View& input) {
          });
 }
 
-int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
-                  bool halo, std::span<const int> runs) {
+int64_t tile_elements(std::span<const Dim> dims, Operand operand, const Point& tile) {
   int64_t elements = 1;
   for (size_t i = 0; i < dims.size(); i++) elements *= spans(operand, dims[i].role) ? tile[i] : 1;
+  return elements;
+}
+
+int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
+                  bool halo, std::span<const int> runs) {
+  int64_t elements = tile_elements(dims, operand, tile);
   if (!halo) return elements;
   for (const ViewTraits::Window& window : traits.windows) {
     int64_t apart = 1;

@@ -43,6 +43,9 @@ int64_t stride_along(const View& view, const Expr& variable, int64_t steps = 1);
 // Whether an input of the epilogue has whole bytes of its own for each result.
 bool is_residual(const Gemm& gemm, const View& input);
 
+// The points of a tile along the dimensions that the operand spans.
+int64_t tile_elements(std::span<const Dim> dims, Operand operand, const Point& tile);
+
 // The elements that a tile reads. With `halo`, overlapping windows count once, unless that would make a
 // dimension in `runs` skip elements, or join two of them.
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,

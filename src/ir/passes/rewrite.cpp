@@ -90,13 +90,7 @@ Expr Rewriter::operator()(const Expr& e) {
 }
 
 Expr Rewriter::descend(const Expr& e) {
-  std::vector<Expr> operands;  // empty until one changes
-  for (size_t i = 0; i < e->operands.size(); i++) {
-    Expr operand = (*this)(e->operands[i]);
-    if (operand.get() == e->operands[i].get()) continue;
-    if (operands.empty()) operands = e->operands;
-    operands[i] = std::move(operand);
-  }
+  std::vector<Expr> operands = detail::changed_operands(e, *this);
   return operands.empty() ? e : with_operands(e, std::move(operands));
 }
 
