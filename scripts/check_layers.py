@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Checks that each stage includes only the stages that it links in cmake/Stages.cmake, that lower/
-names no direction or target, and that no two headers define the same type."""
+"""Checks that each stage includes only the stages that it links in cmake/Stages.cmake, that tiling/,
+plan/ and lower/ name no direction and lower/ no target, and that no two headers define the same type."""
 
 import re
 import sys
@@ -11,11 +11,13 @@ STAGE = re.compile(r"^convjit_stage\((\w+)\s+(\S+)([^)]*)\)", re.MULTILINE)
 INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 NAMESPACE = re.compile(r"^namespace ([\w:]+) \{", re.MULTILINE)
 TYPE = re.compile(r"^(?:struct|class|enum class) (\w+)(?: [^;{]*)?\{", re.MULTILINE)
-DIRECTION_OR_TARGET = re.compile(
-    r"\bDirection\b|\.direction\b|(?<!std::)forward|backward|(?<![a-z])(fwd|bwd)(?![a-z])"
-    r"|\bFamily\b|\.family\b|target(\(\))?(\.|->)name\b|sm_\d|avx|neon|cuda|opencl|hopper|is_[cg]pu",
-    re.IGNORECASE,
-)
+DIRECTION = r"\bDirection\b|\.direction\b|(?<!std::)forward|backward|(?<![a-z])(fwd|bwd)(?![a-z])"
+TARGET = r"\bFamily\b|\.family\b|target(\(\))?(\.|->)name\b|sm_\d|avx|neon|cuda|opencl|hopper|is_[cg]pu"
+MUST_NOT_NAME = {
+    "tiling": ("a direction", DIRECTION),
+    "plan": ("a direction", DIRECTION),
+    "lower": ("a direction or a target", f"{DIRECTION}|{TARGET}"),
+}
 
 
 def reachable_folders(stages_cmake: str) -> dict[str, set[str]]:
@@ -44,9 +46,10 @@ def find_breaches(root: Path) -> Iterator[str]:
             included = INCLUDE.match(line)
             if included and owner(included[1], allowed) not in allowed[stage]:
                 yield f"src/{path}:{number}: {stage}/ may not include {included[1]}"
-            named = DIRECTION_OR_TARGET.search(line.split("//")[0])
-            if named and stage == "lower":
-                yield f"src/{path}:{number}: lower/ names a direction or a target: '{named[0]}'"
+            if stage in MUST_NOT_NAME:
+                what, pattern = MUST_NOT_NAME[stage]
+                if named := re.search(pattern, line.split("//")[0], re.IGNORECASE):
+                    yield f"src/{path}:{number}: {stage}/ names {what}: '{named[0]}'"
 
 
 def find_twins(root: Path) -> Iterator[str]:
