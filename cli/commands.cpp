@@ -11,7 +11,7 @@ namespace convjit::cli {
 
 std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words) {
   const std::vector<std::string_view> names(settings.option_names.begin(), settings.option_names.end());
-  std::vector<Case> cases = read_cases(words, names);
+  std::vector<Case> cases = read_cases(words, names, warn);
   if (cases.empty()) {
     fail_input("there is no problem to work on; give a descriptor, such as ic8oc8ih16kh3, or --batch=FILE");
   }
@@ -37,6 +37,8 @@ std::string title(const Case& layer) {
   }
   return to_string(layer.problem, layer.values) + (name.empty() ? "" : "  # " + name);
 }
+
+void warn(const std::string& text) { std::fprintf(stderr, "convjit: warning: %s\n", text.c_str()); }
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {

@@ -28,5 +28,6 @@ std::string title(const Case& layer);
 
 // Writes to standard output at once, so that nothing is lost or doubled when a process ends or forks.
 void print(std::string_view text);
+void warn(const std::string& text);
 
 }  // namespace convjit::cli

@@ -167,8 +167,9 @@ Array read_npy(const std::string& path) {
 }
 
 void write_npy(const std::string& path, const Array& array) {
-  std::string header = format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({},)}}", array.kind,
-                              array.element_bytes, join(array.sizes, ", "));
+  std::string header =
+      format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({})}}", array.kind, array.element_bytes,
+             join(array.sizes, " ", [](int64_t size) { return format("{},", size); }));
   constexpr size_t kStartBytes = 10, kDataAlignment = 64;
   header.append(kDataAlignment - 1 - (kStartBytes + header.size()) % kDataAlignment, ' ').push_back('\n');
   const char version_and_length[] = {1, 0, static_cast<char>(header.size() % 256),

@@ -49,6 +49,6 @@ endif()
 target_link_libraries(test_gemm PRIVATE convjit_runtime)
 target_link_libraries(test_tiling PRIVATE convjit_search)
 
-if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
-  add_subdirectory(fuzz)
-endif()
+# The fuzzers' seeds and findings, without libFuzzer. fuzz/run builds them with it.
+add_library(convjit_fuzz ALIAS convjit_cli)
+convjit_tests(fuzz fuzz)

@@ -36,6 +36,13 @@ struct Tag {
   fail_input("layout tag {}: {}", quote(text), rule);
 }
 
+[[noreturn]] void fail_spelling(std::string_view text, const std::string& rule) {
+  constexpr std::string_view kUsual[] = {"nhwc", "nchw",          "ndhwc",          "ncdhw",     "nwc",
+                                         "ncw",  "ohwi",          "oihw",           "hwio",      "goihw",
+                                         "any",  "channels_last", "channels_first", "contiguous"};
+  fail_tag(text, rule + suggestion(text, kUsual));
+}
+
 bool holds(std::string_view text, char letter) { return text.find(letter) != std::string_view::npos; }
 
 // The letters of the dimensions in logical order. Turns the spatial run of a usual name into `x`.
@@ -66,7 +73,7 @@ Tag parse_tag(std::string_view text) {
   if (std::ranges::any_of(text, [](char letter) { return letter >= 'a' && letter <= 'z'; })) {
     for (size_t i = 0; i < outer.size(); ++i) {
       if (text[i] != outer[i] && !holds(rest, outer[i])) {
-        fail_tag(text, format("the capital {} needs a block, as in aBcd16b", text[i]));
+        fail_spelling(text, format("the capital {} needs a block, as in aBcd16b", text[i]));
       }
     }
   }
@@ -75,19 +82,19 @@ Tag parse_tag(std::string_view text) {
   const std::string letters = choose_letters(outer, rest, tag);
   const auto dim_of = [&](char letter) {
     if (!holds(letters, letter)) {
-      fail_tag(text, format("{} names no dimension; tags look like nhwc, ohwi, axb or aBcd16b",
-                            quote({&letter, 1})));
+      fail_spelling(text, format("{} names no dimension; tags look like nhwc, ohwi, axb or aBcd16b",
+                                 quote({&letter, 1})));
     }
     return static_cast<int>(letters.find(letter));
   };
   for (const char letter : outer) {
     const int dim = letter == 'x' ? kRest : dim_of(letter);
-    if (std::ranges::count(tag.order, dim) > 0) fail_tag(text, format("{} occurs twice", letter));
+    if (std::ranges::count(tag.order, dim) > 0) fail_spelling(text, format("{} occurs twice", letter));
     tag.order.push_back(dim);
     tag.named = std::max({tag.named, tag.leading, dim + 1});
   }
   for (int dim = 0; dim < tag.named; ++dim) {
-    if (std::ranges::count(tag.order, dim) == 0) fail_tag(text, format("{} is missing", letters[dim]));
+    if (std::ranges::count(tag.order, dim) == 0) fail_spelling(text, format("{} is missing", letters[dim]));
   }
   while (!rest.empty()) {
     const size_t digits = rest.find_first_not_of(kDigits);

@@ -37,13 +37,26 @@ std::string place(const std::string& file, int64_t line) {
   return file.empty() ? format("line {}", line) : format("{}:{}", file, line);
 }
 
+// What is known of the log being read.
+struct Log {
+  std::string file;
+  Settings start;                                                           // for each line
+  std::map<std::string, std::optional<std::vector<size_t>>> cases_of_line;  // nothing if it was refused
+  std::map<std::string, size_t> position_of_case;
+  bool replayed = false;
+  int64_t left_out = 0;
+  std::vector<std::string> reasons;  // the first few
+};
+
+constexpr size_t kMostReasons = 10;
+
 class BatchReader {
  public:
-  BatchReader(bool may_include, std::span<const Text> other_options)
-      : may_include_(may_include), other_options_(other_options) {}
+  BatchReader(bool may_include, std::span<const Text> other_options, const Warn& warn)
+      : may_include_(may_include), other_options_(other_options), warn_(warn) {}
 
   void read_command_line(std::span<const std::string> words) {
-    read_tokens(tokens_of(words, 0), "");
+    read_tokens(tokens_of(words, 0), "", cases_);
     if (!unused_option_.empty() && problems_seen_) {
       fail_input(
           "{} has no effect where it stands; options apply to the descriptors and batch files after them",
@@ -67,13 +80,13 @@ class BatchReader {
     TokenReader tokens(text);
     read_tokens(
         [&] { return in_context([&] { return place(file, tokens.line()); }, [&] { return tokens.next(); }); },
-        file);
+        file, cases_);
   }
 
   std::vector<Case> take_cases() { return std::move(cases_); }
 
  private:
-  void read_tokens(const NextToken& next, const std::string& file) {
+  void read_tokens(const NextToken& next, const std::string& file, std::vector<Case>& cases) {
     while (const auto token = next()) {
       const auto where = [&] {
         return (token->line == 0 ? "" : place(file, token->line) + ": ") + quote(token->text);
@@ -83,7 +96,7 @@ class BatchReader {
         if (token->text.starts_with('-')) {
           included = read_option(token->text, next);
         } else {
-          read_descriptor(token->text);
+          read_descriptor(token->text, cases);
         }
       });
       // Outside the context, so that an error names the included file alone.
@@ -120,14 +133,14 @@ class BatchReader {
     return std::nullopt;
   }
 
-  void read_descriptor(Text token) {
+  void read_descriptor(Text token, std::vector<Case>& cases) {
     combinations_ += count_combinations(settings_);
     if (combinations_ > kMaxCases) fail_input("the batch has more than the limit of {} cases", kMaxCases);
     const bool is_path =
         may_include_ && !Text(token).ends_with('"') && token.find_first_of("./") != Text::npos;
     if (is_path && identify(std::string(token)))
       fail_input("this is a file, not a descriptor; put --batch= before it");
-    expand_cases(settings_, parse_descriptor(token, settings_.transposed), cases_);
+    expand_cases(settings_, parse_descriptor(token, settings_.transposed), cases);
     note_problems();
   }
 
@@ -165,38 +178,70 @@ class BatchReader {
     note_problems();
   }
 
-  // Each distinct line is replayed once. Of the options in force, only --mb and --match apply.
+  // Each distinct problem is replayed once. Of the options in force, only --mb and --match apply.
   void read_log(LineReader& lines, Text first, const std::string& file) {
+    Log log{.file = file, .start = {.match = settings_.match, .batch = settings_.batch}};
     const Settings outer = settings_;
-    std::map<std::string, std::pair<size_t, size_t>> replayed;  // to the range of its cases
+    const bool may_include = std::exchange(may_include_, false);
     const auto where = [&] { return place(file, lines.number()); };
     for (std::optional<Text> line = first; line; line = in_context(where, [&] { return lines.next(); })) {
-      const auto logged = in_context(where, [&] { return parse_log_line(*line); });
-      if (!logged) continue;
-      const auto [entry, is_new] = replayed.try_emplace(join(logged->tokens, " ") + " " + logged->tiling);
-      auto& [begin, end] = entry->second;
-      if (is_new) {
-        if (std::ssize(entry->first) > kMaxTokenBytes) {
-          fail_input("{}: the line is longer than the limit of {} bytes", where(), kMaxTokenBytes);
-        }
-        begin = cases_.size();
-        settings_ = {.match = outer.match, .batch = outer.batch};
-        const bool may_include = std::exchange(may_include_, false);
-        read_tokens(tokens_of(logged->tokens, lines.number()), file);
-        may_include_ = may_include;
-        end = cases_.size();
-      }
-      for (size_t i = begin; i < end; ++i) {
-        cases_[i].repeats = is_new ? 1 : cases_[i].repeats + 1;
-        cases_[i].tiling = logged->tiling;
+      try {
+        const auto logged = in_context(where, [&] { return parse_log_line(*line); });
+        if (logged) replay(*logged, lines.number(), log);
+      } catch (const Error& error) {
+        const bool past_limit = combinations_ > kMaxCases || std::ssize(log.cases_of_line) > kMaxCases;
+        if (error.kind() != Error::Kind::Input || !warn_ || past_limit) throw;
+        if (log.reasons.size() < kMostReasons) log.reasons.emplace_back(error.what());
+        ++log.left_out;
       }
     }
-    if (replayed.empty()) fail_input("{}: the log ends without an executed convolution", where());
+    if (!log.replayed && log.left_out > 0) fail_input("{}", log.reasons.front());
+    if (!log.replayed) fail_input("{}: the log ends without an executed convolution", where());
+    if (log.left_out > 0) {
+      warn_(format("left out {} of the log's lines:\n  {}", log.left_out, join(log.reasons, "\n  ")));
+    }
+    may_include_ = may_include;
     settings_ = outer;
+  }
+
+  void replay(const LoggedCase& logged, int64_t line, Log& log) {
+    const std::string text = join(logged.tokens, " ") + " " + logged.tiling;
+    if (std::ssize(text) > kMaxTokenBytes) {
+      fail_input("{}: the line is longer than the limit of {} bytes", place(log.file, line), kMaxTokenBytes);
+    }
+    const auto [entry, is_new] = log.cases_of_line.try_emplace(text);
+    if (std::ssize(log.cases_of_line) > kMaxCases)
+      fail_input("{}: the log has more than the limit of {} cases", place(log.file, line), kMaxCases);
+    std::optional<std::vector<size_t>>& positions = entry->second;
+    if (is_new) positions = read_logged_cases(logged, line, log);
+    if (!positions) {
+      ++log.left_out;
+      return;
+    }
+    for (const size_t position : *positions) ++cases_[position].repeats;
+    log.replayed = true;
+  }
+
+  // Lines that differ may still give one case, as they do when --mb replaces their batch sizes.
+  std::vector<size_t> read_logged_cases(const LoggedCase& logged, int64_t line, Log& log) {
+    settings_ = log.start;
+    std::vector<Case> found;
+    read_tokens(tokens_of(logged.tokens, line), log.file, found);
+    std::vector<size_t> positions;
+    for (Case& one : found) {
+      one.repeats = 0;
+      one.tiling = logged.tiling;
+      const std::string key = format("{} {} {}", to_string(one.problem, one.values), one.tiling, one.name);
+      const auto [entry, is_new] = log.position_of_case.try_emplace(key, cases_.size());
+      if (is_new) cases_.push_back(std::move(one));
+      positions.push_back(entry->second);
+    }
+    return positions;
   }
 
   bool may_include_;
   std::span<const Text> other_options_;
+  const Warn& warn_;
   Settings settings_;
   std::vector<Case> cases_;
   std::vector<std::string> directories_;  // of earlier batch files, the latest last
@@ -210,14 +255,15 @@ class BatchReader {
 
 }  // namespace
 
-std::vector<Case> read_cases(std::span<const std::string> tokens, std::span<const Text> other_options) {
-  BatchReader reader(true, other_options);
+std::vector<Case> read_cases(std::span<const std::string> tokens, std::span<const Text> other_options,
+                             const Warn& warn) {
+  BatchReader reader(true, other_options, warn);
   reader.read_command_line(tokens);
   return reader.take_cases();
 }
 
-std::vector<Case> parse_cases(Text text) {
-  BatchReader reader(false, {});
+std::vector<Case> parse_cases(Text text, const Warn& warn) {
+  BatchReader reader(false, {}, warn);
   reader.read_lines(LineReader::over(text), "");
   return reader.take_cases();
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,14 +22,18 @@ constexpr int64_t kMaxCases = 100'000;        // counting those that --match dro
 constexpr int64_t kMaxTokenBytes = 16'384;    // also of a log line that is replayed
 constexpr int64_t kMaxBatchBytes = 32 << 20;  // over all includes; a log may be of any length
 
+// Hears of the lines of a log that were left out, since they are damaged or ask for what convjit lacks.
+// Without one, such a line is an error.
+using Warn = std::function<void(const std::string&)>;
+
 // `tokens` are a command line's words. An option's value follows `=` or is the next word. Since an option
 // applies to what comes after it, one that no descriptor or --batch follows is an error.
 // `other_options` ("--device") are the caller's own, and only serve to suggest a spelling.
 std::vector<Case> read_cases(std::span<const std::string> tokens,
-                             std::span<const std::string_view> other_options = {});
+                             std::span<const std::string_view> other_options = {}, const Warn& warn = {});
 
 // The same for the text of a batch file or log, which may not include others.
-std::vector<Case> parse_cases(std::string_view text);
+std::vector<Case> parse_cases(std::string_view text, const Warn& warn = {});
 
 // Text that yields exactly one case.
 Case parse_case(std::string_view text);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "problem/logged_attributes.h"
 #include "support/error.h"
 #include "support/words.h"
 
@@ -90,13 +91,7 @@ std::optional<LoggedCase> parse_onednn_line(Text text) {
                      "--dtag=" + dst.tag,
                      format("--strides={}:{}:{}", src.strides, weights.strides, dst.strides)}};
   for (const Text field : {fields[kAttributes], fields[kAlgorithm]}) {
-    for (const Text word : words_of(field)) {
-      const size_t colon = word.find(':');
-      if (!(word.starts_with("attr-") || word.starts_with("alg:")) || colon == Text::npos) {
-        fail_input("{} is not attr-NAME:VALUE or alg:NAME", quote(word));
-      }
-      logged.tokens.push_back(format("--{}={}", word.substr(0, colon), word.substr(colon + 1)));
-    }
+    for (std::string& option : logged_attribute_options(field)) logged.tokens.push_back(std::move(option));
   }
   logged.tokens.emplace_back(fields[kDescriptor]);
   return logged;
@@ -110,7 +105,8 @@ LoggedCase parse_plan_line(Text text) {
   if (end != Text::npos) {
     logged.tiling = text.substr(end + kTiling.size());
     logged.tiling.erase(0, logged.tiling.find_first_not_of("'\""));
-    logged.tiling.erase(logged.tiling.find_last_not_of("'\" \t") + 1);
+    // A logger may have put colours or remarks after it.
+    logged.tiling.erase(std::min(logged.tiling.size(), logged.tiling.find_first_of("'\" \t\\\x1b")));
   }
   if (logged.tokens.empty() || logged.tokens.back().starts_with("--"))
     fail_input("the plan has no descriptor");

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
+#include "problem/context.h"
 #include "problem/winograd.h"
-#include "support/error.h"
+#include "support/words.h"
 
 namespace convjit {
 namespace {
@@ -17,6 +17,10 @@ constexpr std::string_view kOperands = "abc";
 constexpr std::array kConversions = {Scalar::F32, Scalar::F16, Scalar::BF16};
 constexpr size_t kMaxLength = 1024;
 constexpr int64_t kMaxCount = int64_t{1} << 20;
+constexpr std::string_view kOtherKeys[] = {"stage",   "hold",    "fuse",     "pack",     "repack",
+                                           "weights", "convert", "correct",  "winograd", "sum",
+                                           "batches", "teams",   "occupancy"};
+constexpr std::string_view kFlags[] = {"windows", "expand", "bias", "nohalo", "plain"};
 
 struct Word {
   std::string name;
@@ -24,53 +28,54 @@ struct Word {
 };
 
 // "oc64" or "oc" or "64".
-Word parse_word(std::string_view text, std::string_view item) {
+Word parse_word(std::string_view text) {
   const size_t digits = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz"), text.size());
   Word word{.name = std::string(text.substr(0, digits))};
   if (digits == text.size() && !text.empty()) return word;
-  const auto [end, error] = std::from_chars(text.data() + digits, text.data() + text.size(), word.count);
-  if (error != std::errc() || end != text.data() + text.size() || word.count < 1 || word.count > kMaxCount) {
-    fail_input("tiling item '{}': '{}' must be lower-case letters and a count from 1 to {}", item, text,
-               kMaxCount);
-  }
+  word.count = to_integer(text.substr(digits)).value_or(0);
+  if (word.count < 1 || word.count > kMaxCount)
+    fail_input("{} must be lower-case letters and a count from 1 to {}", quote(text), kMaxCount);
   return word;
 }
 
-size_t parse_operand(const Word& word, size_t operands, std::string_view item) {
+size_t parse_operand(const Word& word, size_t operands) {
   const size_t operand = word.name.size() == 1 ? kOperands.find(word.name[0]) : operands;
   if (operand >= operands)
-    fail_input("tiling item '{}': '{}' is not one of the operands '{}'", item, word.name,
-               kOperands.substr(0, operands));
+    fail_input("{} is not one of the operands '{}'", quote(word.name), kOperands.substr(0, operands));
   return operand;
 }
 
-void parse_value(Tiling& tiling, std::string_view key, std::string_view value, std::string_view item) {
+[[noreturn]] void fail_key(std::string_view key) {
+  std::vector<std::string_view> keys(kBindings.begin(), kBindings.end());
+  keys.insert(keys.end(), std::begin(kOtherKeys), std::end(kOtherKeys));
+  fail_input("{} is none of {}{}", quote(key), join(keys, ", "), suggestion(key, keys));
+}
+
+void parse_value(Tiling& tiling, std::string_view key, std::string_view value) {
   if (key == "fuse") {
     const std::vector<std::string_view> sides = split(value, ':');
-    if (sides.size() != 2) fail_input("tiling item '{}': a fusion is written NAME:DIM+DIM", item);
-    Fusion& fusion = tiling.formulation.fusions.emplace_back(Fusion{.name = parse_word(sides[0], item).name});
-    for (const std::string_view part : split(sides[1], '+'))
-      fusion.parts.push_back(parse_word(part, item).name);
+    if (sides.size() != 2) fail_input("a fusion is written NAME:DIM+DIM");
+    Fusion& fusion = tiling.formulation.fusions.emplace_back(Fusion{.name = parse_word(sides[0]).name});
+    for (const std::string_view part : split(sides[1], '+')) fusion.parts.push_back(parse_word(part).name);
     return;
   }
   if (key == "weights") {
     if (value.empty() ||
         !std::all_of(value.begin(), value.end(), [](unsigned char c) { return std::isalnum(c) != 0; }))
-      fail_input("tiling item '{}': a tag is letters and digits", item);
+      fail_input("a tag is letters and digits");
     tiling.formulation.weights = value;
     return;
   }
   if (key == "convert") {
     const auto* type = std::ranges::find(kConversions, value, [](Scalar one) { return name(one); });
-    if (type == kConversions.end())
-      fail_input("tiling item '{}': operands are converted to f32, f16 or bf16", item);
+    if (type == kConversions.end()) fail_input("operands are converted to f32, f16 or bf16");
     tiling.formulation.decoding.convert = *type;
     return;
   }
-  const Word word = parse_word(value, item);
+  const Word word = parse_word(value);
   const int level = static_cast<int>(tiling.loops.size());
   const auto number = [&] {
-    if (!word.name.empty()) fail_input("tiling item '{}': '{}' is not a number", item, value);
+    if (!word.name.empty()) fail_input("{} is not a number", quote(value));
     return static_cast<int>(word.count);
   };
   if (const auto* binding = std::find(kBindings.begin(), kBindings.end(), key); binding != kBindings.end()) {
@@ -80,24 +85,21 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
   } else if (key == "stage" && word.name == "r") {
     tiling.input_slots = std::max(1, static_cast<int>(word.count));
   } else if (key == "stage") {
-    tiling.stage.at(parse_operand(word, 2, item)) = Stage{level, static_cast<int>(word.count)};
+    tiling.stage.at(parse_operand(word, 2)) = Stage{level, static_cast<int>(word.count)};
   } else if (key == "hold") {
-    tiling.hold.at(parse_operand(word, 2, item)) = level;
+    tiling.hold.at(parse_operand(word, 2)) = level;
   } else if (key == "repack") {
-    tiling.formulation.repack.at(parse_operand(word, 3, item)) = true;
+    tiling.formulation.repack.at(parse_operand(word, 3)) = true;
   } else if (key == "correct") {
-    tiling.formulation.decoding.correct.at(parse_operand(word, 2, item)) = true;
+    tiling.formulation.decoding.correct.at(parse_operand(word, 2)) = true;
   } else if (key == "sum") {
-    const auto* reduction = std::find(kReductions.begin(), kReductions.end(), word.name);
-    if (reduction == kReductions.end())
-      fail_input("tiling item '{}': the sums are {}", item, join(kReductions, ", "));
-    tiling.reduction = static_cast<Reduction>(reduction - kReductions.begin());
+    tiling.reduction = static_cast<Reduction>(parse_choice("the sum", word.name, kReductions));
     tiling.pieces = static_cast<int>(word.count);
   } else if (key == "pack") {
     tiling.formulation.pack = number();
   } else if (key == "winograd") {
     tiling.formulation.winograd = number();
-    if (!is_winograd_tile(word.count)) fail_input("tiling item '{}': a tile's side is 2 or 4", item);
+    if (!is_winograd_tile(word.count)) fail_input("a tile's side is 2 or 4");
   } else if (key == "batches") {
     tiling.batches = number();
   } else if (key == "teams") {
@@ -105,10 +107,25 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value, s
   } else if (key == "occupancy") {
     tiling.occupancy = number();
   } else {
-    fail_input(
-        "tiling item '{}': '{}' is none of {}, stage, hold, fuse, pack, repack, weights, convert, correct, "
-        "winograd, sum, batches, teams, occupancy",
-        item, key, join(kBindings, ", "));
+    fail_key(key);
+  }
+}
+
+void parse_item(Tiling& tiling, std::string_view item) {
+  const size_t equals = item.find('=');
+  if (equals != std::string_view::npos) {
+    for (const std::string_view value : split(item.substr(equals + 1), ','))
+      parse_value(tiling, item.substr(0, equals), value);
+  } else if (item == "windows") {
+    tiling.formulation.windows = true;
+  } else if (item == "expand") {
+    tiling.formulation.expand = true;
+  } else if (item == "bias") {
+    tiling.formulation.bias = true;
+  } else if (item == "nohalo") {
+    tiling.halo = false;
+  } else if (item != "plain") {
+    fail_input("it is neither KEY=VALUES nor one of {}{}", join(kFlags, ", "), suggestion(item, kFlags));
   }
 }
 
@@ -182,24 +199,8 @@ Tiling parse_tiling(std::string_view text) {
   if (text.size() > kMaxLength)
     fail_input("a tiling has at most {} characters, and this has {}", kMaxLength, text.size());
   Tiling tiling;
-  for (const std::string_view item : split(text, '/')) {
-    const size_t equals = item.find('=');
-    if (equals != std::string_view::npos) {
-      for (const std::string_view value : split(item.substr(equals + 1), ','))
-        parse_value(tiling, item.substr(0, equals), value, item);
-    } else if (item == "windows") {
-      tiling.formulation.windows = true;
-    } else if (item == "expand") {
-      tiling.formulation.expand = true;
-    } else if (item == "bias") {
-      tiling.formulation.bias = true;
-    } else if (item == "nohalo") {
-      tiling.halo = false;
-    } else if (item != "plain") {
-      fail_input("tiling item '{}' is neither KEY=VALUES nor one of windows, expand, bias, nohalo, plain",
-                 item);
-    }
-  }
+  for (const std::string_view item : split(text, '/'))
+    in_context([&] { return "tiling item " + quote(item); }, [&] { parse_item(tiling, item); });
   return tiling;
 }
 

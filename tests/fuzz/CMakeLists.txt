@@ -1,10 +1,27 @@
-# `fuzz_NAME` is NAME_fuzzer.cpp, linked with the stage that holds its parser. `run` builds and starts them.
-function(convjit_fuzzer name stage)
-  add_executable(fuzz_${name} ${name}_fuzzer.cpp)
-  target_link_libraries(fuzz_${name} PRIVATE convjit_${stage})
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
-endfunction()
+# A project of its own, which `run` builds: the parsers and nothing more, under libFuzzer, ASan and UBSan.
+cmake_minimum_required(VERSION 3.22)
+project(convjit_fuzz LANGUAGES CXX)
 
-convjit_fuzzer(batch problem)
-convjit_fuzzer(descriptor problem)
-convjit_fuzzer(tag layout)
+set(CMAKE_CXX_STANDARD 20)
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+include_directories(${root} ${root}/include ${root}/src ${root}/tests)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+
+# What the parsers link but hardly run.
+configure_file(${root}/cmake/builtin_table.cpp.in builtin_table.cpp @ONLY)
+file(GLOB expressions CONFIGURE_DEPENDS ${root}/src/expr/*.cpp)
+add_library(plain STATIC ${expressions} ${PROJECT_BINARY_DIR}/builtin_table.cpp ${root}/src/support/text.cpp
+                         ${root}/src/support/hash.cpp ${root}/src/support/log.cpp)
+set_source_files_properties(${root}/src/support/text.cpp ${root}/src/support/hash.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+set(parsers
+    cli/npy.cpp src/layout/*.cpp src/problem/*.cpp src/runtime/disk_cache.cpp src/search/table.cpp
+    src/support/elements.cpp src/support/error.cpp src/support/files.cpp src/support/lines.cpp
+    src/support/scalar.cpp src/support/words.cpp src/tiling/tiling.cpp)
+list(TRANSFORM parsers PREPEND ${root}/)
+file(GLOB sources CONFIGURE_DEPENDS ${parsers} *_fuzzer.cpp)
+add_executable(fuzz ${sources} fuzzers.cpp)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(fuzz PRIVATE -O1 -gline-tables-only ${sanitizers})
+target_link_options(fuzz PRIVATE ${sanitizers})
+target_link_libraries(fuzz PRIVATE plain)

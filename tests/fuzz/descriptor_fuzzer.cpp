@@ -1,21 +1,17 @@
-// Descriptors: any text gives an input error, or a geometry that survives printing and parsing.
-#include <cstdlib>
-#include <optional>
-
-#include "convjit/error.hpp"
+// Descriptors: a geometry survives printing.
+#include "fuzz/fuzzers.h"
 #include "problem/descriptor.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  using namespace convjit;
+namespace convjit {
+
+void fuzz_descriptor(std::string_view text) {
   for (const bool transposed : {false, true}) {
-    std::optional<Problem> problem;
-    try {
-      problem = parse_descriptor({data, size}, transposed).shape.problem;
-    } catch (const Error& error) {
-      if (error.kind() != Error::Kind::Input) throw;
-    }
-    if (problem && parse_descriptor(descriptor_text(*problem), transposed).shape.problem != problem)
-      std::abort();
+    const auto shape = attempt([&] { return parse_descriptor(text, transposed).shape; });
+    if (!shape) continue;
+    ensure(shape->repeats >= 1, "a layer occurs at least once");
+    ensure(parse_descriptor(descriptor_text(shape->problem), transposed).shape.problem == shape->problem,
+           "a geometry survives printing");
   }
-  return 0;
 }
+
+}  // namespace convjit

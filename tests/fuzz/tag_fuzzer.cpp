@@ -1,19 +1,19 @@
-// Layout tags: any text gives an input error, or a layout that survives printing and parsing.
-#include <cstdlib>
-
-#include "convjit/error.hpp"
+// Layout tags: a layout covers its tensor, and survives printing.
+#include "fuzz/fuzzers.h"
 #include "layout/tag.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  using namespace convjit;
+namespace convjit {
+
+void fuzz_tag(std::string_view text) {
+  if (!attempt([&] { return leading_dimensions(text, 2); })) return;
   for (Point sizes{5, 17, 1, 3, 2, 4}; !sizes.empty(); sizes.pop_back()) {
-    std::optional<Layout> layout;
-    try {
-      layout = tag_layout({data, size}, sizes);
-    } catch (const Error& error) {
-      if (error.kind() != Error::Kind::Input) throw;
-    }
-    if (layout && tag_layout(layout_tag(*layout, sizes).value(), sizes) != layout) std::abort();
+    const auto layout = attempt([&] { return tag_layout(text, sizes); });
+    if (!layout) continue;
+    for (int dim = 0; dim < std::ssize(sizes); ++dim)
+      ensure(layout->size(dim) >= sizes[dim], "a layout covers its tensor");
+    ensure(tag_layout(layout_tag(*layout, sizes).value_or(""), sizes) == layout,
+           "a layout survives printing");
   }
-  return 0;
 }
+
+}  // namespace convjit
