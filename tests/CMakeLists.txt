@@ -25,6 +25,10 @@ endforeach()
 # The public interface is tested as users link it.
 add_library(convjit_api ALIAS convjit_shared)
 convjit_tests(api api)
+# Missing and failing drivers and compilers, and forks.
+add_library(convjit_faults ALIAS convjit_runtime)
+convjit_tests(faults faults)
+add_subdirectory(faults)
 foreach(backend cuda cpu sim)
   convjit_tests(${backend} backend/${backend})
 endforeach()
