@@ -1,3 +1,4 @@
+// Expressions as text, for people.
 #include "expr/expr.h"
 #include "support/text.h"
 

@@ -134,51 +134,53 @@ std::optional<Rejection> assign_threads(Plan& plan) {
   return std::nullopt;
 }
 
-std::optional<Rejection> allocate_shared(Plan& plan) {
-  const Target& target = plan.target;
-  const int64_t budget = shared_budget(target, plan.tiling.occupancy);
-  const int members = plan.threads.consumers() / plan.multiply.threads;
-  const auto lay_out = [&](int deepest) {
-    int64_t top = 0;
-    const auto take = [&](int64_t bytes, int64_t alignment) {
-      const int64_t at = round_up(top, alignment);
-      if (bytes > 0) top = at + bytes;
-      return at;
-    };
-    const auto place = [&](Buffer& buffer, int slots) {
-      buffer.offset =
-          take(buffer.slot_bytes * slots, power_of_two_in(buffer.slot_bytes, swizzle_period(kBankRowBytes)));
-    };
-    for (Buffer& buffer : plan.buffers)
-      place(buffer, buffer.depth == Stage::kDeepest ? deepest : buffer.depth);
-    if (plan.output && plan.output->staging)
-      place(*plan.output->staging, plan.output->staging->depth * members);
-    const auto place_sums = [&](Plan& owner) {
-      if (owner.carry) owner.carry->offset = take(owner.carry->bytes, target.vector_bytes);
-      Slices& slices = owner.slices;
-      const ValueType sum = owner.multiply.sum_type;
-      slices.offset = take(
-          int64_t{slices.count - 1} * slices.peers * slices.sums_per_round * sum.lanes * bytes(sum.scalar),
-          16);
-    };
-    place_sums(plan);
-    if (plan.rider) place_sums(*plan.rider->plan);
-    for (Ring& ring : plan.rings)
-      ring.signals = take(int64_t{2} * kSignalBytes * (ring.depth == Stage::kDeepest ? deepest : ring.depth),
-                          kSignalBytes);
-    if (plan.threads.teams > 1)
-      plan.threads.turn_signals = take(int64_t{kSignalBytes} * plan.threads.teams, kSignalBytes);
-    return top;
+// The sets of threads that multiply together, in all teams.
+int count_members(const Plan& plan) { return plan.threads.consumers() / plan.multiply.threads; }
+
+// Gives everything in shared memory its offset, with `deepest` slots where the depth is open. Returns the
+// total.
+int64_t lay_out_shared(Plan& plan, int deepest) {
+  int64_t top = 0;
+  const auto take = [&](int64_t bytes, int64_t alignment) {
+    const int64_t at = round_up(top, alignment);
+    if (bytes > 0) top = at + bytes;
+    return at;
   };
+  const auto place = [&](Buffer& buffer, int slots) {
+    buffer.offset =
+        take(buffer.slot_bytes * slots, power_of_two_in(buffer.slot_bytes, swizzle_period(kBankRowBytes)));
+  };
+  for (Buffer& buffer : plan.buffers) place(buffer, buffer.depth == Stage::kDeepest ? deepest : buffer.depth);
+  if (plan.output && plan.output->staging)
+    place(*plan.output->staging, plan.output->staging->depth * count_members(plan));
+  const auto place_sums = [&](Plan& owner) {
+    if (owner.carry) owner.carry->offset = take(owner.carry->bytes, plan.target.vector_bytes);
+    Slices& slices = owner.slices;
+    const ValueType sum = owner.multiply.sum_type;
+    slices.offset = take(
+        int64_t{slices.count - 1} * slices.peers * slices.sums_per_round * sum.lanes * bytes(sum.scalar), 16);
+  };
+  place_sums(plan);
+  if (plan.rider) place_sums(*plan.rider->plan);
+  for (Ring& ring : plan.rings)
+    ring.signals = take(int64_t{2} * kSignalBytes * (ring.depth == Stage::kDeepest ? deepest : ring.depth),
+                        kSignalBytes);
+  if (plan.threads.teams > 1)
+    plan.threads.turn_signals = take(int64_t{kSignalBytes} * plan.threads.teams, kSignalBytes);
+  return top;
+}
+
+std::optional<Rejection> allocate_shared(Plan& plan) {
+  const int64_t budget = shared_budget(plan.target, plan.tiling.occupancy);
   int deepest = kDeepestRing;
-  while (deepest > 2 && lay_out(deepest) > budget) deepest--;
-  plan.shared_bytes = lay_out(deepest);
+  while (deepest > 2 && lay_out_shared(plan, deepest) > budget) deepest--;
+  plan.shared_bytes = lay_out_shared(plan, deepest);
   if (plan.shared_bytes > budget)
     return reject("it needs {} bytes of shared memory, and has {}", plan.shared_bytes, budget);
   for (Buffer& buffer : plan.buffers) buffer.depth = buffer.depth == Stage::kDeepest ? deepest : buffer.depth;
   for (Ring& ring : plan.rings) ring.depth = ring.depth == Stage::kDeepest ? deepest : ring.depth;
-  if (plan.output && plan.output->staging && plan.multiply.threads > target.lanes &&
-      members > kMaxBarrierGroups)
+  if (plan.output && plan.output->staging && plan.multiply.threads > plan.target.lanes &&
+      count_members(plan) > kMaxBarrierGroups)
     return reject("there are too few barriers");
   return std::nullopt;
 }

@@ -72,6 +72,15 @@ int64_t box_part(const Patch& patch, const Mode& mode, int64_t limit) {
   return 1;
 }
 
+// The engine writes whole 16 bytes even past the end of a row, and starts nowhere before a tensor.
+std::optional<Rejection> check_store(std::span<const Axis> axes, int element_bytes) {
+  if (!is_multiple(axes[0].extent * element_bytes, kAlignment))
+    return reject("a row does not end on 16 bytes");
+  if (std::ranges::any_of(axes, [](const Axis& axis) { return axis.index->range.min < 0; }))
+    return reject("a box may start before the tensor");
+  return std::nullopt;
+}
+
 // An axis of fused pixels, as the hardware walks it.
 struct Walk {
   Axis axis;
@@ -117,6 +126,8 @@ Result<TileCopy> plan_box_copy(const Patch& patch, Way way) {
   if (way == Way::Store && patch.coordinates[0].extent % patch.layout.modes[0].size != 0)
     return reject("rows overhang the tile");
 
+  // The box takes modes from the innermost for as long as each continues it, in the buffer and along an axis
+  // of its own. The others count boxes.
   std::vector<Axis> axes;
   std::vector<int> box;
   std::vector<int> steps;
@@ -145,13 +156,8 @@ Result<TileCopy> plan_box_copy(const Patch& patch, Way way) {
   axes.insert(axes.end(), rest.begin(), rest.end());
   Result<TileCopy> copy = start_copy(patch, axes);
   if (!copy) return copy;
-  if (way == Way::Store) {
-    // The engine writes whole 16 bytes even past the end of a row, and starts nowhere before a tensor.
-    if (!is_multiple(axes[0].extent * copy->map.element_bytes, kAlignment))
-      return reject("a row does not end on 16 bytes");
-    if (std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.index->range.min < 0; }))
-      return reject("a box may start before the tensor");
-  }
+  if (const auto rejection = way == Way::Store ? check_store(axes, copy->map.element_bytes) : std::nullopt)
+    return *rejection;
   box.resize(axes.size(), 1);
   steps.resize(axes.size(), 1);
   copy->map.box = std::move(box);

@@ -27,6 +27,10 @@ class WorkCounter {
   // The contiguous bytes of a tile's rows in the operand's tensor.
   double run_bytes(Operand operand, const Point& tile) const;
   void read(Operand operand);
+  // The operand's traffic from main memory, for the whole problem.
+  void read_from_memory(Operand operand);
+  // The loads of a thread that needs so many elements in each step.
+  void load_vectors(Operand operand, double elements);
   // The dimensions along which a matrix instruction reads neighbours.
   std::vector<int> runs(Operand operand) const;
   // Whether a matrix instruction's tile takes every second pixel or fewer.

@@ -36,10 +36,8 @@ double WorkCounter::run_bytes(Operand operand, const Point& tile) const {
   return real(run * traits.element_bytes);
 }
 
-void WorkCounter::read(Operand operand) {
+void WorkCounter::read_from_memory(Operand operand) {
   const ViewTraits& traits = shape_.of(operand);
-  const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
-  const std::optional<int> hold = tiling_.hold[static_cast<int>(operand)];
   const Point all = nest_.tile(0);
   const double whole = real(typical(shape_.gemm.view(operand).storage.span));
   work_.read_bytes +=
@@ -52,6 +50,13 @@ void WorkCounter::read(Operand operand) {
       passes *= real(nest_.loops[i].count);
     work_.phase_bytes += (passes - 1) * whole;
   }
+}
+
+void WorkCounter::read(Operand operand) {
+  const ViewTraits& traits = shape_.of(operand);
+  const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
+  const std::optional<int> hold = tiling_.hold[static_cast<int>(operand)];
+  read_from_memory(operand);
   if (stage) fill(operand, *stage);
   if (rows_ == kGroupRows) return;
 
@@ -67,6 +72,12 @@ void WorkCounter::read(Operand operand) {
     work_.resident.round_trips += 1;
     return;
   }
+  load_vectors(operand, elements);
+}
+
+void WorkCounter::load_vectors(Operand operand, double elements) {
+  const ViewTraits& traits = shape_.of(operand);
+  const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
   const double per_step = work_.steps * real(warps_) * elements;
   const double run = run_bytes(operand, thread_tile_);
   const double widest =

@@ -41,6 +41,16 @@ struct Feed {
   int64_t depth_fold = 1;
   bool transposes = false;  // the left side, two fragments to a message
   bool packs = false;       // the right side, in messages that merge into large ones
+
+  // Folded rows do not merge, and each message takes registers for its surface.
+  bool folds() const { return fold.rows * fold.columns * depth_fold > 1; }
+};
+
+struct Needs {
+  int64_t threads = 0;  // of a block
+  int64_t sums = 0;     // registers of a thread, like the next
+  int64_t operands = 0;
+  int64_t shared = 0;  // bytes
 };
 
 // Doubles the tile `count` over, each time along the dimension where that adds the least overhang. False if
@@ -152,9 +162,7 @@ class SystolicScheme {
     const int64_t sides =
         unroll.rows * warps.rows * kSystolicRows + unroll.columns * warps.columns * target_.lanes;
     const int64_t fetched = staged ? sides * kMatrixDepthBytes / threads : 0;
-    // Folded rows do not merge, and each message takes registers for its surface.
-    const bool folds = feed.fold.rows * feed.fold.columns * feed.depth_fold > 1;
-    if (sums + operands + (folds ? kFoldRegisters : 0) > kMostOperandsAndSums ||
+    if (sums + operands + (feed.folds() ? kFoldRegisters : 0) > kMostOperandsAndSums ||
         fetched > kMostFetchedBytes || threads > target_.max_threads || (feed.paired && warps.columns == 1))
       return;
     Draft draft(shape_);
@@ -184,19 +192,24 @@ class SystolicScheme {
     // The slots with padded rows, and what the driver keeps.
     const int64_t shared =
         staged ? feed.slots * sides * (depths * kMatrixDepthBytes + 16) + 2 * kDriverSharedBytes : 1;
-    if (shared > target_.shared_bytes) return;
+    if (shared <= target_.shared_bytes) offer_register_files(tiling, feed, {threads, sums, operands, shared});
+  }
+
+  void offer_register_files(const Tiling& tiling, const Feed& feed, const Needs& needs) const {
+    const bool staged = feed.slots != 0;
 
     // The planner takes the small register file where the occupancy leaves room for no other.
     const auto occupancy = [&](int registers) {
-      return std::min({target_.registers_per_unit / registers / threads,
-                       target_.shared_bytes_per_unit / shared, int64_t{8}});
+      return std::min({target_.registers_per_unit / registers / needs.threads,
+                       target_.shared_bytes_per_unit / needs.shared, int64_t{8}});
     };
     const int64_t large = occupancy(target_.registers);
     const int64_t small = occupancy(target_.small_registers);
-    const bool safe = sums <= kSafeSums[staged ? 1 : 0] && feed.depth_fold == 1;
+    const bool safe = needs.sums <= kSafeSums[staged ? 1 : 0] && feed.depth_fold == 1;
     if (!safe && large > 0) offer(tiling, feed, large);
-    const bool crowded = staged || feed.transposes || feed.packs || folds;
-    const bool may_fit = sums <= kTrialSums[crowded ? 1 : 0] && sums + operands <= kTrialOperandsAndSums;
+    const bool crowded = staged || feed.transposes || feed.packs || feed.folds();
+    const bool may_fit =
+        needs.sums <= kTrialSums[crowded ? 1 : 0] && needs.sums + needs.operands <= kTrialOperandsAndSums;
     if (safe || (may_fit && small > large)) offer(tiling, feed, small);
   }
 

@@ -1,3 +1,4 @@
+// The order of the passes.
 #include "ir/passes.h"
 #include "ir/verifier.h"
 
