@@ -23,6 +23,7 @@ class Survey final : public Campaign {
   ExitCode run() {
     supervise(*this, std::ssize(cases_), settings_);
     console_.show_progress("");
+    log_.finish();
     if (timings_ > 1) {
       console_.write(format("geometric mean {:.2f} us, {:.0f}% of the floor's speed\n",
                             std::exp(log_us_ / timings_),
@@ -39,7 +40,7 @@ class Survey final : public Campaign {
       for (size_t i = next++; i < pending.size() && !lab.lost(); i = next++) {
         const int64_t index = pending[i];
         const Case& layer = cases_[index];
-        const BuildOptions options = options_for(layer, options_);
+        const BuildOptions options = options_for(layer, lab.device().target(), options_);
         const CheckOptions checks{settings_.seed, layer.values, full_check_flops};
         reporter.trial_ended(timed_ ? lab.bench(index, layer, options, checks)
                                     : lab.check(index, layer, options, checks));

@@ -24,8 +24,19 @@ BuildOptions build_options(const Settings& settings) {
   return {.search = settings.search, .table = table, .builtin_table = !settings.no_builtin_table};
 }
 
-BuildOptions options_for(const Case& layer, BuildOptions options) {
-  if (options.search.tiling.empty()) options.search.tiling = layer.tiling;
+BuildOptions options_for(const Case& layer, const Target& target, BuildOptions options) {
+  if (!options.search.tiling.empty() || layer.tiling.empty()) return options;
+  try {
+    // The log may come from another device, or from another batch size than --mb gives.
+    if (const Result<Choice> choice = plan_candidate(layer.problem, target, options.search, layer.tiling);
+        !choice) {
+      warn(format("{}: the log's tiling is not used on {}: {}", title(layer), target.name,
+                  choice.rejection().reason));
+      return options;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it comes again, as this case's failure
+  }
+  options.search.tiling = layer.tiling;
   return options;
 }
 

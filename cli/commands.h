@@ -20,8 +20,9 @@ ExitCode tune_problems(const Settings& settings);
 // There is at least one.
 std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words);
 BuildOptions build_options(const Settings& settings);
-// With the tiling of a replayed log line, unless the command line forces another.
-BuildOptions options_for(const Case& layer, BuildOptions options);
+// With the tiling of a replayed log line, unless the command line forces another or it does not suit
+// `target`.
+BuildOptions options_for(const Case& layer, const Target& target, BuildOptions options);
 
 // The resolved problem, followed by its name.
 std::string title(const Case& layer);

@@ -1,5 +1,5 @@
 // The commands that run nothing: devices, explain and emit.
-#include <sys/stat.h>
+#include <filesystem>
 
 #include "cli/commands.h"
 #include "ir/printer.h"
@@ -111,7 +111,8 @@ ExitCode explain_problems(const Settings& settings) {
   const std::vector<Case> cases = read_problems(settings, settings.problem_words);
   const BuildOptions options = build_options(settings);
   const Destination to(settings);
-  print_each(cases, [&](size_t i) { return explain_case(cases[i], to, options_for(cases[i], options)); });
+  print_each(cases,
+             [&](size_t i) { return explain_case(cases[i], to, options_for(cases[i], to.target, options)); });
   return kFine;
 }
 
@@ -121,11 +122,12 @@ ExitCode emit_problems(const Settings& settings) {
   const std::vector<Case> cases = read_problems(settings, settings.problem_words);
   const BuildOptions options = build_options(settings);
   const Destination to(settings);
-  if (!settings.out.empty()) ::mkdir(settings.out.c_str(), 0777);  // writing reports a failure
+  std::error_code ignored;  // writing reports a failure
+  if (!settings.out.empty()) std::filesystem::create_directories(settings.out, ignored);
   print_each(cases, [&](size_t i) {
     std::string text;
     int kernel = 0;
-    for (const Source& source : emit_case(cases[i], to, options_for(cases[i], options), ir)) {
+    for (const Source& source : emit_case(cases[i], to, options_for(cases[i], to.target, options), ir)) {
       const std::string path = format("{}/{:04}_{}.{}", settings.out, i, kernel++, source.extension);
       if (!settings.out.empty()) write_file(path, {source.text});
       text += settings.out.empty() ? source.text : format("{}  {}\n", path, title(cases[i]));

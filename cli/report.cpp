@@ -8,16 +8,22 @@
 #include "cli/commands.h"
 #include "problem/arguments.h"
 #include "problem/formats.h"
+#include "support/words.h"
 
 namespace convjit::cli {
 namespace {
 
-// With an apostrophe where a spreadsheet would see a formula.
 std::string cell(std::string_view text) {
-  std::string plain(text);
-  if (text.find_first_of("=+-@\t\r") == 0) plain.insert(0, "'");
-  if (plain.find_first_of(",;\"\r\n") == std::string::npos) return plain;
-  return format("\"{}\"", join(split(plain, '"'), "\"\""));
+  if (text.find_first_of(",;\t\"\r\n") == std::string::npos) return std::string(text);
+  return format("\"{}\"", join(split(text, '"'), "\"\""));
+}
+
+// With an apostrophe where a spreadsheet would see a formula, or a number, date or time such as 1.10 or 3-1.
+std::string as_text(const std::string& name) {
+  const bool formula = name.find_first_of("=+-@\t\r") == name.find_first_not_of(' ');
+  const bool number = name.find_first_not_of("0123456789eE+-.,:/%() ") == std::string::npos &&
+                      name.find_first_of("0123456789") < name.find_first_of("eE");
+  return formula || number ? "'" + name : name;
 }
 
 // The same name in 1D and 3D, so that results can be grouped by it.
@@ -44,7 +50,7 @@ std::string shell_word(std::string_view word) {
 
 }  // namespace
 
-TrialLog::TrialLog(const std::string& path) {
+TrialLog::TrialLog(const std::string& path) : path_(path) {
   if (path.empty()) return;
   file_.emplace(path).write(
       "name,mb,dir,us,layout,dt,count,floor_us,predicted_us,tflops,gbps,rank,kernels,registers,spilled_bytes,"
@@ -59,7 +65,7 @@ void TrialLog::add(const Case& layer, const Trial& trial) {
     return trial.right() && trial.us > 0 ? format("{:.3f}", figure) : "";
   };
   const std::string cells[] = {
-      cell(layer.name.empty() ? text.substr(text.rfind(' ') + 1) : layer.name),
+      cell(layer.name.empty() ? text.substr(text.rfind(' ') + 1) : as_text(layer.name)),
       format("{},{}", problem.batch, name(problem.direction)),
       timed(trial.us),
       format("{},{},{}", layout_name(problem), name(problem.src.type), layer.repeats),
@@ -72,6 +78,14 @@ void TrialLog::add(const Case& layer, const Trial& trial) {
       cell(trial.tiling),
       cell(" " + text)};  // the space keeps the dashes from looking like a formula, and parsers skip it
   file_->write(join(cells, ",") + "\n");
+  has_result_ |= trial.right();
+  if (!file_->replaces()) file_->publish();
+}
+
+void TrialLog::finish() {
+  if (!file_ || !file_->replaces()) return;
+  if (!has_result_) return warn(format("there is no result, so {} stays as it was", quote(path_)));
+  file_->flush_to_disk();
   file_->publish();
 }
 

@@ -13,14 +13,18 @@
 
 namespace convjit::cli {
 
-// A row for each trial, written at once. An earlier file of that name stays until the first row.
+// A row for each trial, written at once. If there is an earlier file of that name, the rows gather under a
+// temporary one, and replace it only when the run has ended with some result.
 class TrialLog {
  public:
   explicit TrialLog(const std::string& path);  // an empty one writes nothing
   void add(const Case& layer, const Trial& trial);
+  void finish();
 
  private:
+  std::string path_;
   std::optional<OutputFile> file_;
+  bool has_result_ = false;
 };
 
 // Standard output, under a progress line that only a terminal gets.

@@ -73,8 +73,8 @@ int64_t parse_bytes(const std::string& word) {
 
 void add_planning(Options& options, Settings& s, Command command) {
   options.text("--device", "NAME", s.device, "cpu, cuda[:N], opencl[:N] or sim (default: the best real one)");
-  options.text("--target", "NAME", s.target,
-               "an instruction set, such as sm_90a, sm_80, avx512, avx2 or neon");
+  options.add("--target", "NAME", "an instruction set, such as sm_90a, sm_80, avx512, avx2 or neon",
+              [&s](const std::string& word) { s.target = lower_case(word); });
   options.add("--workspace-limit", "BYTES", "the most workspace that a plan may need",
               [&s](const std::string& word) { s.search.workspace_limit = parse_bytes(word); });
   options.flag("--exact-sizes", s.search.exact_sizes, true, "compile the sizes in");
@@ -154,6 +154,51 @@ void add_command(CLI::App& app, Settings& s, Command command, const std::string&
   }
 }
 
+// Options may stand before the command, but CLI11 wants them after it.
+std::vector<std::string> command_first(const CLI::App& app, std::vector<std::string> line) {
+  std::vector<std::string_view> names;
+  for (const CLI::App* command : app.get_subcommands(nullptr)) names.emplace_back(command->get_name());
+  if (line.empty()) return line;
+  if (line[0].starts_with('-')) {
+    const auto command = std::ranges::find_first_of(line, names);
+    const bool general = app.get_option_no_throw(line[0]) != nullptr;
+    if (command == line.end() || general) return line;
+    std::rotate(line.begin(), command, command + 1);
+  }
+  line[0] = names[parse_choice("the command", line[0], names)];
+  return line;
+}
+
+// One of the command's own options as CLI11 knows it. Other words stay as they are.
+std::string respell(const CLI::App& command, const std::string& word) {
+  const std::string name = option_name(word);
+  if (!name.starts_with("--") || command.get_option_no_throw(name) == nullptr) return word;
+  // CLI11 would take the next word for the value.
+  if (word.substr(name.size()) == "=") fail_input("{} needs a value", word);
+  return name + word.substr(name.size());
+}
+
+void refuse_unknown_options(const CLI::App& app, const CLI::App& command,
+                            const std::vector<std::string>& words) {
+  std::vector<std::string> known;
+  for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
+  if (command.get_allow_extras()) {
+    for (const OptionHelp& option : problem_options()) known.emplace_back(option.name);
+  }
+  for (const std::string& word : words) {
+    const std::string name = option_name(word);
+    if (!name.starts_with("--") || std::ranges::count(known, name) > 0) continue;
+    const auto owners = app.get_subcommands(
+        [&](const CLI::App* other) { return other->get_option_no_throw(name) != nullptr; });
+    if (owners.empty()) {
+      const std::vector<std::string_view> names(known.begin(), known.end());
+      fail_input("{}: unknown option{}", quote(word), suggestion(name, names));
+    }
+    fail_input("{}: this option belongs to the command{} {}", quote(word), owners.size() > 1 ? "s" : "",
+               join(owners, ", ", [](const CLI::App* owner) { return owner->get_name(); }));
+  }
+}
+
 }  // namespace
 
 std::optional<Settings> parse_settings(int count, const char* const* words) {
@@ -170,21 +215,10 @@ std::optional<Settings> parse_settings(int count, const char* const* words) {
   add_command(app, s, Command::Emit, "emit", "Print the generated code");
   add_command(app, s, Command::Tune, "tune", "Time candidates, and keep the fastest in a table");
 
-  if (count > 1 && words[1][0] != '-') {
-    std::vector<std::string_view> names;
-    for (const CLI::App* command : app.get_subcommands(nullptr)) names.emplace_back(command->get_name());
-    parse_choice("the command", words[1], names);
-  }
-  // CLI11 would take the word after an empty `--name=` for its value.
+  const std::vector<std::string> line = command_first(app, {words + 1, words + count});
+  const CLI::App* command = line.empty() || line[0].starts_with('-') ? &app : app.get_subcommand(line[0]);
   std::vector<std::string> reversed;
-  for (int i = count - 1; i > 0; --i) {
-    std::string word = words[i];
-    const CLI::App* command = words[1][0] != '-' ? app.get_subcommand(lower_case(words[1])) : &app;
-    if (word.ends_with('=') && command->get_option_no_throw(word.substr(0, word.size() - 1)) != nullptr) {
-      fail_input("{} needs a value", word);
-    }
-    reversed.push_back(i == 1 ? lower_case(word) : word);
-  }
+  for (auto word = line.rbegin(); word != line.rend(); ++word) reversed.push_back(respell(*command, *word));
   try {
     app.parse(reversed);
   } catch (const CLI::Success& request) {
@@ -192,11 +226,14 @@ std::optional<Settings> parse_settings(int count, const char* const* words) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (count == 1) fail_input("a command is needed\n{}", app.help());
+    // A misspelt --src is better reported than that --src is missing.
+    refuse_unknown_options(app, *command, line);
     fail_input("{}; --help lists the options", error.what());
   }
-  const CLI::App& command = *app.get_subcommands().front();
-  s.problem_words = command.remaining();
-  for (const CLI::Option* option : command.get_options()) s.option_names.push_back(option->get_name());
+  command = app.get_subcommands().front();
+  s.problem_words = command->remaining();
+  refuse_unknown_options(app, *command, s.problem_words);
+  for (const CLI::Option* option : command->get_options()) s.option_names.push_back(option->get_name());
   return s;
 }
 

@@ -36,6 +36,7 @@ class Tuning final : public Campaign {
     if (!settings_.tables.empty()) save();
     if (!cases_.empty()) supervise(*this, std::ssize(cases_), settings_);
     console_.show_progress("");
+    log_.finish();
     console_.write(format("{} trials in {:.1f} s, {} failed; {} has {} entries\n", tried_, watch_.seconds(),
                           failed_, settings_.table_out, table_.size()));
     return code_;

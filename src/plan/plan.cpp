@@ -18,15 +18,18 @@ namespace {
 // These bound the size of generated code, and the planner's own time.
 constexpr int64_t kMaxUnrolled = 4096;
 constexpr int64_t kMaxLanes = 256;
+constexpr int64_t kMaxUnrolledLanes = int64_t{1} << 18;
 constexpr int kMaxTeams = 4;
 constexpr int kMaxDepth = 32;
 
 std::optional<Rejection> check_limits(const Plan& plan, int together) {
   const Nest& nest = plan.nest;
   const Tiling& tiling = plan.tiling;
-  if (nest.count(Binding::Unroll) > kMaxUnrolled ||
-      nest.count(Binding::Columns) * (together > 1 ? 1 : nest.count(Binding::Depth)) > kMaxLanes) {
-    return reject("at most {} products of {} lanes can be unrolled", kMaxUnrolled, kMaxLanes);
+  const int64_t products = nest.count(Binding::Unroll);
+  const int64_t lanes = nest.count(Binding::Columns) * (together > 1 ? 1 : nest.count(Binding::Depth));
+  if (products > kMaxUnrolled || lanes > kMaxLanes || products * lanes > kMaxUnrolledLanes) {
+    return reject("at most {} products of {} lanes can be unrolled, and {} lanes in all", kMaxUnrolled,
+                  kMaxLanes, kMaxUnrolledLanes);
   }
   if (tiling.teams > kMaxTeams ||
       nest.count(Binding::Threads) * together * tiling.teams > plan.target.max_threads) {

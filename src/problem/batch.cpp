@@ -95,6 +95,8 @@ class BatchReader {
       in_context(where, [&] {
         if (token->text.starts_with('-')) {
           included = read_option(token->text, next);
+        } else if (token->text.starts_with("\u2013") || token->text.starts_with("\u2014")) {
+          fail_input("this starts with a typographic dash; an option starts with two hyphens, --");
         } else {
           read_descriptor(token->text, cases);
         }
@@ -107,8 +109,7 @@ class BatchReader {
   // Returns the path of a file to include.
   std::optional<std::string> read_option(Text token, const NextToken& next) {
     const size_t equals = token.find('=');
-    std::string name = lower_case(token.substr(0, equals));
-    std::ranges::replace(name, '_', '-');
+    const std::string name = option_name(token);
     const auto options = problem_options();
     const auto option = std::ranges::find(options, Text(name), &OptionHelp::name);
     if (option == options.end()) {
@@ -254,6 +255,12 @@ class BatchReader {
 };
 
 }  // namespace
+
+std::string option_name(Text token) {
+  std::string name = lower_case(token.substr(0, token.find('=')));
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
 
 std::vector<Case> read_cases(std::span<const std::string> tokens, std::span<const Text> other_options,
                              const Warn& warn) {

@@ -44,6 +44,9 @@ struct OptionHelp {
   std::string_view meaning;
 };
 
+// Options are read in any letter case, and with `_` for `-`: "--Bia_dt=f32" gives "--bia-dt".
+std::string option_name(std::string_view token);
+
 // Every option that read_cases() knows.
 std::span<const OptionHelp> problem_options();
 

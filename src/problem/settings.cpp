@@ -27,10 +27,11 @@ Settings::Pass parse_pass(Text word) {
   using enum Direction;
   constexpr Text kNames[] = {"fwd_b",  "fwd_d", "fwd_i",   "bwd_d",         "bwd_w",
                              "bwd_wb", "fwd",   "forward", "backward_data", "backward_weights",
-                             "fprop",  "dgrad", "wgrad"};
-  constexpr Direction kDirections[] = {
-      Forward, Forward,      Forward,         BackwardData, BackwardWeights, BackwardWeights, Forward,
-      Forward, BackwardData, BackwardWeights, Forward,      BackwardData,    BackwardWeights};
+                             "fprop",  "dgrad", "wgrad",   "bwd_data",      "bwd_weights"};
+  constexpr Direction kDirections[] = {Forward,         Forward,         Forward,        BackwardData,
+                                       BackwardWeights, BackwardWeights, Forward,        Forward,
+                                       BackwardData,    BackwardWeights, Forward,        BackwardData,
+                                       BackwardWeights, BackwardData,    BackwardWeights};
   const size_t choice = parse_choice("direction", word, kNames);
   return {kDirections[choice], kNames[choice].ends_with('b')};
 }

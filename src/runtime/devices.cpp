@@ -87,8 +87,9 @@ OpenDevice open_device(std::string_view name, std::string_view target) {
     return {format("{}:{}", parts[0], ordinal), make(static_cast<int>(ordinal), target)};
   }
   constexpr std::string_view kKinds[] = {"cpu", "cuda", "opencl", "sim"};
-  fail_input("device {} is not cpu, cuda, cuda:N, opencl, opencl:N or sim{}", quote(name),
-             wanted == "gpu" ? "; did you mean 'cuda'?" : suggestion(wanted, kKinds));
+  fail_input(
+      "device {} is not cpu, cuda, cuda:N, opencl, opencl:N or sim{}", quote(name),
+      wanted == "gpu" ? "; did you mean 'cuda'?" : suggestion(parts[0] == "gpu" ? "cuda" : wanted, kKinds));
 }
 
 Source print_source(const Kernel& kernel, const Target& target) {

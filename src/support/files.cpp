@@ -71,6 +71,7 @@ OutputFile::OutputFile(const std::string& path, unsigned permissions) : path_(pa
     descriptor_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
     path_ = follow_links(path);
+    replaces_ = exists;
     // Random, since processes on several machines may share a folder and a process number.
     std::random_device random;
     temporary_ = format("{}.{:08x}{:08x}.tmp", path_, random(), random());

@@ -39,6 +39,8 @@ class OutputFile {
 
   void write(std::string_view bytes);  // unbuffered
   void flush_to_disk();
+  // Whether publishing takes the place of an earlier file.
+  bool replaces() const { return replaces_; }
   // Gives the file its name. Later writes still extend it.
   void publish();
 
@@ -46,6 +48,7 @@ class OutputFile {
   std::string path_;
   std::string temporary_;  // empty once published, and for devices and pipes
   int descriptor_ = -1;
+  bool replaces_ = false;
 };
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts);

@@ -1,6 +1,7 @@
 #include "target/target.h"
 
 #include "support/error.h"
+#include "support/words.h"
 
 namespace convjit {
 namespace {
@@ -180,7 +181,10 @@ Target find_target(std::string_view name) {
   for (const Target& target : all_targets()) {
     if (target.name == name) return target;
   }
-  fail_input("unknown target '{}': the targets are {}", name, join(target_names(), ", "));
+  const std::vector<std::string> names = target_names();
+  const std::vector<std::string_view> known(names.begin(), names.end());
+  fail_input("unknown target {}: the targets are {}{}", quote(name), join(names, ", "),
+             suggestion(name, known));
 }
 
 std::vector<std::string> target_names() {

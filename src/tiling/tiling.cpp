@@ -169,7 +169,10 @@ std::string to_string(const Tiling& tiling) {
   if (form.expand) items.add("expand");
   if (form.bias) items.add("bias");
   if (!form.weights.empty()) items.add("weights", form.weights);
-  for (const Fusion& fusion : form.fusions) items.add("fuse", fusion.name + ":" + join(fusion.parts, "+"));
+  // A bare count is read as an empty name.
+  const auto word = [](const std::string& name) { return name.empty() ? "1" : name; };
+  for (const Fusion& fusion : form.fusions)
+    items.add("fuse", word(fusion.name) + ":" + join(fusion.parts, "+", word));
   for (size_t at = 0; at <= tiling.loops.size(); at++) {
     for (size_t i = 0; i < 2; i++) {
       const std::optional<Stage>& stage = tiling.stage[i];
@@ -186,7 +189,7 @@ std::string to_string(const Tiling& tiling) {
   if (tiling.stage_result) items.add("stage", "c");
   if (tiling.input_slots != 0) items.add("stage", "r", tiling.input_slots);
   if (!tiling.halo) items.add("nohalo");
-  if (tiling.reduction != Reduction::Whole)
+  if (tiling.reduction != Reduction::Whole || tiling.pieces != 0)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);
   if (tiling.batches != 1) items.add("batches", "", tiling.batches);
   if (tiling.teams != 1) items.add("teams", "", tiling.teams);

@@ -66,6 +66,14 @@ def test_check_says_when_it_samples(convjit):
         (["check", "ic8oc8ih8"], "kh"),
         (["check", "--devise=cpu", LAYER], "did you mean '--device'"),
         (["check", "--device=cudaa", LAYER], "did you mean 'cuda'"),
+        (["check", "--device=gpu", LAYER], "did you mean 'cuda'"),
+        (["emit", "--target=sm90a", LAYER], "did you mean 'sm_90a'"),
+        (["--verison"], "did you mean '--version'"),
+        (["run", "--scr=x.npy", "--wei=w.npy", "--out=y.npy"], "did you mean '--src'"),
+        (["check", "--csv=out.csv", LAYER], "belongs to the command bench"),
+        (["check", "\u2013dt=f16", LAYER], "typographic dash"),
+        (["check", "--stag=channel_last", LAYER], "did you mean 'channels_last'"),
+        (["emit", "--target=avx2", "--tiling=blocks=n/unrol=w4", LAYER], "did you mean 'unroll'"),
         (["check", "--device=", LAYER], "--device= needs a value"),
         (["check", "--jobs=0", LAYER], "--jobs is '0'"),
         (["check", "--workspace-limit=lots", LAYER], "--workspace-limit is 'lots'"),
@@ -82,6 +90,23 @@ def test_check_says_when_it_samples(convjit):
 )
 def test_bad_input_is_code_2(convjit, words, message):
     assert message in convjit(*words, code=2).stderr
+
+
+def test_options_stand_anywhere_and_take_the_usual_spellings(convjit):
+    plain = convjit(
+        "emit", "--target=sm_80", "--exact-sizes", "--dir=bwd_d", "--dt=f16", "--stag=nhwc", LAYER
+    )
+    usual = [
+        "--Target",
+        "SM_80",
+        "emit",
+        "--dir=bwd_data",
+        "--dt=float16",
+        "--stag=NHWC",
+        LAYER,
+        "--exact_sizes",
+    ]
+    assert convjit(*usual).stdout == plain.stdout
 
 
 def test_missing_compiler_is_code_3(convjit):
@@ -102,14 +127,24 @@ def test_verbose_log_replays_and_a_failed_case_stops_no_other(convjit, tmp_path)
     assert re.findall("convjit: plan .*", result.stderr) == re.findall("convjit: plan .*", log)
 
 
+def test_log_of_another_device_replays_without_its_tilings(convjit, tmp_path):
+    log = convjit("check", "--device=sim", "--dt=bf16", "mb1_ic64oc64_ih4kh1", env=VERBOSE).stderr
+    (tmp_path / "log.txt").write_text(log + "onednn_verbose,v1,primitive,exec,cpu,convolution,ji")
+    result = convjit("check", CPU, "--batch=log.txt")
+    assert result.stdout.endswith("1 passed, 0 failed\n")
+    assert "the log's tiling is not used" in result.stderr
+    assert "the log line is cut short" in result.stderr
+
+
 def test_bench_writes_csv_with_names_as_text(convjit, tmp_path):
-    names = ["=1+1", "a, b 層"]
+    names = {"=1+1": "'=1+1", " @a": "' @a", "1.10": "'1.10", "e1": "e1", 'a, "b" 層': 'a, "b" 層'}
+    (tmp_path / "out.csv").write_text("earlier")
     layers = [f'{LAYER}_n"{name}*3"' for name in names]
     out = convjit("bench", CPU, "--csv=out.csv", "--dir=fwd,bwd_w", "--stag=nchw", *layers).stdout
-    assert out.endswith("4 passed, 0 failed\n")
+    assert out.endswith("10 passed, 0 failed\n")
     table = rows(tmp_path / "out.csv")
     assert [(r["name"], r["dir"]) for r in table] == [
-        (name, direction) for name in ("'=1+1", names[1]) for direction in ("fwd", "bwd_w")
+        (name, direction) for name in names.values() for direction in ("fwd", "bwd_w")
     ]
     for row in table:
         assert (row["mb"], row["layout"], row["count"], row["status"]) == ("2", "nchw", "3", "ok")
@@ -118,9 +153,10 @@ def test_bench_writes_csv_with_names_as_text(convjit, tmp_path):
         assert row["tiling"]
 
 
-def test_bench_that_cannot_start_keeps_the_old_csv(convjit, tmp_path):
+@pytest.mark.parametrize("option", ["--device=sim", "--tiling=nonsense"])
+def test_bench_without_a_result_keeps_the_old_csv(convjit, tmp_path, option):
     (tmp_path / "out.csv").write_text("earlier")
-    convjit("bench", "--device=sim", "--csv=out.csv", LAYER, code=2)
+    convjit("bench", CPU, option, "--csv=out.csv", LAYER, code=2)
     assert [path.read_text() for path in tmp_path.glob("out.csv*")] == ["earlier"]
 
 
@@ -150,8 +186,9 @@ def test_emit_starts_with_a_line_that_repeats_it(convjit, options, comment, mark
 
 
 def test_emit_into_a_folder(convjit, tmp_path):
-    out = convjit("emit", "--target=sm_90a", "--out=ptx", "--dt=bf16,f16", LAYER).stdout
+    out = convjit("emit", "--target=sm_90a", "--out=new/ptx", "--dt=bf16,f16", f"{LAYER}n../a\nb").stdout
     files = [tmp_path / line.split()[0] for line in out.splitlines()]
+    assert sorted(files) == sorted(tmp_path.rglob("*.ptx"))
     assert len(files) >= 2
     assert all(file.read_text().count(".entry") == 1 for file in files)
 
@@ -217,11 +254,13 @@ def test_spent_budget_still_gives_each_problem_one_trial(convjit, tmp_path):
 
 def test_interrupted_tuning_keeps_its_gains(convjit, tmp_path):
     batches = ",".join(map(str, range(1, 200)))
+    (tmp_path / "log.csv").write_text("earlier")
     # A shell's background job inherits an ignored SIGINT.
     process = convjit.start(
         "tune",
         CPU,
         "--table=table.txt",
+        "--log=log.csv",
         f"--mb={batches}",
         LAYER,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -232,4 +271,7 @@ def test_interrupted_tuning_keeps_its_gains(convjit, tmp_path):
     process.communicate(timeout=60)  # the pipes close only when the child process has gone too
     assert process.returncode == -signal.SIGINT
     assert entries(tmp_path / "table.txt")
+    assert (tmp_path / "log.csv").read_text() == "earlier"
+    [partial] = tmp_path.glob("log.csv.*.tmp")
+    assert rows(partial)
     convjit("check", CPU, "--table=table.txt", LAYER)

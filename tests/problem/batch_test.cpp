@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <filesystem>
 #include <fstream>
 
@@ -160,6 +161,60 @@ TEST_F(BatchFiles, OwnLogsKeepTheirTilingAndTakeTheBatchSize) {
   EXPECT_EQ(cases.at(0).repeats, 2);
   EXPECT_TRUE(
       refuses([&] { read({write("log", "convjit: plan --batch=log ic1oc1iw1kw1")}); }, "may not include"));
+}
+
+// A line of oneDNN's log about a small 1D layer.
+std::string executed(const std::string& attributes, const std::string& type = "f32", int batch = 1) {
+  return format(
+      "onednn_verbose,exec,cpu,convolution,jit,forward_inference,src_{0}::blocked:acb:f0 "
+      "wei_{0}:a:blocked:abc:f0 "
+      "dst_{0}::blocked:acb:f0,{1},alg:convolution_direct,mb{2}_ic2oc2_iw3ow3kw1sw1dw0pw0,0.1\n",
+      type, attributes, batch);
+}
+
+TEST(Log, AttributesOfOlderVersionsAreTranslated) {
+  const std::array<const char*, 3> rows[] = {
+      {"f32", "scratchpad_mode:user;", ""},
+      {"f32", "post_ops:'sum:2;eltwise_gelu;';", "--attr-post-ops=sum:2+gelu_tanh"},
+      {"s8", "oscale:0:0.5;zero_points:'src:0:*_dst:0:3';post_ops:'eltwise_relu;';",
+       "--attr-scales=wei:common --attr-zero-points=src:common+dst:common:3 --attr-post-ops=relu"},
+      {"s8", "attr-oscale:2 attr-zero-points:src:0:* ",
+       "--attr-scales=wei:per_oc --attr-zero-points=src:common"},
+      {"f32", "attr-fpmath_mode:fpmath_mode_bf16 ", "--attr-fpmath=bf16"},
+      {"f32", "attr-post-ops:eltwise_relu:0:0:2+eltwise_bounded_relu:6+eltwise_linear:1e+30:2",
+       "--attr-post-ops=relu+linear:2+clip:0:6+linear:1e30:2"},
+      {"f32", "attr-post-ops:eltwise_hardswish+eltwise_soft_relu+eltwise_logsigmoid+eltwise_soft_relu:3",
+       "--attr-post-ops=hardswish:0.166667:0.5+soft_relu:1+soft_relu:-1+soft_relu:3"},
+  };
+  for (const auto& [type, logged, options] : rows) {
+    EXPECT_EQ(parse_case(executed(logged, type)),
+              parse_case(format("--dir=fwd --dt={} --stag=nwc --dtag=nwc {} mb1ic2oc2iw3kw1", type, options)))
+        << logged;
+  }
+}
+
+TEST_F(BatchFiles, LogLinesThatGiveOneCaseAddUp) {
+  const std::string log = write("log", executed("") + "\r 50%|██  | 1/2" + executed("attr-scratchpad:user") +
+                                           "\x1b[36m(worker 3)\x1b[0m " + executed("", "f32", 5));
+  const auto counts = [](const std::vector<Case>& cases) {
+    return join(cases, " ", [](const Case& one) { return format("{}", one.repeats); });
+  };
+  EXPECT_EQ(counts(read({log})), "2 1");
+  EXPECT_EQ(counts(read({"--mb=8", log})), "3");
+  EXPECT_EQ(parse_case("convjit: plan ic1oc1iw1kw1 --tiling=loop=w\x1b[0m [repeated 2x]").tiling, "loop=w");
+}
+
+TEST(Log, LinesThatCannotBeReplayedAreLeftOutWithAWarning) {
+  std::string warning;
+  const Warn warn = [&](const std::string& text) { warning += text; };
+  const std::string fused = executed("attr-post-ops:dw:k3s1p1");
+  const auto cases = parse_cases(fused + executed("") + fused + executed("").substr(0, 90), warn);
+  EXPECT_EQ(cases, parse_cases(executed("")));
+  for (const char* part : {"left out 3 ", "line 1: '--attr-post-ops=dw", "line 4: the log line is cut short"})
+    EXPECT_NE(warning.find(part), std::string::npos) << warning;
+  EXPECT_TRUE(refuses([&] { parse_cases(fused, warn); }, "depthwise post-op is not supported"));
+  const std::string many = format("convjit: plan --mb={0} --dt={0} ic1oc1iw1kw1", repeated(",", 999));
+  EXPECT_TRUE(refuses([&] { parse_cases(executed("") + many, warn); }, "100000 cases"));
 }
 
 TEST(Batch, TheBenchmarkSuitesAreValid) {
