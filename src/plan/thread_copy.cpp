@@ -10,6 +10,7 @@ namespace convjit {
 namespace {
 
 constexpr int kShortRowBytes = 8;
+constexpr int kWholeRunBytes = 32;  // a GPU writes memory in sectors of this size
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
 
@@ -24,6 +25,17 @@ std::vector<int> tensor_order(const Patch& patch) {
   std::vector<int> order;
   for (const auto& [stride, i] : strides) order.push_back(i);
   return order;
+}
+
+// With stride phases fused into channels, the first coordinate leaves a row of the tensor after a few elements,
+// and it is the pixels that go on along it. Neighbouring threads then take those, or each would have a sector
+// of its own.
+bool pixels_continue_rows(const Patch& patch, const std::vector<int>& order) {
+  if (order.size() < 2) return false;
+  const PatchCoordinate& first = patch.coordinates[order[0]];
+  const int64_t run = stride_along(patch.global, patch.coordinates[order[1]].variable);
+  return run > 1 && run < first.extent && run * bytes(patch.global.storage.type) < kWholeRunBytes &&
+         stride_along(patch.global, first.variable, run) != run;
 }
 
 // The points of a piece, a vector at a time.
@@ -67,7 +79,7 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
     // Where vectors need no alignment, the last piece may overlap the one before it.
     return target.lane_masks ? std::min(extent, limit) : power_of_two_in(extent, limit);
   };
-  const std::vector<int> order = tensor_order(patch);
+  std::vector<int> order = tensor_order(patch);
   const int along = order[0];
   const Expr& along_variable = patch.coordinates[along].variable;
   int64_t width = stride_along(patch.global, along_variable) == 1 ? dividing(along, widest) : 1;
@@ -92,6 +104,7 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
     if (along == 0) piece[0] = width;
   }
 
+  if (way == Way::Store && target.lanes > 1 && pixels_continue_rows(patch, order)) std::swap(order[0], order[1]);
   Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
   for (auto c = order.rbegin(); c != order.rend(); ++c) {
     const PatchCoordinate& coordinate = patch.coordinates[*c];

@@ -280,6 +280,8 @@ void WorkCounter::store() {
     const double own = rows_ > 1 ? 2.0 * traits.element_bytes : run_bytes(Operand::C, thread_tile_);
     const double width = std::min<double>(own, traits.vector_bytes);
     work_.store_messages = bytes / width / kWarp;
+    // A lane that stores its run in several messages is that far from the next lane in each.
+    if (rows_ == 1) work_.store_sectors = work_.store_messages * std::min(own, kSector);
   }
   double slices = 1;
   for (const NestLoop& loop : nest_.loops)

@@ -58,6 +58,7 @@ struct GpuWork {
 
   double results = 0;         // elements
   double store_messages = 0;  // per warp
+  double store_sectors = 0;  // that those of vector kernels touch
   double store_rows = 0;      // of the tile-copy engine
   double split_words = 0;     // results stored nearly one by one
   double split_sectors = 0;   // runs of results shorter than a sector

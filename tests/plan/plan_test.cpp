@@ -58,6 +58,18 @@ TEST(Plan, ThreadsFillTheSameRingWhereTheEngineCannot) {
   EXPECT_TRUE(odd.rings[0].asynchronous_copies);
 }
 
+TEST(Plan, NeighbouringThreadsStoreNeighbouringPhases) {
+  const auto fastest = [](std::string_view layout) {
+    const Plan made =
+        plan(format("--dir=bwd_d --stag={} mb8ic16oc64_ih56oh28kh3sh2ph1", layout),
+             "fuse=q:ic+fh+fw,p:n+h+w/walk=p/loop=kh,kw/stage=a,b/unroll=oc4/rows=q64/columns=p64/depth=oc16/stage=c")
+            ->plan;
+    return std::get<ThreadCopy>(made.output.value().staging.value().copy).pieces.back().variable->name;
+  };
+  EXPECT_EQ(fastest("nchw"), "p");
+  EXPECT_EQ(fastest("nhwc"), "q");
+}
+
 TEST(Plan, ASlidingWindowReadsEachElementOnce) {
   const Plan made = plan("g64mb8ic64oc64_ih56kh3ph1",
                          "blocks=g/hold=b/walk=n,h,w/threads=w4,g16/unroll=kh3,kw3,h2,w7/columns=g4")
