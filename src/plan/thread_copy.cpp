@@ -27,9 +27,9 @@ std::vector<int> tensor_order(const Patch& patch) {
   return order;
 }
 
-// With stride phases fused into channels, the first coordinate leaves a row of the tensor after a few elements,
-// and it is the pixels that go on along it. Neighbouring threads then take those, or each would have a sector
-// of its own.
+// With stride phases fused into channels, the first coordinate leaves a row of the tensor after a few
+// elements, and it is the pixels that go on along it. Neighbouring threads then take those, or each would
+// have a sector of its own.
 bool pixels_continue_rows(const Patch& patch, const std::vector<int>& order) {
   if (order.size() < 2) return false;
   const PatchCoordinate& first = patch.coordinates[order[0]];
@@ -104,7 +104,8 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
     if (along == 0) piece[0] = width;
   }
 
-  if (way == Way::Store && target.lanes > 1 && pixels_continue_rows(patch, order)) std::swap(order[0], order[1]);
+  if (way == Way::Store && target.lanes > 1 && pixels_continue_rows(patch, order))
+    std::swap(order[0], order[1]);
   Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
   for (auto c = order.rbegin(); c != order.rend(); ++c) {
     const PatchCoordinate& coordinate = patch.coordinates[*c];

@@ -79,7 +79,6 @@ class WorkCounter {
   double share_ = 1;     // of a tile's steps that an item takes
   double taps_kept_ = 1;
   double streamed_tiles_ = 0;
-  double blocks_per_unit_ = 1;
   double fixed_room_ = 0;  // shared bytes
   double ring_room_ = 0;   // per slot of the rings that take the rest
   double ring_bytes_ = 0;

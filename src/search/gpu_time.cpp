@@ -60,7 +60,8 @@ double main_cycles(const GpuWork& w, const GpuCosts& c) {
   // Copies write to the shared memory that the multiply is reading.
   const double feeding =
       (thread_cycles(copies, c) + w.refills * c[kRefill]) / w.blocks +
-      (w.matrix ? w.shared_bytes * c[kSharedBesideThreads] + copies.plain_messages * c[kPlainBesideMatrix] + copies.transposed_messages * c[kTransposedBesideMatrix]
+      (w.matrix ? w.shared_bytes * c[kSharedBesideThreads] + copies.plain_messages * c[kPlainBesideMatrix] +
+                      copies.transposed_messages * c[kTransposedBesideMatrix]
                 : 0);
   const double engine = engine_cycles(copies, c) + w.shared_bytes * w.filled * c[kSharedBesideEngine] +
                         (w.sums_pixels ? w.steps * c[kUnsharedStep] : 0);
@@ -89,7 +90,7 @@ double start_cycles(const GpuWork& w, const GpuCosts& c) {
 
 double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   const double main = main_cycles(w, c);
-  const double storing = w.store_sectors * c[kStoreSector] +  w.store_rows * c[kStoreRow] +
+  const double storing = w.store_sectors * c[kStoreSector] + w.store_rows * c[kStoreRow] +
                          w.split_words * c[w.sums_pixels ? kUnsharedWord : kSplitWord] +
                          w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
   // Items in flight together hide one another's epilogues.
@@ -109,7 +110,9 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
                          w.map_messages * c[kMapMessage] + w.partial_pieces * c[kPartialPiece];
   // Nothing hides the last item's stores.
   const double ends = (overlaps ? leaving * c[kLastEpilogue] : 0) + w.results * w.filled * c[kLastResult];
-  return (start_cycles(w, c) + ends + soft_max({w.items * item, memory}, c[kMemoryOverlap]) + helpers) /
+  return (start_cycles(w, c) + ends +
+          soft_max({std::max(w.items * item, w.starts * c[kBlockStart]), memory}, c[kMemoryOverlap]) +
+          helpers) /
          target.cycles_per_us;
 }
 

@@ -195,7 +195,7 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
   const double bytes = real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) *
                        (view.needs_decoding() ? 4 : traits.element_bytes);
   const bool once = stage.level == nest_.blocks_level;
-  const double times = once ? blocks_per_unit_ : entries(stage.level);
+  const double times = once ? work_.starts : entries(stage.level);
   const Refill refill{.traits = traits,
                       .tile = tile,
                       .bytes = bytes,

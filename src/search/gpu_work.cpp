@@ -100,8 +100,8 @@ std::optional<Rejection> WorkCounter::schedule() {
   work_.filled = std::min(1.0, real(fixed * tiles * pieces) / target_.units / work_.items);
   work_.together = std::min(per_unit, real(tiling_.occupancy)) * std::min(per_walker, real(tiling_.teams));
   work_.blocks = std::min(per_unit, real(tiling_.occupancy));
+  work_.starts = per_unit;
   work_.warps = real(warps_) * work_.blocks;
-  blocks_per_unit_ = per_unit;
   work_.results = real(tile_elements(dims_, Operand::C, nest_.tile(nest_.walk_level)));
   work_.partial_bytes = real(slots) * work_.results * 4;
   if (tiling_.reduction == Reduction::Stream) work_.streamed_bytes = work_.partial_bytes;
@@ -186,7 +186,7 @@ std::optional<Rejection> WorkCounter::resources() {
   const double ahead = depth - (rows_ == kGroupRows ? 1.5 : 1);
   if (ring_traffic_ > 0)
     work_.bytes_in_flight = ahead * ring_bytes_ * work_.copies.bytes / ring_traffic_ *
-                            std::min(blocks_per_unit_, real(tiling_.occupancy));
+                            std::min(work_.starts, real(tiling_.occupancy));
 
   const int64_t consumers = warps_ * tiling_.teams;
   constexpr int64_t kGroupWarps = kGroupRows / kWarpRows;

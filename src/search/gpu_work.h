@@ -37,6 +37,7 @@ struct GpuWork {
   double filled = 1;         // the share of that which the average one gets
   double together = 1;       // items in flight on it
   double blocks = 1;         // resident on it
+  double starts = 0;         // of blocks on it, one after another
   double warps = 0;          // that multiply, on it
   double steps = 0;          // of the innermost loop
   double refills = 0;        // of buffers, each with its signals
@@ -58,7 +59,7 @@ struct GpuWork {
 
   double results = 0;         // elements
   double store_messages = 0;  // per warp
-  double store_sectors = 0;  // that those of vector kernels touch
+  double store_sectors = 0;   // that those of vector kernels touch
   double store_rows = 0;      // of the tile-copy engine
   double split_words = 0;     // results stored nearly one by one
   double split_sectors = 0;   // runs of results shorter than a sector

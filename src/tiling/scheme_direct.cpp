@@ -118,7 +118,11 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
   }
   // A transposing warp reads and writes runs of several sectors.
   if (a_unit && !outputs.empty() && a_unit != outputs[0] && !sums_along_rows && !shape.gemm.b) {
-    spread(*a_unit, draft.covered(*a_unit) >= 4 ? 8 : 16);
+    const bool wide_reads = draft.covered(*a_unit) >= 4;
+    // Where a row's length is odd, only a whole warp's stores fill sectors.
+    if (wide_reads && draft.covered(outputs[0]) * shape.of(Operand::C).element_bytes <= 4)
+      spread(outputs[0], target.lanes);
+    spread(*a_unit, wide_reads ? 8 : 16);
     spread(outputs[0], 8);
     spread(*a_unit, room);
   }

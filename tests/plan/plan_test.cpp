@@ -60,10 +60,10 @@ TEST(Plan, ThreadsFillTheSameRingWhereTheEngineCannot) {
 
 TEST(Plan, NeighbouringThreadsStoreNeighbouringPhases) {
   const auto fastest = [](std::string_view layout) {
-    const Plan made =
-        plan(format("--dir=bwd_d --stag={} mb8ic16oc64_ih56oh28kh3sh2ph1", layout),
-             "fuse=q:ic+fh+fw,p:n+h+w/walk=p/loop=kh,kw/stage=a,b/unroll=oc4/rows=q64/columns=p64/depth=oc16/stage=c")
-            ->plan;
+    const Plan made = plan(format("--dir=bwd_d --stag={} mb8ic16oc64_ih56oh28kh3sh2ph1", layout),
+                           "fuse=q:ic+fh+fw,p:n+h+w/walk=p/loop=kh,kw/stage=a,b/unroll=oc4/rows=q64/"
+                           "columns=p64/depth=oc16/stage=c")
+                          ->plan;
     return std::get<ThreadCopy>(made.output.value().staging.value().copy).pieces.back().variable->name;
   };
   EXPECT_EQ(fastest("nchw"), "p");
