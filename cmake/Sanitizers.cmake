@@ -3,6 +3,9 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=${CONVJIT_SANITIZERS} -fno
                     -Wno-deprecated-declarations # GCC's library warns of itself
                     "SHELL:-Xclang -fno-pch-timestamp")
 add_link_options(-fsanitize=${CONVJIT_SANITIZERS})
+if(CONVJIT_SANITIZERS STREQUAL "thread")
+  add_link_options(-fno-sanitize-link-c++-runtime) # a test counts allocations with an operator new of its own
+endif()
 
 # GCC's OpenMP without the pragmas, so that a kernel runs on its caller's threads alone: TSan cannot see how
 # OpenMP's own threads synchronise. Clang reads GCC's omp.h but for an attribute's argument.
