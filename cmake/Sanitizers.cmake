@@ -4,7 +4,7 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=${CONVJIT_SANITIZERS} -fno
                     "SHELL:-Xclang -fno-pch-timestamp")
 add_link_options(-fsanitize=${CONVJIT_SANITIZERS})
 if(CONVJIT_SANITIZERS STREQUAL "thread")
-  add_link_options(-fno-sanitize-link-c++-runtime) # a test counts allocations with an operator new of its own
+  add_link_options(LINKER:--allow-multiple-definition) # TSan's operator new overrides that of a test
 endif()
 
 # GCC's OpenMP without the pragmas, so that a kernel runs on its caller's threads alone: TSan cannot see how
