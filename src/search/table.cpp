@@ -29,7 +29,7 @@ std::string_view trim(std::string_view text) {
 std::string chip_field(std::string_view chip) {
   std::string field(chip);
   std::replace_if(
-      field.begin(), field.end(), [](char c) { return c == '|' || c == '#' || c == '\n'; }, ' ');
+      field.begin(), field.end(), [](char c) { return c == '|' || c == '#' || c == '\n' || c == '\t'; }, ' ');
   return std::string(trim(field));
 }
 

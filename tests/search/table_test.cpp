@@ -65,7 +65,7 @@ TEST(Table, ReadsFilesAsPeopleSaveThem) {
   EXPECT_EQ(Table::parse(table.text(), "t").text(), table.text());
   const std::string untidy =
       "\xEF\xBB\xBF"
-      "convjit-table\t1\r\n\r\n  # note\r\na   chip\t|avx2|\t--dt=float16\tic8oc8ih10kh3 | 1.5 |x|y z ";
+      "convjit-table\t1\r\n\r\n  # note\r\na \t chip\t|avx2|\t--dt=float16\tic8oc8ih10kh3 | 1.5 |x|y z ";
   EXPECT_EQ(Table::parse(untidy, "t").text(), table.text());
 }
 
