@@ -1,6 +1,8 @@
 """`convjit run` against NumPy, and what it says about bad input."""
 
 import itertools
+import resource
+import signal
 import struct
 
 import numpy as np
@@ -186,4 +188,15 @@ def test_unwritable_output_leaves_nothing_behind(run, tmp_path):
     assert "cannot write 'none/y.npy'" in run(
         integers(1, 3, 8), integers(2, 3, 3), "--out=none/y.npy", code=2
     )
+    assert not list(tmp_path.rglob("*.tmp"))
+
+
+def test_failure_while_writing_keeps_the_old_output(convjit, run, tmp_path):
+    def fill_the_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    earlier = run(integers(1, 3, 800), integers(2, 3, 3))
+    assert "cannot write" in convjit("run", *FILES, "--stride=2", code=2, preexec_fn=fill_the_disk).stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), earlier)
     assert not list(tmp_path.rglob("*.tmp"))
