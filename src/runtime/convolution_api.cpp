@@ -97,8 +97,7 @@ struct Convolution::State {
       if (given.workspace.data == nullptr || given.workspace.bytes < needed) {
         fail_input(
             "workspace has {} bytes, but this convolution needs {}; give it that many, or create it with a "
-            "lower "
-            "workspace_limit",
+            "lower workspace_limit",
             given.workspace.data != nullptr ? given.workspace.bytes : 0, needed);
       }
       addresses[argument::kWorkspace] = workspace.check(given.workspace.data);
