@@ -66,15 +66,20 @@ void compare_times(const OpenDevice& device, const std::vector<Case>& cases) {
   });
   double logarithms = 0;
   double worst = 0;
+  size_t worst_at = 0;
   for (size_t i = 0; i < trials.size(); i++) {
     if (!trials[i].right()) fail_internal("{}: {}", trials[i].tiling, trials[i].note);
     if (i % 2 == 1) continue;
     const double ratio = trials[i].us / trials[i + 1].us;
     logarithms += std::log(ratio);
+    worst_at = ratio > worst ? i : worst_at;
     worst = std::max(worst, ratio);
   }
   std::printf("shared kernels take %.3f times as long in the geometric mean, and %.2f at worst\n",
               std::exp(logarithms * 2 / static_cast<double>(trials.size())), worst);
+  std::printf("the worst is %s\n", to_string(cases[worst_at / 2 * kTimedEvery].problem).c_str());
+  for (const Trial& trial : std::span(trials).subspan(worst_at, 2))
+    std::printf("  %.1f us: %s\n", trial.us, trial.tiling.c_str());
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ double engine_cycles(const CopyWork& copies, const GpuCosts& c) {
 double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
   return copies.async_messages * c[kAsyncMessage] + copies.ragged_messages * c[kRaggedMessage] +
          copies.plain_messages * c[kPlainMessage] + copies.transposed_messages * c[kTransposedMessage] +
-         copies.round_trips * c[kRoundTrip];
+         copies.scattered_messages * c[kScatteredMessage] + copies.round_trips * c[kRoundTrip];
 }
 
 // A chip whose every multiprocessor multiplies lowers its clock.
@@ -90,7 +90,8 @@ double start_cycles(const GpuWork& w, const GpuCosts& c) {
 
 double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   const double main = main_cycles(w, c);
-  const double storing = w.store_sectors * c[kStoreSector] + w.store_rows * c[kStoreRow] +
+  const double storing = w.scattered_stores * c[kScatteredStore] + w.store_sectors * c[kStoreSector] +
+                         w.store_rows * c[kStoreRow] +
                          w.split_words * c[w.sums_pixels ? kUnsharedWord : kSplitWord] +
                          w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
   // Items in flight together hide one another's epilogues.

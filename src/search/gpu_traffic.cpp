@@ -172,6 +172,7 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   const double messages = bytes / traits.element_bytes / kWarp;
   (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
       times * messages * addressing;
+  if (!once && run <= traits.element_bytes && !along_pixels) copies.scattered_messages += times * messages;
   const double warps = once ? real(warps_ * tiling_.teams) : kGroupThreads / kWarp;
   copies.round_trips += times * std::ceil(messages / warps / kRegistersInFlight);
 }
@@ -282,6 +283,9 @@ void WorkCounter::store() {
     work_.store_messages = bytes / width / kWarp;
     // A lane that stores its run in several messages is that far from the next lane in each.
     if (rows_ == 1) work_.store_sectors = work_.store_messages * std::min(own, kSector);
+    const auto lanes_run_along = [&](int dim) { return traits.strides[dim] == 1; };
+    if (rows_ > 1 && std::ranges::none_of(runs(Operand::C), lanes_run_along))
+      work_.scattered_stores = work_.results / kWarp;
   }
   double slices = 1;
   for (const NestLoop& loop : nest_.loops)

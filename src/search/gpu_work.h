@@ -26,6 +26,7 @@ struct CopyWork {
   double ragged_messages = 0;      // those among them that each need an address and masks of their own
   double plain_messages = 0;       // likewise
   double transposed_messages = 0;  // likewise, of single elements along rows of pixels
+  double scattered_messages = 0;   // those of single elements that have no neighbour in the tile
   double round_trips = 0;          // that threads wait for, one after another
 };
 
@@ -57,14 +58,15 @@ struct GpuWork {
   CopyWork resident;           // once per block
   double bytes_in_flight = 0;  // that the rings can ask for at once
 
-  double results = 0;         // elements
-  double store_messages = 0;  // per warp
-  double store_sectors = 0;   // that those of vector kernels touch
-  double store_rows = 0;      // of the tile-copy engine
-  double split_words = 0;     // results stored nearly one by one
-  double split_sectors = 0;   // runs of results shorter than a sector
-  double split_lines = 0;     // and than two
-  double input_messages = 0;  // per warp, of the epilogue
+  double results = 0;           // elements
+  double store_messages = 0;    // per warp
+  double store_sectors = 0;     // that those of vector kernels touch
+  double scattered_stores = 0;  // per warp, of matrix results whose lanes hold no neighbours
+  double store_rows = 0;        // of the tile-copy engine
+  double split_words = 0;       // results stored nearly one by one
+  double split_sectors = 0;     // runs of results shorter than a sector
+  double split_lines = 0;       // and than two
+  double input_messages = 0;    // per warp, of the epilogue
   double input_waits = 0;
   double staged_input_bytes = 0;
   double slice_values = 0;  // per warp, exchanged to add up slices
