@@ -1,8 +1,5 @@
 # What the other scripts share. Source it from the repository's root.
 
-# Paths become relative, so that build/ and build-wheel/ share their compiled objects.
-export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$PWD}
-
 say() { printf '\n== %s\n' "$*"; }
 
 as_root() {

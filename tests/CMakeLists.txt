@@ -15,6 +15,11 @@ function(convjit_tests name folder)
   # Tests spend their time in the library, and compile three times faster unoptimised.
   target_compile_options(test_${name} PRIVATE -O0)
   target_link_libraries(test_${name} PRIVATE convjit_${name} ${ARGN} GTest::gmock_main ${RAPIDCHECK})
+  if(CONVJIT_PRECOMPILE AND name STREQUAL "support")
+    target_precompile_headers(test_support PRIVATE <gmock/gmock.h> <functional> <map> <optional> <set> <span> <variant>)
+  elseif(CONVJIT_PRECOMPILE)
+    target_precompile_headers(test_${name} REUSE_FROM test_support)
+  endif()
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST
                        PROPERTIES ENVIRONMENT "CONVJIT_CACHE_DIR=")
 endfunction()

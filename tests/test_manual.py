@@ -24,7 +24,9 @@ def run(tmp_path):
 
     def run(*command, **options):
         environment = {**os.environ, "CONVJIT_CACHE_DIR": ""}
-        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, **options)
+        result = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, **options
+        )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
@@ -57,7 +59,9 @@ assert convjit.torch.coverage(model) == {"0": True} and model[0].weight.grad.any
 def test_the_cpp_example(run):
     (example,) = examples("cpp")
     linking = [f"-L{ROOT}/build", f"-Wl,-rpath,{ROOT}/build", "-lconvjit"]
-    run(os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT}/include", "-xc++", "-", *linking, input=example)
+    run(
+        os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT}/include", "-xc++", "-", *linking, input=example
+    )
     run("./a.out")
 
 
