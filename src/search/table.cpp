@@ -21,7 +21,11 @@ constexpr std::string_view kColumns = "chip | target | problem | microseconds | 
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
+  // Files that were appended keep their byte-order marks, and each tool that saved one may have added
+  // another.
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  while (text.starts_with(kMark) || text.substr(0, 1).find_first_of(kBlanks) == 0)
+    text.remove_prefix(text.starts_with(kMark) ? kMark.size() : 1);
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
@@ -76,8 +80,7 @@ Table Table::parse(std::string_view text, std::string_view origin) {
   LineReader lines = LineReader::over(text);
   const auto read_lines = [&] {
     while (const std::optional<std::string_view> next = lines.next()) {
-      std::string_view line = trim(*next);
-      if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // of a file that was appended
+      const std::string_view line = trim(*next);
       if (line.empty() || line.front() == '#') continue;
       if (line.starts_with(kMagic)) {
         const std::string_view version = trim(line.substr(kMagic.size()));
