@@ -11,4 +11,4 @@ file(CREATE_LINK libcuda.so.1 ${mock_folder}/libnvidia-ptxjitcompiler.so.1 SYMBO
 
 add_dependencies(test_faults mock_cuda)
 target_compile_definitions(test_faults PRIVATE CONVJIT_MOCK_DIR="${mock_folder}"
-                                               $<$<BOOL:${CONVJIT_SANITIZERS}>:CONVJIT_SANITIZED>)
+                                               $<$<CONFIG:Sanitized>:CONVJIT_SANITIZED>)
