@@ -148,7 +148,7 @@ std::vector<FusedOp> post_ops_of(const convjit_description& given) {
 Description description_of(const convjit_description* pointer) {
   const convjit_description given = current_version(pointer, "description");
   const auto per_axis = [&](const int64_t(&values)[3], int64_t for_zero) {
-    std::vector<int64_t> list(values, values + std::clamp(given.src.rank, 2, 5) - 2);
+    std::vector<int64_t> list(values, values + (std::clamp(given.src.rank, 2, 5) - 2));
     std::ranges::replace(list, 0, for_zero);
     return list;
   };
