@@ -69,12 +69,16 @@ configure() {
 
 build() { cmake --build build --parallel "$(nproc)" "$@"; }
 
-# configure_sanitized FOLDER SANITIZERS
-configure_sanitized() {
-  local clang
-  need_build_tools 'clang-19|clang-18' libgtest-dev libgmock-dev librapidcheck-dev
+# Installs Clang with its sanitizers, and names it in $clang.
+need_sanitizers() {
+  need_build_tools 'clang-19|clang-18' "$@"
   clang=$(command -v clang++-19 || command -v clang++-18 || command -v clang++)
   case $clang in *-1[89]) need "libclang-rt-${clang##*-}-dev" "llvm-${clang##*-}" ;; esac
+}
+
+# configure_sanitized FOLDER SANITIZERS
+configure_sanitized() {
+  need_sanitizers libgtest-dev libgmock-dev librapidcheck-dev
   cmake -S . -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER="$clang" -DCMAKE_BUILD_TYPE=Sanitized \
     -DCONVJIT_SANITIZERS="$2" -DCONVJIT_TESTS=ON -DCONVJIT_PRECOMPILE=ON >/dev/null
 }

@@ -4,13 +4,13 @@
 #include "plan/copy.h"
 #include "plan/defaults.h"
 #include "support/arithmetic.h"
+#include "target/transfers.h"
 #include "tiling/traits.h"
 
 namespace convjit {
 namespace {
 
 constexpr int kShortRowBytes = 8;
-constexpr int kWholeRunBytes = 32;  // a GPU writes memory in sectors of this size
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
 
@@ -34,7 +34,7 @@ bool pixels_continue_rows(const Patch& patch, const std::vector<int>& order) {
   if (order.size() < 2) return false;
   const PatchCoordinate& first = patch.coordinates[order[0]];
   const int64_t run = stride_along(patch.global, patch.coordinates[order[1]].variable);
-  return run > 1 && run < first.extent && run * bytes(patch.global.storage.type) < kWholeRunBytes &&
+  return run > 1 && run < first.extent && run * bytes(patch.global.storage.type) < kSectorBytes &&
          stride_along(patch.global, first.variable, run) != run;
 }
 

@@ -3,11 +3,12 @@
 #pragma once
 
 #include "search/gpu_work.h"
+#include "target/transfers.h"
 
 namespace convjit::gpu {
 
-constexpr double kSector = 32;  // bytes, like the next
-constexpr double kLine = 128;
+constexpr double kSector = kSectorBytes;
+constexpr double kLine = 128;  // bytes
 constexpr double kWarp = 32;
 
 class WorkCounter {

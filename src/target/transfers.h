@@ -6,6 +6,8 @@
 
 namespace convjit {
 
+constexpr int kSectorBytes = 32;  // the least that a GPU's memory reads or writes
+
 constexpr int kCoreLineBytes = 64;  // of a CPU's caches
 constexpr int kBankRowBytes = 128;  // that the banks of shared memory serve at once; also the widest swizzle
 
