@@ -5,6 +5,8 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
+#include <latch>
 #include <map>
 
 #include "cli/report.h"
@@ -14,20 +16,36 @@
 namespace convjit::cli {
 namespace {
 
+using ::testing::AnyOf;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Key;
+using ::testing::Pair;
 
-// Eight trials, of which the third meets with a misfortune.
-class Misfortune final : public Campaign {
+using Misfortune = std::function<void(Lab&, Trial&)>;
+
+// Eight trials on three threads. The third meets with a misfortune while the first two are under way.
+class UnluckyCampaign final : public Campaign {
  public:
-  explicit Misfortune(std::function<void(Lab&, Trial&)> misfortune) : misfortune_(std::move(misfortune)) {}
+  static constexpr int kTrials = 8, kUnlucky = 2, kThreads = kUnlucky + 1;
+
+  explicit UnluckyCampaign(Misfortune misfortune) : misfortune_(std::move(misfortune)) {}
 
   void work(Lab& lab, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
+    const bool first_child = pending.size() == kTrials;
+    std::latch bystanders(kUnlucky);
     std::atomic<size_t> next = 0;
     lab.employ(workers, [&] {
       for (size_t i = next++; i < pending.size(); i = next++) {
         Trial trial{{.index = pending[i]}, format("tiling{}", pending[i])};
         lab.attempt(trial, problem, [&] {
-          if (trial.index == 2) misfortune_(lab, trial);
+          if (!first_child) return;
+          if (trial.index != kUnlucky) {
+            bystanders.count_down();
+            for (;;) ::pause();
+          }
+          bystanders.wait();
+          misfortune_(lab, trial);
         });
         reporter.trial_ended(trial);
         reporter.problem_ended(trial.index);
@@ -35,50 +53,62 @@ class Misfortune final : public Campaign {
     });
   }
   void begin(const Site&) override { ++beginnings; }
-  void trial_ended(const Trial& trial) override { trials[trial.index] = trial; }
+  void trial_ended(const Trial& trial) override { trials.emplace(trial.index, trial); }
   void problem_ended(int64_t) override { ++endings; }
   bool continues_after(const Trial&) const override { return false; }
 
   static inline const Problem problem = parse_case("ic1oc1iw1kw1").problem;
-  std::map<int64_t, Trial> trials;
+  std::multimap<int64_t, Trial> trials;
   int beginnings = 0, endings = 0;
 
  private:
-  std::function<void(Lab&, Trial&)> misfortune_;
+  Misfortune misfortune_;
 };
 
-// The note of the third trial, after checking that it alone failed.
-std::string survive(int jobs, std::function<void(Lab&, Trial&)> misfortune) {
-  Misfortune campaign(std::move(misfortune));
-  supervise(campaign, 8, {.command = Command::Check, .device = "cpu", .jobs = jobs, .timeout = 0.5});
+// The notes of the trials that were blamed, after checking that every other one ran to its end.
+std::map<int64_t, std::string> blamed(Misfortune misfortune, double timeout = 0) {
+  UnluckyCampaign campaign(std::move(misfortune));
+  supervise(
+      campaign, UnluckyCampaign::kTrials,
+      {.command = Command::Check, .device = "cpu", .jobs = UnluckyCampaign::kThreads, .timeout = timeout});
   EXPECT_EQ(campaign.beginnings, 1);
-  EXPECT_EQ(campaign.endings, 8);
-  for (int i = 0; i < 8; ++i) {
-    EXPECT_EQ(campaign.trials.at(i).status, i == 2 ? Status::Fault : Status::Ok) << i;
-    EXPECT_EQ(campaign.trials.at(i).tiling, format("tiling{}", i));
+  EXPECT_EQ(campaign.endings, UnluckyCampaign::kTrials);
+  EXPECT_THAT(campaign.trials, ElementsAre(Key(0), Key(1), Key(2), Key(3), Key(4), Key(5), Key(6), Key(7)));
+  std::map<int64_t, std::string> notes;
+  for (const auto& [index, trial] : campaign.trials) {
+    EXPECT_EQ(trial.tiling, format("tiling{}", index));
+    EXPECT_THAT(trial.status, AnyOf(Status::Ok, Status::Fault)) << index;
+    if (trial.status == Status::Fault) notes[index] = trial.note;
   }
-  return campaign.trials.at(2).note;
+  return notes;
+}
+
+auto only_the_unlucky(const std::string& note) {
+  return ElementsAre(Pair(UnluckyCampaign::kUnlucky, HasSubstr(note)));
 }
 
 // Has the device run `kernel` on behalf of the trial.
-std::function<void(Lab&, Trial&)> in_kernel(void (*kernel)()) {
+Misfortune in_kernel(const std::function<void()>& kernel) {
   return [kernel](Lab& lab, Trial& trial) { lab.device().use([&] { lab.launch(trial, kernel); }); };
 }
 
 TEST(Supervisor, BlamesTheTrialOfTheThreadThatCrashed) {
-  EXPECT_THAT(survive(3, [](Lab&, Trial&) { std::abort(); }), HasSubstr("Abort"));
+  EXPECT_THAT(blamed([](Lab&, Trial&) { std::abort(); }), only_the_unlucky("Abort"));
 }
 
 TEST(Supervisor, BlamesTheKernelThatCrashed) {
-  const auto crash = [] {
-    std::signal(SIGSEGV, SIG_DFL);  // ASan has a handler
-    std::raise(SIGSEGV);
-  };
-  EXPECT_THAT(survive(3, in_kernel(crash)), HasSubstr("Segmentation"));
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP}) {
+    // The child passes a signal on to the handler that it inherited, and a sanitizer's would exit instead.
+    const struct sigaction by_default {};
+    struct sigaction inherited {};
+    ::sigaction(signal, &by_default, &inherited);
+    EXPECT_THAT(blamed(in_kernel([signal] { std::raise(signal); })), only_the_unlucky(::strsignal(signal)));
+    ::sigaction(signal, &inherited, nullptr);
+  }
 }
 
 TEST(Supervisor, BlamesTheKernelThatHangs) {
-  EXPECT_THAT(survive(3, in_kernel([] { ::pause(); })), HasSubstr("did not end within 0.5 s"));
+  EXPECT_THAT(blamed(in_kernel(::pause), 0.5), only_the_unlucky("did not end within 0.5 s"));
 }
 
 TEST(Supervisor, StartsAfreshWhenTheDeviceIsLost) {
@@ -86,11 +116,13 @@ TEST(Supervisor, StartsAfreshWhenTheDeviceIsLost) {
     trial.status = Status::Fault;
     trial.note = "illegal address";
   };
-  EXPECT_EQ(survive(3, lose_device), "illegal address");
+  EXPECT_THAT(blamed(lose_device), only_the_unlucky("illegal address"));
 }
 
-TEST(Supervisor, SurvivesAKilledChild) {
-  EXPECT_THAT(survive(1, [](Lab&, Trial&) { std::raise(SIGKILL); }), HasSubstr("Killed"));
+TEST(Supervisor, BlamesAllUnderWayWhenTheChildIsKilled) {
+  const auto killed = HasSubstr("Killed, with this and other trials under way");
+  EXPECT_THAT(blamed([](Lab&, Trial&) { std::raise(SIGKILL); }),
+              ElementsAre(Pair(0, killed), Pair(1, killed), Pair(2, killed)));
 }
 
 TEST(ExitCode, AWrongResultOutranksOtherFailures) {
