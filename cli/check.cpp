@@ -44,7 +44,6 @@ class Survey final : public Campaign {
         const CheckOptions checks{settings_.seed, layer.values, full_check_flops};
         reporter.trial_ended(timed_ ? lab.bench(index, layer, options, checks)
                                     : lab.check(index, layer, options, checks));
-        reporter.problem_ended(index);
       }
     });
   }
@@ -65,7 +64,7 @@ class Survey final : public Campaign {
     console_.show_progress(format("{} of {}, {} failed", ++ended_, cases_.size(), failed_));
   }
 
-  bool continues_after(const Trial& /*fault*/) const override { return false; }
+  bool continues_after(const Trial& /*trial*/) const override { return false; }
 
  private:
   void show(const Case& layer, const Trial& trial) {

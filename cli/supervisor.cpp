@@ -191,10 +191,11 @@ class Supervisor {
       case Kind::DeviceIdle: running_.reset(); break;
       case Kind::TrialEnded:
         taken_.erase(message.number);
-        if (pending_.contains(trial.index)) campaign_.trial_ended(trial);
-        if (trial.status != Status::Fault) break;
-        if (!campaign_.continues_after(trial)) end_problem(trial.index);
-        return false;
+        if (pending_.contains(trial.index)) {
+          campaign_.trial_ended(trial);
+          if (!campaign_.continues_after(trial)) end_problem(trial.index);
+        }
+        return trial.status != Status::Fault;
       case Kind::ProblemEnded: end_problem(trial.index); break;
       case Kind::Crashed: crashed_thread_ = crashed_thread_.value_or(message.number); break;
       case Kind::Failed: throw Error(static_cast<Error::Kind>(message.number), trial.note);

@@ -41,8 +41,9 @@ class Campaign {
   virtual void begin(const Site& site) = 0;
   virtual void trial_ended(const Trial& trial) = 0;
   virtual void problem_ended(int64_t index) = 0;
-  // After a trial with Status::Fault: whether its problem should go to the next child.
-  virtual bool continues_after(const Trial& fault) const = 0;
+  // If not, the problem ends with this trial, and no later child repeats it. If so, it goes on until a child
+  // reports its end.
+  virtual bool continues_after(const Trial& trial) const = 0;
 };
 
 void supervise(Campaign& campaign, int64_t problems, const Settings& settings);

@@ -88,10 +88,11 @@ class Tuning final : public Campaign {
                           title(cases_[index]), indent("--tiling=" + best->tiling)));
   }
 
-  bool continues_after(const Trial& fault) const override {
-    const std::vector<Trial>& trials = trials_[fault.index];
+  bool continues_after(const Trial& last) const override {
     const auto is_fault = [](const Trial& trial) { return trial.status == Status::Fault; };
-    return !fault.tiling.empty() && std::count_if(trials.begin(), trials.end(), is_fault) < kMaxFaults;
+    if (!is_fault(last)) return true;
+    const std::vector<Trial>& trials = trials_[last.index];
+    return !last.tiling.empty() && std::count_if(trials.begin(), trials.end(), is_fault) < kMaxFaults;
   }
 
  private:

@@ -24,31 +24,33 @@ using ::testing::Pair;
 
 using Misfortune = std::function<void(Lab&, Trial&)>;
 
-// Eight trials on three threads. The third meets with a misfortune while the first two are under way.
+// Eight trials on four threads. The fourth meets with a misfortune when the first two are under way and the
+// third has just been reported.
 class UnluckyCampaign final : public Campaign {
  public:
-  static constexpr int kTrials = 8, kUnlucky = 2, kThreads = kUnlucky + 1;
+  static constexpr int kTrials = 8, kReported = 2, kUnlucky = 3, kThreads = kUnlucky + 1;
 
   explicit UnluckyCampaign(Misfortune misfortune) : misfortune_(std::move(misfortune)) {}
 
   void work(Lab& lab, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
     const bool first_child = pending.size() == kTrials;
     std::latch bystanders(kUnlucky);
+    const auto stand_by = [&] {
+      bystanders.count_down();
+      for (;;) ::pause();
+    };
     std::atomic<size_t> next = 0;
     lab.employ(workers, [&] {
       for (size_t i = next++; i < pending.size(); i = next++) {
         Trial trial{{.index = pending[i]}, format("tiling{}", pending[i])};
         lab.attempt(trial, problem, [&] {
-          if (!first_child) return;
-          if (trial.index != kUnlucky) {
-            bystanders.count_down();
-            for (;;) ::pause();
-          }
+          if (!first_child || trial.index == kReported) return;
+          if (trial.index != kUnlucky) stand_by();
           bystanders.wait();
           misfortune_(lab, trial);
         });
         reporter.trial_ended(trial);
-        reporter.problem_ended(trial.index);
+        if (first_child) stand_by();
       }
     });
   }
@@ -65,7 +67,7 @@ class UnluckyCampaign final : public Campaign {
   Misfortune misfortune_;
 };
 
-// The notes of the trials that were blamed, after checking that every other one ran to its end.
+// The notes of the trials that were blamed, after checking that each trial ended once.
 std::map<int64_t, std::string> blamed(Misfortune misfortune, double timeout = 0) {
   UnluckyCampaign campaign(std::move(misfortune));
   supervise(
@@ -122,7 +124,7 @@ TEST(Supervisor, StartsAfreshWhenTheDeviceIsLost) {
 TEST(Supervisor, BlamesAllUnderWayWhenTheChildIsKilled) {
   const auto killed = HasSubstr("Killed, with this and other trials under way");
   EXPECT_THAT(blamed([](Lab&, Trial&) { std::raise(SIGKILL); }),
-              ElementsAre(Pair(0, killed), Pair(1, killed), Pair(2, killed)));
+              ElementsAre(Pair(0, killed), Pair(1, killed), Pair(3, killed)));
 }
 
 TEST(ExitCode, AWrongResultOutranksOtherFailures) {
