@@ -14,6 +14,7 @@
 // Operands have the type of the result unless an Op says otherwise. Index is never a vector.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -93,8 +94,12 @@ class Expr {
   const Node* operator->() const { return node_.get(); }
   // Structural equality. Variables are equal only to themselves, whatever their names.
   bool operator==(const Expr& other) const;
+  // The same, without making an Index constant to compare with.
+  bool operator==(std::signed_integral auto value) const { return is_index_constant(value); }
 
  private:
+  bool is_index_constant(int64_t value) const;
+
   std::shared_ptr<const Node> node_;
 };
 
@@ -113,6 +118,10 @@ struct Node {
   size_t hash = 0;                // of the structure and names, so it is the same in every run
   uint64_t variables = 0;  // a bit for each, picked by its hash, so that a search can pass most nodes by
 };
+
+inline bool Expr::is_index_constant(int64_t value) const {
+  return defined() && node_->op == Op::Constant && node_->integer == value && node_->type == ValueType{};
+}
 
 struct ExprHash {
   size_t operator()(const Expr& e) const { return e->hash; }
@@ -185,6 +194,8 @@ Expr substitute(const Expr& e, const ExprMap<Expr>& values);
 std::optional<int64_t> coefficient(const Expr& index, const Expr& variable);
 // The constant term of an Index expression.
 int64_t constant_term(const Expr& index);
+// Whether `a - b` is a constant. That is much cheaper to ask than to subtract.
+bool differ_by_constant(const Expr& a, const Expr& b);
 
 std::string to_string(ValueType type);
 // `name_of` names the variables, where their own names would be ambiguous.

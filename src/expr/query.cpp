@@ -1,6 +1,5 @@
 // Questions about expressions, and substitution. Expressions are graphs, so walks remember where they were.
 #include <algorithm>
-#include <array>
 #include <memory_resource>
 #include <unordered_set>
 
@@ -8,6 +7,16 @@
 
 namespace convjit {
 namespace {
+
+// Most walks remember so little that they need no heap.
+class SmallArena final : public std::pmr::monotonic_buffer_resource {
+ public:
+  // NOLINTNEXTLINE(*-member-init): the room is written before it is read
+  SmallArena() : monotonic_buffer_resource(room_, sizeof room_) {}
+
+ private:
+  std::byte room_[2048];
+};
 
 class Substitution {
  public:
@@ -29,8 +38,7 @@ class Substitution {
  private:
   const ExprMap<Expr>& values_;
   uint64_t wanted_ = 0;
-  std::array<std::byte, 2048> room_;  // NOLINT(*-member-init): enough for most, and written before it is read
-  std::pmr::monotonic_buffer_resource arena_{room_.data(), room_.size()};
+  SmallArena arena_;
   std::pmr::unordered_map<const Node*, Expr> done_{&arena_};
 };
 
@@ -52,8 +60,21 @@ class Search {
   std::unordered_set<const Node*> seen_;
 };
 
+// An Index expression as a sum, without its constant.
+struct Linear {
+  explicit Linear(const Expr& e)
+      : terms(is_sum(e) ? e->operands : std::span(&e, 1)),
+        coefficients(is_sum(e) ? e->integers : std::span(&kOne, 1)) {}
+
+  static bool is_sum(const Expr& e) { return e->op == Op::Sum || e->op == Op::Constant; }
+
+  static constexpr int64_t kOne = 1;
+  std::span<const Expr> terms;
+  std::span<const int64_t> coefficients;
+};
+
 void visit_variables(const Expr& e, const std::function<void(const Expr&)>& visit,
-                     std::unordered_set<const Node*>& seen) {
+                     std::pmr::unordered_set<const Node*>& seen) {
   if (e->op == Op::Variable) visit(e);
   for (const Expr& operand : e->operands) {
     if (operand->operands.empty() || seen.insert(operand.get()).second) visit_variables(operand, visit, seen);
@@ -77,7 +98,8 @@ bool uses(const Expr& e, const Expr& variable) {
 }
 
 void for_each_variable(const Expr& e, const std::function<void(const Expr&)>& visit) {
-  std::unordered_set<const Node*> seen;
+  SmallArena arena;
+  std::pmr::unordered_set<const Node*> seen(&arena);
   visit_variables(e, visit, seen);
 }
 
@@ -99,6 +121,18 @@ std::optional<int64_t> coefficient(const Expr& index, const Expr& variable) {
 
 int64_t constant_term(const Expr& index) {
   return index->op == Op::Sum || index->op == Op::Constant ? index->integer : 0;
+}
+
+bool differ_by_constant(const Expr& a, const Expr& b) {
+  const Linear x(a);
+  const Linear y(b);
+  if (x.terms.size() != y.terms.size()) return false;
+  // Variables of one name have one hash, so their order is not canonical.
+  for (size_t i = 0; i < x.terms.size(); i++) {
+    const size_t at = std::ranges::find(y.terms, x.terms[i]) - y.terms.begin();
+    if (at == y.terms.size() || x.coefficients[i] != y.coefficients[at]) return false;
+  }
+  return true;
 }
 
 }  // namespace convjit

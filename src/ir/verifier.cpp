@@ -1,6 +1,7 @@
 #include "ir/verifier.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "ir/printer.h"
@@ -207,9 +208,10 @@ class Verifier {
   const Kernel& kernel_;
   const Stmt* current_ = nullptr;
   bool in_body_ = false;
-  std::unordered_set<const Node*> defined_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<const Node*> defined_{&arena_};
   // The variables in scope and the expressions found valid, which stay so until their block ends.
-  std::unordered_set<const Node*> checked_;
+  std::pmr::unordered_set<const Node*> checked_{&arena_};
   std::vector<const Node*> history_;
 };
 

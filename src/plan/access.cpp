@@ -18,6 +18,7 @@ struct Coordinate {
 class AxisAtPoints {
  public:
   AxisAtPoints(const Axis& axis, const Position& position) : axis_(axis), position_(position) {
+    factors_.reserve(position.variables.size());
     for (const Expr& variable : position.variables) factors_.push_back(coefficient(axis.index, variable));
   }
 
@@ -84,6 +85,7 @@ class AccessPlanner {
         packed_(view.storage.type == Scalar::E2M1),
         lane_masks_(target.lane_masks && !packed_),
         access_{.storage = view.storage} {
+    axes_.reserve(view.axes.size());
     for (const Axis& axis : view.axes) axes_.emplace_back(axis, position);
   }
 
@@ -118,6 +120,8 @@ class AccessPlanner {
 
   Entry* enter(const Point& point) {
     Site site;
+    site.line.reserve(axes_.size());
+    site.tested.reserve(axes_.size());
     for (AxisAtPoints& axis : axes_) {
       const Coordinate c = axis.at(point);
       if (axis.axis().is_checked() && is_false(axis.test(c))) return nullptr;

@@ -39,7 +39,7 @@ class WorkCounter {
   // One refill of an operand's buffer, and how often it happens.
   struct Refill {
     const ViewTraits& traits;
-    Point tile;
+    const Point& tile;
     double bytes = 0;
     double times = 0;
     double run = 0;  // contiguous bytes in the tensor

@@ -192,9 +192,11 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
   const ViewTraits& traits = shape_.of(operand);
   const View& view = shape_.gemm.view(operand);
   const Point tile = nest_.tile(stage.level);
+  const int64_t elements = tiling_.halo && !traits.windows.empty()
+                               ? footprint(traits, dims_, operand, tile, true, runs(operand))
+                               : tile_elements(dims_, operand, tile);
   // Threads decode such an operand, into the accumulator's type.
-  const double bytes = real(footprint(traits, dims_, operand, tile, tiling_.halo, runs(operand))) *
-                       (view.needs_decoding() ? 4 : traits.element_bytes);
+  const double bytes = real(elements) * (view.needs_decoding() ? 4 : traits.element_bytes);
   const bool once = stage.level == nest_.blocks_level;
   const double times = once ? work_.starts : entries(stage.level);
   const Refill refill{.traits = traits,

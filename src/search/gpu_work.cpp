@@ -113,6 +113,7 @@ std::optional<Rejection> WorkCounter::schedule() {
 }
 
 void WorkCounter::skip_padding() {
+  if (shape_.of(Operand::A).windows.empty()) return;
   const Point tile = nest_.tile(nest_.sum_level);
   const Point step = nest_.tile(nest_.body_level);
   for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {

@@ -79,7 +79,9 @@ Formulation with_fusion(Formulation formulation, const Shape& shape, std::string
   return formulation;
 }
 
-Draft::Draft(const Shape& shape) : shape_(&shape), covered_(shape.extents.size(), 1) {}
+Draft::Draft(const Shape& shape) : shape_(&shape), covered_(shape.extents.size(), 1) {
+  tiling_.loops.reserve(2 * shape.extents.size());
+}
 
 Draft& Draft::add(Binding binding, std::optional<int> dim, int64_t count) {
   if (!dim || count <= 1) return *this;

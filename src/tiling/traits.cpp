@@ -52,6 +52,7 @@ int64_t stride_along(const View& view, const Expr& variable, int64_t steps) {
 
 ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_bytes) {
   ViewTraits traits{.element_bytes = bytes(view.storage.type)};
+  traits.strides.reserve(dims.size());
   for (size_t i = 0; i < dims.size(); i++) {
     traits.strides.push_back(dims[i].extent == 1 ? 0 : stride_along(view, dims[i].index));
     // Pixels and taps may both be neighbours; the longer run is the useful one.
@@ -83,6 +84,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     }
     traits.rank++;
     ViewTraits::Window window{.start = constant_term(axis.index), .extent = typical(axis.extent)};
+    window.factors.reserve(dims.size());
     for (const Dim& dim : dims) {
       if (const std::optional<int64_t> factor = coefficient(axis.index, dim.index))
         window.factors.push_back(std::abs(*factor));

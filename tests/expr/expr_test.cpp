@@ -1,7 +1,8 @@
 #include "expr/expr.h"
 
 #include <gtest/gtest.h>
-#include <rapidcheck.h>
+
+#include "draws.h"
 
 namespace convjit {
 namespace {
@@ -11,8 +12,6 @@ struct Valued {
   Expr expr;
   int64_t value = 0;
 };
-
-int64_t between(int64_t low, int64_t high) { return *rc::gen::resize(100, rc::gen::inRange(low, high + 1)); }
 
 Valued draw(const std::vector<Valued>& leaves, int depth) {
   if (depth == 0) {
@@ -39,25 +38,48 @@ Valued draw(const std::vector<Valued>& leaves, int depth) {
   }
 }
 
+std::vector<Valued> draw_leaves(std::initializer_list<const char*> names) {
+  std::vector<Valued> leaves;
+  for (const char* name : names) {
+    const int64_t multiple = *rc::gen::element<int64_t>(1, 1, 2, 8);
+    const int64_t low = between(-1, 2);
+    const int64_t high = low + between(1, 9);
+    const int64_t value = between(low, high) * multiple;
+    leaves.push_back({size_variable(name, value, {low * multiple, high * multiple}, multiple), value});
+  }
+  return leaves;
+}
+
 TEST(Expr, SimplifyingKeepsValuesRangesAndMultiples) {
-  EXPECT_TRUE(rc::check([] {
+  const auto property = [] {
     for (int round = 0; round < 30; round++) {
-      std::vector<Valued> leaves;
-      for (const char* name : {"a", "b", "c"}) {
-        const int64_t multiple = *rc::gen::element<int64_t>(1, 1, 2, 8);
-        const int64_t low = between(-1, 2);
-        const int64_t high = low + between(1, 9);
-        const int64_t value = between(low, high) * multiple;
-        leaves.push_back({size_variable(name, value, {low * multiple, high * multiple}, multiple), value});
-      }
-      const Valued drawn = draw(leaves, 3);
+      const Valued drawn = draw(draw_leaves({"a", "b", "c"}), 3);
       RC_LOG() << to_string(drawn.expr) << "\n";
       RC_ASSERT(evaluate(drawn.expr) == drawn.value);
       RC_ASSERT(drawn.expr->range.min <= drawn.value && drawn.value <= drawn.expr->range.max);
       RC_ASSERT((drawn.expr->multiple == 0 ? drawn.value == 0 : drawn.value % drawn.expr->multiple == 0));
       RC_ASSERT(evaluate(rebuild(drawn.expr, drawn.expr->operands)) == drawn.value);
     }
-  }));
+  };
+  EXPECT_TRUE(check_draws(property, 100));
+}
+
+TEST(Expr, ShortcutsAgreeWithSubtracting) {
+  const auto property = [] {
+    const std::vector<Valued> leaves = draw_leaves({"a", "a", "b"});
+    for (int round = 0; round < 30; round++) {
+      const Expr x = draw(leaves, static_cast<int>(between(0, 2))).expr;
+      const Expr y = draw(leaves, static_cast<int>(between(0, 2))).expr;
+      const int64_t shift = between(-2, 2);
+      RC_LOG() << to_string(x) << " and " << to_string(y) << "\n";
+      RC_ASSERT(differ_by_constant(x + y, y + shift + x));
+      RC_ASSERT(differ_by_constant(x, y) == as_constant(x - y).has_value());
+      RC_ASSERT((x == shift) == (as_constant(x - shift) == 0));
+    }
+  };
+  EXPECT_TRUE(check_draws(property, 100));
+  EXPECT_FALSE(Expr() == 0);
+  EXPECT_FALSE(constant({Scalar::S32}, 0) == 0);
 }
 
 TEST(Expr, TakesIndicesApartAgain) {

@@ -3,7 +3,6 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 
 #include "problem/batch.h"
@@ -14,12 +13,6 @@
 namespace convjit {
 namespace {
 
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoi(text);
-}
-
-int64_t between(int64_t low, int64_t high) { return *rc::gen::resize(100, rc::gen::inRange(low, high + 1)); }
 bool one_in(int count) { return between(1, count) == count; }
 
 template <class T>
@@ -152,19 +145,6 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
 }
 
 }  // namespace
-
-testing::AssertionResult check_draws(const std::function<void()>& property, int draws) {
-  rc::detail::TestParams parameters;
-  parameters.seed = setting("CONVJIT_TEST_SEED", 1);
-  parameters.maxSuccess = setting("CONVJIT_TEST_DRAWS", draws);
-  parameters.disableShrinking = setting("CONVJIT_TEST_SHRINK", 0) == 0;
-  const rc::detail::TestResult result =
-      rc::detail::checkTestable([&] { property(); }, rc::detail::TestMetadata{}, parameters);
-  if (result.is<rc::detail::SuccessResult>()) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << (result.is<rc::detail::FailureResult>()
-                                             ? result.get<rc::detail::FailureResult>().description
-                                             : "the draws gave up");
-}
 
 Problem draw_problem() {
   const bool transposed = one_in(5);

@@ -1,20 +1,14 @@
-// Random problems and tilings, drawn through RapidCheck so that a failure shrinks.
+// Random problems and tilings, for check_draws().
 #pragma once
 
-#include <gtest/gtest.h>
-
-#include <functional>
 #include <string>
 
+#include "draws.h"
 #include "problem/problem.h"
 #include "search/options.h"
 #include "target/target.h"
 
 namespace convjit {
-
-// Runs a property `draws` times from a fixed seed. CONVJIT_TEST_DRAWS and CONVJIT_TEST_SEED lengthen and
-// shard that, and CONVJIT_TEST_SHRINK=1 shrinks a failure.
-testing::AssertionResult check_draws(const std::function<void()>& property, int draws);
 
 Problem draw_problem();
 SearchOptions draw_options();

@@ -62,7 +62,9 @@ std::string Function::fresh(std::string_view stem) {
   return format("{}{}.{}", needs_prefix ? "t" : "", stem, next_number_++);
 }
 
-void Function::line(const std::string& text) { scopes_[depth_].text += "  " + text + "\n"; }
+void Function::line(const std::string& text) {
+  scopes_[depth_].text.append("  ").append(text).push_back('\n');
+}
 
 Value Function::effect(const Value& shape, const std::string& instruction) {
   Value result = shape.with("%" + fresh(stem_));

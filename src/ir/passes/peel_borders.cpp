@@ -87,7 +87,7 @@ class Interior {
     for (const Expr& bound : bounds) {
       if (bound->range.min >= 0) continue;
       const auto like =
-          std::ranges::find_if(bounds_, [&](const Expr& b) { return as_constant(b - bound).has_value(); });
+          std::ranges::find_if(bounds_, [&](const Expr& b) { return differ_by_constant(b, bound); });
       if (like == bounds_.end()) {
         bounds_.push_back(bound);
       } else {
