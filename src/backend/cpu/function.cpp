@@ -15,13 +15,15 @@ Value repeated(const Value& like, const std::string& scalar) {
 
 }  // namespace
 
-std::string Value::type() const { return lanes == 1 ? element : format("<{} x {}>", lanes, element); }
+std::string Value::type() const {
+  return lanes == 1 ? element : "<" + std::to_string(lanes) + " x " + element + ">";
+}
 
 std::string mangled(const Value& value) {
   const std::string element = value.element == "float"    ? "f32"
                               : value.element == "double" ? "f64"
                                                           : value.element;
-  return value.lanes == 1 ? element : format("v{}{}", value.lanes, element);
+  return value.lanes == 1 ? element : "v" + std::to_string(value.lanes) + element;
 }
 
 Value integer_like(const Value& like, int64_t value) {
@@ -51,15 +53,15 @@ Value Function::shape(ValueType type) const {
   switch (type.scalar) {
     case Scalar::F64: return {"", "double", type.lanes};
     case Scalar::F32: return {"", "float", type.lanes};
-    case Scalar::Index: return {"", format("i{}", index_bits_), type.lanes};
-    default: return {"", format("i{}", bits(type.scalar)), type.lanes};
+    case Scalar::Index: return {"", "i" + std::to_string(index_bits_), type.lanes};
+    default: return {"", "i" + std::to_string(bits(type.scalar)), type.lanes};
   }
 }
 
 std::string Function::fresh(std::string_view stem) {
   // A name that starts with a digit would be read as a number.
   const bool needs_prefix = stem.empty() || (stem[0] >= '0' && stem[0] <= '9');
-  return format("{}{}.{}", needs_prefix ? "t" : "", stem, next_number_++);
+  return std::string(needs_prefix ? "t" : "").append(stem) + "." + std::to_string(next_number_++);
 }
 
 void Function::line(const std::string& text) {
@@ -111,15 +113,17 @@ Value Function::bitcast(const Value& a, const Value& shape) {
 
 std::string Function::call(const std::string& result, const std::string& name,
                            const std::vector<Value>& operands) {
-  declarations_.insert(format("declare {} @llvm.{}({})\n", result, name,
-                              join(operands, ", ", [](const Value& v) { return v.type(); })));
+  if (declared_.insert(name).second) {
+    declarations_.insert(format("declare {} @llvm.{}({})\n", result, name,
+                                join(operands, ", ", [](const Value& v) { return v.type(); })));
+  }
   return format("call {} @llvm.{}({})", result, name,
                 join(operands, ", ", [](const Value& v) { return v.typed(); }));
 }
 
 Value Function::intrinsic(std::string_view name, const std::vector<Value>& operands) {
   const Value& first = operands[0];
-  return pure(first, call(first.type(), format("{}.{}", name, mangled(first)), operands));
+  return pure(first, call(first.type(), std::string(name) + "." + mangled(first), operands));
 }
 
 Value Function::clamp(const Value& integer, int64_t low, int64_t high) {

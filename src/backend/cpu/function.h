@@ -88,6 +88,7 @@ class Function {
   int next_number_ = 0;
   int stack_bytes_ = 0;
   std::string stem_ = "t";
+  std::set<std::string> declared_;  // the intrinsics' names
   std::set<std::string> declarations_;
 };
 

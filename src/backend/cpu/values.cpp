@@ -24,7 +24,7 @@ const Values::Binding& Values::binding(const Expr& variable) const {
 }
 
 Value Values::print(const Expr& e) {
-  visited_.clear();
+  if (!visited_.empty()) visited_.clear();
   return visit(e);
 }
 
