@@ -23,7 +23,9 @@ find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
   if(CONVJIT_PRECOMPILE)
-    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros)
+    # The header lies in the build folder. With relative paths, build/ and the wheel's folder share their objects.
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros
+         CCACHE_BASEDIR=${PROJECT_SOURCE_DIR})
   endif()
 endif()
 
