@@ -13,7 +13,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <fstream>
 #include <functional>
 #include <map>
 #include <string>
@@ -22,6 +21,8 @@
 #include "problem/batch.h"
 #include "search/core_costs.h"
 #include "search/gpu_time.h"
+#include "support/csv.h"
+#include "support/lines.h"
 
 namespace convjit {
 namespace {
@@ -97,31 +98,18 @@ struct Trial {
 
 using Problems = std::map<std::string, std::vector<Trial>>;
 
-std::vector<std::string> fields_of(const std::string& line) {
-  std::vector<std::string> fields(1);
-  bool quoted = false;
-  for (const char c : line) {
-    if (c == '"') {
-      quoted = !quoted;
-    } else if (c == ',' && !quoted) {
-      fields.emplace_back();
-    } else if (c != '\r') {
-      fields.back() += c;
-    }
-  }
-  return fields;
-}
-
 void read_log(const std::string& path, const Target& target, Problems& problems) {
-  std::ifstream file(path);
-  std::string line;
-  if (!std::getline(file, line)) fail_input("cannot read {}", path);
-  const std::vector<std::string> header = fields_of(line);
+  LineReader lines = LineReader::open(path);
+  const std::vector<std::string> header = split_csv(lines.next().value_or(""));
   std::map<std::string, std::vector<std::shared_ptr<const Shape>>> shapes;
-  while (std::getline(file, line)) {
-    const std::vector<std::string> fields = fields_of(line);
+  while (const std::optional<std::string_view> line = lines.next()) {
+    if (line->empty()) continue;
+    const std::vector<std::string> fields = split_csv(*line);
     const auto field = [&](const char* name) {
-      return fields.at(std::find(header.begin(), header.end(), name) - header.begin());
+      const auto column = static_cast<size_t>(std::ranges::find(header, name) - header.begin());
+      if (column >= std::min(header.size(), fields.size()))
+        fail_input("{}:{}: there is no '{}' column", path, lines.number(), name);
+      return fields[column];
     };
     // Creation moves on from a tiling that spills.
     if (field("us").empty() || field("tiling").empty() || std::stoi(field("spilled_bytes")) > 64) continue;

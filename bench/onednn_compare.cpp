@@ -9,7 +9,6 @@
 #include <cstring>
 #include <ctime>
 #include <dnnl.hpp>
-#include <fstream>
 
 #include "backend/cpu/backend.h"
 #include "problem/arguments.h"
@@ -19,6 +18,7 @@
 #include "runtime/engine.h"
 #include "runtime/test_data.h"
 #include "runtime/winograd_data.h"
+#include "support/csv.h"
 
 namespace convjit {
 namespace {
@@ -330,13 +330,6 @@ Row median_run(const Engine& engine, const Problem& problem, const Settings& set
   return median;
 }
 
-// A leading apostrophe keeps a spreadsheet from reading text as a formula.
-std::string csv_field(const std::string& text) {
-  std::string field = text.find_first_of("=+-@") == 0 ? "\"'" : "\"";
-  for (const char c : text) field.append(c == '"' ? 2 : 1, c);
-  return field + '"';
-}
-
 void print(const std::string& line) {
   std::puts(line.c_str());
   std::fflush(stdout);
@@ -349,12 +342,7 @@ int compare_all(const Settings& settings) {
   if (target.name != "neon") {
     dnnl::set_max_cpu_isa(settings.target == "avx2" ? dnnl::cpu_isa::avx2 : dnnl::cpu_isa::avx512_core_bf16);
   }
-  std::ofstream csv;
-  if (!settings.csv.empty()) {
-    csv.open(settings.csv);
-    if (!csv) fail_input("--csv: cannot write {}", settings.csv);
-    csv << "name,mb,dir,us,onednn_us,speedup,equal,onednn_implementation,problem,tiling\n";
-  }
+  CsvFile csv(settings.csv, "name,mb,dir,us,onednn_us,speedup,equal,onednn_implementation,problem,tiling");
   print(format("{}, {}, {} threads; oneDNN {}.{}.{}", engine.backend().chip(), target.name, target.units,
                dnnl::version()->major, dnnl::version()->minor, dnnl::version()->patch));
   print(format("{:28} {:5} {:>10} {:>10} {:>8} {:>8}", "name", "dir", "convjit us", "oneDNN us", "GFLOP/s",
@@ -378,15 +366,15 @@ int compare_all(const Settings& settings) {
                    !row.equal                              ? "  RESULTS DIFFER"
                    : row.implementation.starts_with("ref") ? "  (against reference code: not in the mean)"
                                                            : ""));
-      csv << format("{},{},{},{:.2f},{:.2f},{:.3f},{},{},{},{}\n", csv_field(label), problem.batch, direction,
-                    row.us, row.peer_us, speedup, row.equal, csv_field(row.implementation),
-                    csv_field(to_string(problem)), csv_field(row.tiling))
-          << std::flush;
+      csv.add(format("{},{},{},{:.2f},{:.2f},{:.3f},{},{},{},{}", csv_name(label), problem.batch, direction,
+                     row.us, row.peer_us, speedup, row.equal, csv_cell(row.implementation),
+                     csv_options(to_string(problem)), csv_cell(row.tiling)));
     } catch (const dnnl::error& error) {
       if (error.status != dnnl_unimplemented) throw;
       print(format("{:28} {:5} skipped: oneDNN has no implementation on this processor", label, direction));
     }
   }
+  csv.finish();
   for (const auto& [direction, ratios] : speedups) {
     double logarithms = 0;
     for (const double ratio : ratios) logarithms += std::log(ratio);

@@ -13,19 +13,6 @@
 namespace convjit::cli {
 namespace {
 
-std::string cell(std::string_view text) {
-  if (text.find_first_of(",;\t\"\r\n") == std::string::npos) return std::string(text);
-  return format("\"{}\"", join(split(text, '"'), "\"\""));
-}
-
-// With an apostrophe where a spreadsheet would see a formula, or a number, date or time such as 1.10 or 3-1.
-std::string as_text(const std::string& name) {
-  const bool formula = name.find_first_of("=+-@\t\r") == name.find_first_not_of(' ');
-  const bool number = name.find_first_not_of("0123456789eE+-.,:/%() ") == std::string::npos &&
-                      name.find_first_of("0123456789") < name.find_first_of("eE");
-  return formula || number ? "'" + name : name;
-}
-
 // The same name in 1D and 3D, so that results can be grouped by it.
 std::string layout_name(const Problem& problem) {
   const std::vector<int64_t> sizes = src_sizes(problem);
@@ -50,22 +37,21 @@ std::string shell_word(std::string_view word) {
 
 }  // namespace
 
-TrialLog::TrialLog(const std::string& path) : path_(path) {
-  if (path.empty()) return;
-  file_.emplace(path).write(
-      "name,mb,dir,us,layout,dt,count,floor_us,predicted_us,tflops,gbps,rank,kernels,registers,spilled_bytes,"
-      "workspace_bytes,status,tiling,problem\n");
-}
+TrialLog::TrialLog(const std::string& path)
+    : path_(path),
+      file_(path,
+            "name,mb,dir,us,layout,dt,count,floor_us,predicted_us,tflops,gbps,rank,kernels,registers,"
+            "spilled_bytes,workspace_bytes,status,tiling,problem") {}
 
 void TrialLog::add(const Case& layer, const Trial& trial) {
-  if (!file_) return;
+  if (path_.empty()) return;
   const Problem& problem = layer.problem;
   const std::string text = to_string(problem, layer.values);
   const auto timed = [&](double figure) {
     return trial.right() && trial.us > 0 ? format("{:.3f}", figure) : "";
   };
   const std::string cells[] = {
-      cell(layer.name.empty() ? text.substr(text.rfind(' ') + 1) : as_text(layer.name)),
+      csv_name(layer.name.empty() ? text.substr(text.rfind(' ') + 1) : layer.name),
       format("{},{}", problem.batch, name(problem.direction)),
       timed(trial.us),
       format("{},{},{}", layout_name(problem), name(problem.src.type), layer.repeats),
@@ -75,18 +61,15 @@ void TrialLog::add(const Case& layer, const Trial& trial) {
       trial.rank < 0 ? "" : format("{}", trial.rank),
       format("{},{},{},{}", trial.kernels, trial.registers, trial.spilled_bytes, trial.workspace_bytes),
       std::string(name(trial.status)),
-      cell(trial.tiling),
-      cell(" " + text)};  // the space keeps the dashes from looking like a formula, and parsers skip it
-  file_->write(join(cells, ",") + "\n");
+      csv_cell(trial.tiling),
+      csv_options(text)};
+  file_.add(join(cells, ","));
   has_result_ |= trial.right();
-  if (!file_->replaces()) file_->publish();
 }
 
 void TrialLog::finish() {
-  if (!file_ || !file_->replaces()) return;
-  if (!has_result_) return warn(format("there is no result, so {} stays as it was", quote(path_)));
-  file_->flush_to_disk();
-  file_->publish();
+  if (has_result_) return file_.finish();
+  if (file_.replaces()) warn(format("there is no result, so {} stays as it was", quote(path_)));
 }
 
 Console::Console() : terminal_(::isatty(STDERR_FILENO) != 0) {}

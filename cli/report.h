@@ -1,7 +1,6 @@
 // How trials are shown: CSV files, failures and the progress line.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,7 +8,7 @@
 #include "cli/supervisor.h"
 #include "problem/case.h"
 #include "runtime/trial.h"
-#include "support/files.h"
+#include "support/csv.h"
 
 namespace convjit::cli {
 
@@ -23,7 +22,7 @@ class TrialLog {
 
  private:
   std::string path_;
-  std::optional<OutputFile> file_;
+  CsvFile file_;
   bool has_result_ = false;
 };
 
