@@ -46,6 +46,19 @@ def test_sixteen_processes_share_it_while_some_are_killed(convjit):
     assert compilations(convjit, *MANY) == 0
 
 
+def test_builds_on_pocl_share_no_folder(convjit, tmp_path):
+    # Where two share one at the same time, a few binaries in a hundred are broken.
+    if "opencl:0" not in convjit("devices").stdout:
+        pytest.skip("there is no OpenCL device")
+    check = ("check", "--device=opencl", "ic1oc1_iw4kw1")
+    only_pocls = {"CONVJIT_CACHE_DIR": "", "POCL_CACHE_DIR": str(tmp_path / "pocl")}
+    count = compilations(convjit, *check, env=only_pocls) + compilations(convjit, *check, env=only_pocls)
+    programs = list(tmp_path.rglob("program.bc"))
+    if not programs:
+        pytest.skip("the first OpenCL device is not PoCL's")
+    assert len(programs) == count
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -1,12 +1,22 @@
 #include "backend/opencl/backend.h"
 
 #include <algorithm>
+#include <random>
 
 #include "backend/opencl/launch.h"
 #include "support/stopwatch.h"
 
 namespace convjit::opencl {
 namespace {
+
+// PoCL builds in a folder that is named after the source and the options, without a lock, and makes the
+// binary from what lies there. Two builds of one source would leave it with empty files, on which PoCL
+// aborts.
+std::string option_for_own_folder(const DeviceInfo& device) {
+  if (device.driver.find("PoCL") == std::string::npos) return "";
+  std::random_device random;
+  return format(" -DCONVJIT_BUILD_{}_{}", random(), random());
+}
 
 class OpenClBackend final : public Backend {
  public:
@@ -23,7 +33,7 @@ class OpenClBackend final : public Backend {
     if (names("cl_khr_fp64") && !session_->device.has("cl_khr_fp64"))
       fail_device("{} has no f64 arithmetic", chip());
     // Some drivers print warnings on the process's standard error.
-    std::string options = "-w";
+    std::string options = "-w" + option_for_own_folder(session_->device);
     if (session_->device.exact_division) options += " -cl-fp32-correctly-rounded-divide-sqrt";
     if (target_.small_registers != 0 && names(kLargeRegistersOption))
       options += format(" {}", kLargeRegistersOption);
