@@ -32,7 +32,8 @@ class Substitution {
     }
     if (const auto found = done_.find(e.get()); found != done_.end()) return found->second;
     std::vector<Expr> operands = detail::changed_operands(e, *this);
-    return done_[e.get()] = operands.empty() ? e : rebuild(e, std::move(operands));
+    if (operands.empty()) return done_[e.get()] = e;
+    return done_[e.get()] = rebuild(e, std::move(operands));
   }
 
  private:
