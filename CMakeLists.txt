@@ -36,6 +36,7 @@ else()
   find_package(OpenMP REQUIRED)
 endif()
 
+include(cmake/Headers.cmake)
 include(cmake/Stages.cmake)
 include(cmake/Products.cmake)
 include(cmake/OneDnnCompare.cmake)

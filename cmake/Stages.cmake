@@ -2,7 +2,7 @@
 # stage's tests build without the rest.
 add_library(convjit_base INTERFACE)
 target_include_directories(convjit_base INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(convjit_base INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(convjit_base INTERFACE convjit_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 function(convjit_precompile name)
   # A precompiled header suits only the flags that it was made with, and cpu has OpenMP's.

@@ -61,3 +61,10 @@ target_link_libraries(test_tiling PRIVATE convjit_search)
 # The fuzzers' seeds and findings, without libFuzzer. fuzz/run builds them with it.
 add_library(convjit_fuzz ALIAS convjit_cli)
 convjit_tests(fuzz fuzz)
+
+# Headers are searched under an empty root, as on a machine that lacks them.
+add_test(NAME Configure.NamesEveryMissingHeader
+         COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B ${CMAKE_CURRENT_BINARY_DIR}/no_headers -G ${CMAKE_GENERATOR}
+                 -DCMAKE_FIND_ROOT_PATH=${CMAKE_CURRENT_BINARY_DIR}/no_headers -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY)
+set_tests_properties(Configure.NamesEveryMissingHeader PROPERTIES
+                     PASS_REGULAR_EXPRESSION "headers are missing.*libfmt-dev.*libxxhash-dev.*libcli11-dev")
