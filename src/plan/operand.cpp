@@ -48,13 +48,18 @@ std::vector<int> optional_tails(const Plan& plan, Operand operand) {
   return dims;
 }
 
-// No integer spoils a product with zero, so A's mask on a channel serves B as well. A dot product's lanes
-// could not be masked by a range.
+// A dot product's lanes cannot be masked by a range, so a mask on B's channels would split its loads into
+// words. A's mask serves for both where B holds integers, none of which spoils a product with zero, or where
+// the channel has an axis of B to itself, so that only zeros of block padding lie past it.
 std::vector<int> harmless_tails(const Plan& plan, const MultiplyShape& shape, Operand operand) {
-  if (operand != Operand::B || !shape.dot || is_float(shape.dot->a)) return {};
+  if (operand != Operand::B || !shape.dot) return {};
+  const std::vector<Axis>& axes = plan.gemm.view(operand).axes;
   std::vector<int> dims;
   for (int d = 0; d < plan.nest.rank; d++) {
-    if (plan.gemm.dims[d].role == Role::K && plan.gemm.dims[d].kind == Kind::Channel) dims.push_back(d);
+    const Dim& dim = plan.gemm.dims[d];
+    if (dim.role != Role::K || dim.kind != Kind::Channel) continue;
+    const bool alone = std::ranges::any_of(axes, [&](const Axis& axis) { return axis.index == dim.index; });
+    if (alone || !is_float(shape.dot->a)) dims.push_back(d);
   }
   return dims;
 }

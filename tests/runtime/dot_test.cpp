@@ -6,6 +6,7 @@
 #include "backend/cpu/host.h"
 #include "backend/cuda/backend.h"
 #include "backend/sim/backend.h"
+#include "plan/sequence.h"
 #include "runtime/devices.h"
 #include "runtime/tiling_kinds.h"
 
@@ -15,6 +16,7 @@ namespace {
 // Tails of a word, plain weights, narrow groups, few results, and a zero point.
 constexpr const char* kLayers =
     "--dt=u8:s8:s32,s8:s8:u8,u8:u8:s32,bf16 --wtag=any,ohwi mb1ic14oc21ih7kh3ph1 "
+    "--dt=bf16 g2mb1ic10oc34ih7kh3ph1 "
     "--wtag=any --dt=s8:s8:f32,bf16 mb1ic3oc20ih9kh3sh2ph1 mb1ic1oc20iw70kw3 g6mb1ic48oc24iw20kw3pw1 "
     "mb1ic72oc2iw20kw3pw1 --stag=nchw --dtag=nchw mb1ic8oc18ih7kh3ph1 "
     "--reset --dt=u8:s8:u8,s8:u8:s32 g20mb1ic20oc20ih9kh3ph1 "
@@ -31,6 +33,16 @@ TEST(DotProducts, OfTheHostAreRight) {
 TEST(DotProducts, OfAvx512AreRightInTheSimulator) {
   const Target target = find_target("avx512");
   expect_every_kind_right(Engine(make_sim_backend(target, 1)), target, kLayers);
+}
+
+TEST(DotProducts, ReadWholeVectorsOfWeightsWhoseLastWordIsPadded) {
+  for (const auto& [types, word] : {std::pair{"bf16", 2}, std::pair{"u8:s8:u8", 4}}) {
+    const Problem problem = parse_case(format("--dt={} mb1ic7oc32iw20kw3", types)).problem;
+    const std::string tiling =
+        format("weights=aBdC32b{0}c/blocks=w/loop=kw,ic/unroll=w6,oc2/columns=oc16/depth=ic{0}", word);
+    const Choice choice = choose(problem, find_target("avx512"), {.tiling = tiling});
+    EXPECT_EQ(choice.sequence->plans.back().multiply.reads.at(1).messages.size(), 2) << types;
+  }
 }
 
 void expect_dp4a_right(const Engine& engine) {
