@@ -54,6 +54,13 @@ if(OCLGRIND_DRIVER)
     FAIL_REGULAR_EXPRESSION "data race|divergence|Invalid|SKIPPED| 0 tests")
 endif()
 
+# LLVM 16 and 17 get another linker and code model than later versions.
+find_file(OLD_LLVM NAMES libLLVM-17.so.1 libLLVM-16.so.1 PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
+if(OLD_LLVM)
+  add_test(NAME OldLlvm COMMAND test_cpu --gtest_filter=Loading.*:Failures.NameTheirCause)
+  set_tests_properties(OldLlvm PROPERTIES ENVIRONMENT CONVJIT_LLVM=${OLD_LLVM} FAIL_REGULAR_EXPRESSION " 0 tests")
+endif()
+
 # What a formulation computes shows only when it runs.
 target_link_libraries(test_gemm PRIVATE convjit_runtime)
 target_link_libraries(test_tiling PRIVATE convjit_search)

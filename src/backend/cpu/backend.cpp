@@ -9,7 +9,6 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/launch.h"
-#include "backend/cpu/llvm_library.h"
 #include "support/error.h"
 
 namespace convjit {
@@ -22,7 +21,7 @@ class CpuBackend final : public Backend {
 
   const Target& target() const override { return target_; }
   std::string chip() const override { return host_chip(); }
-  std::string compiler() const override { return "LLVM " + llvm().version; }
+  std::string compiler() const override { return compiler_name(); }
 
   std::string print(const Kernel& kernel) const override { return print_llvm(kernel, target_); }
   Binary compile(const std::string& source) const override { return {.bytes = compile_llvm(source)}; }

@@ -11,11 +11,16 @@ namespace {
 
 using Owned = std::unique_ptr<void, void (*)(void*)>;
 
-constexpr int kErrorSeverity = 0;        // LLVMDiagnosticSeverity
-constexpr int kReturnStatus = 2;         // LLVMVerifierFailureAction
-constexpr int kDefaultLevel = 2;         // LLVMCodeGenOptLevel
-constexpr int kPositionIndependent = 2;  // LLVMRelocMode
-constexpr int kSmallCodeModel = 3;       // LLVMCodeModel
+constexpr int kErrorSeverity = 0;  // LLVMDiagnosticSeverity
+constexpr int kReturnStatus = 2;   // LLVMVerifierFailureAction
+constexpr int kDefaultLevel = 2;   // LLVMCodeGenOptLevel
+
+struct Addressing {
+  int relocation;  // LLVMRelocMode
+  int code_model;  // LLVMCodeModel
+};
+constexpr Addressing kNear{.relocation = 2, .code_model = 3};  // position-independent, small
+constexpr Addressing kFar{.relocation = 1, .code_model = 6};   // static, large
 
 // Calls a function that returns a failure flag and may leave a message.
 template <class Call>
@@ -57,7 +62,23 @@ void abandon(Llvm::Ref jit) {
   if (auto* node = new (std::nothrow) Node{jit, nullptr}) node->next = abandoned.exchange(node);
 }
 
+// Null asks for LLVM's defaults.
+Llvm::Ref jit_builder() {
+  const std::optional<Llvm::RuntimeDyld>& dyld = llvm().runtime_dyld;
+  if (!dyld) return nullptr;
+  Llvm::Ref builder = dyld->builder_create();
+  const auto create = [](void*, Llvm::Ref session, const char*) {
+    return llvm().runtime_dyld.value().linker_create(session);
+  };
+  dyld->builder_set_linker(builder, create, nullptr);
+  return builder;
+}
+
 }  // namespace
+
+std::string compiler_name() {
+  return format("LLVM {}{}", llvm().version, llvm().runtime_dyld ? " with the large code model" : "");
+}
 
 std::string compile_llvm(const std::string& source, Output output) {
   const Llvm& api = llvm();
@@ -78,9 +99,9 @@ std::string compile_llvm(const std::string& source, Output output) {
   Llvm::Ref target = nullptr;
   checked(Error::Kind::Device, "find the kernel's architecture",
           [&](char** message) { return api.find_target(triple, &target, message); });
-  const Owned machine(
-      api.machine_create(target, triple, "", "", kDefaultLevel, kPositionIndependent, kSmallCodeModel),
-      api.machine_dispose);
+  const auto [relocation, code_model] = api.runtime_dyld ? kFar : kNear;
+  const Owned machine(api.machine_create(target, triple, "", "", kDefaultLevel, relocation, code_model),
+                      api.machine_dispose);
   const Owned layout(api.layout_create(machine.get()), api.layout_dispose);
   api.module_set_layout(module.get(), layout.get());
 
@@ -105,7 +126,7 @@ LoadedObject::LoadedObject(const std::string& object) {
       fail_device("LLVM {} failed to load a kernel: {}{}", api.version, *causes, take_message(error));
   };
   Llvm::Ref jit = nullptr;
-  check_loading(api.jit_create(&jit, nullptr));
+  check_loading(api.jit_create(&jit, jit_builder()));
   jit_ = std::shared_ptr<void>(jit, [causes](Llvm::Ref owned) {
     const ForkGuard guard(std::nothrow);
     if (llvm_is_gone() || ForkGuard::is_torn()) return abandon(owned);

@@ -11,6 +11,9 @@ namespace convjit::cpu {
 
 enum class Output : uint8_t { Assembly, Object };  // in the order of LLVMCodeGenFileType
 
+// With all that, beside the text, decides the object.
+std::string compiler_name();
+
 // For the architecture that the text names, which need not be the host's.
 std::string compile_llvm(const std::string& source, Output output = Output::Object);
 

@@ -1,5 +1,6 @@
 #include "backend/cpu/llvm_library.h"
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <vector>
@@ -10,6 +11,7 @@ namespace convjit::cpu {
 namespace {
 
 constexpr unsigned kOldestVersion = 16;
+constexpr unsigned kOldestWithJitLink = 18;
 constexpr unsigned kTestedVersion = 19;
 constexpr unsigned kNewestVersionSought = 26;
 
@@ -47,7 +49,7 @@ SharedLibrary open_library() {
   fail_to_find("none was found: " + tested.rejection().reason);
 }
 
-std::string checked_version(const SharedLibrary& library) {
+std::array<unsigned, 3> checked_version(const SharedLibrary& library) {
   unsigned major = 0;
   unsigned minor = 0;
   unsigned patch = 0;
@@ -56,12 +58,13 @@ std::string checked_version(const SharedLibrary& library) {
       reinterpret_cast<void (*)(unsigned*, unsigned*, unsigned*)>(library.find("LLVMGetVersion"));
   if (get != nullptr) get(&major, &minor, &patch);
   if (major < kOldestVersion) fail_to_find(library.name() + " is older, or is not LLVM");
-  return format("{}.{}.{}", major, minor, patch);
+  return {major, minor, patch};
 }
 
 Llvm load() {
   const SharedLibrary library = open_library();
-  Llvm api{.version = checked_version(library)};
+  const auto [major, minor, patch] = checked_version(library);
+  Llvm api{.version = format("{}.{}.{}", major, minor, patch)};
   library.bind(api.dispose_message, "LLVMDisposeMessage");
   library.bind(api.get_error_message, "LLVMGetErrorMessage");
   library.bind(api.dispose_error_message, "LLVMDisposeErrorMessage");
@@ -92,6 +95,12 @@ Llvm load() {
   library.bind(api.jit_main_library, "LLVMOrcLLJITGetMainJITDylib");
   library.bind(api.jit_session, "LLVMOrcLLJITGetExecutionSession");
   library.bind(api.session_set_reporter, "LLVMOrcExecutionSessionSetErrorReporter");
+  if (major < kOldestWithJitLink) {
+    Llvm::RuntimeDyld& dyld = api.runtime_dyld.emplace();
+    library.bind(dyld.builder_create, "LLVMOrcCreateLLJITBuilder");
+    library.bind(dyld.builder_set_linker, "LLVMOrcLLJITBuilderSetObjectLinkingLayerCreator");
+    library.bind(dyld.linker_create, "LLVMOrcCreateRTDyldObjectLinkingLayerWithSectionMemoryManager");
+  }
 
   // A build of LLVM may lack the architecture that the host is not.
   for (const char* architecture : {"X86", "AArch64"}) {

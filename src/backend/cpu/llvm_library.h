@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace convjit::cpu {
@@ -50,6 +51,17 @@ struct Llvm {
   Ref (*jit_main_library)(Ref jit);
   Ref (*jit_session)(Ref jit);
   void (*session_set_reporter)(Ref session, void (*reporter)(void* user, Ref consumed_error), void* user);
+
+  // Before version 18, JITLink looks for LLVM's own functions among the process's global symbols, where a
+  // library loaded at run time has none. Those versions link with RuntimeDyld, which maps each section on its
+  // own, at any distance from the others.
+  struct RuntimeDyld {
+    Ref (*builder_create)();
+    void (*builder_set_linker)(Ref builder, Ref (*create)(void* user, Ref session, const char* triple),
+                               void* user);
+    Ref (*linker_create)(Ref session);
+  };
+  std::optional<RuntimeDyld> runtime_dyld;
 };
 
 // Loads LLVM on the first call: the library that CONVJIT_LLVM names, or else one of version 16 or newer.
