@@ -2,8 +2,7 @@
 add_compile_options(-O1 -gline-tables-only -fsanitize=${CONVJIT_SANITIZERS} -fno-sanitize-recover=all
                     -Wno-deprecated-declarations # GCC's library warns of itself
                     "SHELL:-Xclang -fno-pch-timestamp")
-# That check reads a signature in front of the function that is called, and a generated kernel may start its mapping.
-add_compile_options(-fno-sanitize=function)
+add_compile_options(-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/sanitizer_ignores.txt)
 add_link_options(-fsanitize=${CONVJIT_SANITIZERS})
 if(CONVJIT_SANITIZERS STREQUAL "thread")
   add_link_options(LINKER:--allow-multiple-definition) # TSan's operator new overrides that of a test
