@@ -11,7 +11,7 @@ namespace convjit::cpu {
 
 enum class Output : uint8_t { Assembly, Object };  // in the order of LLVMCodeGenFileType
 
-// With all that, beside the text, decides the object.
+// Part of the cache's key, so it names every setting that changes the object.
 std::string compiler_name();
 
 // For the architecture that the text names, which need not be the host's.

@@ -36,6 +36,8 @@ class ScatteredAddressSpace {
     for (const auto& [start, size] : mappings_) munmap(start, size);
   }
 
+  bool exists() const { return !mappings_.empty(); }
+
  private:
   char* map(size_t size) {
     void* start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -58,6 +60,7 @@ define void @{}(ptr %pointers) nounwind {{
 }})",
                                                  architecture(host_target("")).triple, kEntryName));
   const ScatteredAddressSpace scattered;
+  if (!scattered.exists()) GTEST_SKIP() << "8 GiB of address space cannot be reserved";
   const LoadedObject loaded(object);
   double data[] = {2, 4};
   void* const pointers[] = {data};
