@@ -17,7 +17,6 @@ bool is_wide(const Expr& x) { return x->type.scalar == Scalar::F64; }
 Expr word(const Expr& like, int64_t value) {
   return constant({Scalar::S32, like->type.lanes}, static_cast<double>(value));
 }
-Expr abs(const Expr& x) { return apply(Op::Abs, {x}); }
 Expr negated(const Expr& x) { return x * number(x, -1); }
 Expr is_negative(const Expr& x) { return x < number(x, 0); }
 
@@ -97,6 +96,19 @@ Expr whole_power(const Expr& x, int64_t exponent) {
 }  // namespace
 
 Expr number(const Expr& like, double value) { return constant(like->type, value); }
+
+Expr abs(const Expr& x) { return apply(Op::Abs, {x}); }
+
+Expr is_nan(const Expr& x) { return !equal(x, x); }
+
+// It adds half of tf32's last place to the magnitude, or a little less if that place is even. Doing so in
+// floats keeps Inf and NaN as they are, which a carry into an integer's exponent would not.
+Expr round_for_tf32(const Expr& x) {
+  const Expr bits = bitcast(Scalar::S32, x);
+  const Expr leading_one = bitcast(Scalar::F32, bits & word(x, -(1 << kMantissaBits)));
+  const Expr even = equal(bits & word(x, 1 << 13), word(x, 0));
+  return fma(leading_one, select(even, number(x, 0x1p-11 - 0x1p-23), number(x, 0x1p-11)), x);
+}
 
 Expr exp(const Expr& x) {
   const auto [exponent, excess] =

@@ -10,6 +10,12 @@ namespace convjit::functions {
 // `value` as a constant of the type of `like`.
 Expr number(const Expr& like, double value);
 
+Expr abs(const Expr& x);
+Expr is_nan(const Expr& x);
+// An F32 whose top 19 bits are the tf32 number nearest to x, with ties to even. The other bits are
+// unspecified, since matrix instructions ignore them.
+Expr round_for_tf32(const Expr& x);
+
 Expr exp(const Expr& x);
 // e^x - 1, for x <= 0.
 Expr expm1_negative(const Expr& x);

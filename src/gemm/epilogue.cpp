@@ -8,6 +8,19 @@
 namespace convjit {
 namespace {
 
+// An epilogue that only converts, for a result of this type.
+Epilogue converting_epilogue(const Problem& problem, Scalar result) {
+  Epilogue epilogue = plain_epilogue(accumulator_type(problem), result);
+  if (!sums_outgrow_32_bits(problem)) return epilogue;
+  const Expr upper = epilogue.upper = variable("upper", {Scalar::F32});
+  const Expr limit = functions::number(upper, 0x1p31);
+  // The cast saturates by itself. The low bits are never negative, so they must not be added after it has.
+  const Expr fits = (upper < limit) & (functions::number(upper, -0x1p31) <= upper);
+  const Expr saturated = cast(Scalar::S32, upper) + select(fits, epilogue.sum, constant({Scalar::S32}, 0));
+  epilogue.value = cast(result, is_float(result) ? upper + cast(Scalar::F32, epilogue.sum) : saturated);
+  return epilogue;
+}
+
 class ForwardEpilogue {
  public:
   ForwardEpilogue(const Problem& problem, const Indexing& indexing)
@@ -15,11 +28,12 @@ class ForwardEpilogue {
         indexing_(indexing),
         channel_(indexing.indices[kDst][1]),
         real_(accumulator_type(problem) == Scalar::F64 ? Scalar::F64 : Scalar::F32),
-        epilogue_(plain_epilogue(accumulator_type(problem), problem.dst.type)) {}
+        epilogue_(converting_epilogue(problem, problem.dst.type)) {}
 
   Epilogue make() && {
     const Attributes& attributes = problem_.attributes;
-    const Expr sum = cast(real_, epilogue_.sum);
+    Expr sum = cast(real_, epilogue_.sum);
+    if (epilogue_.upper.defined()) sum = epilogue_.upper + sum;
     // Factors are combined first, so that this is done once per channel and not once per element.
     Expr scale = quantity("src_scale", argument::kSrcScale, attributes.src_scale);
     if (const Expr other = quantity("weights_scale", argument::kWeightsScale, attributes.weights_scale);
@@ -33,8 +47,8 @@ class ForwardEpilogue {
     value = scale_and_add(value, divisor.defined() ? functions::number(divisor, 1) / divisor : divisor,
                           quantity("dst_zero_point", argument::kDstZeroPoint, attributes.dst_zero_point));
     // An integer sum that nothing changes keeps all its bits.
-    epilogue_.value = cast(held_type(problem_.dst.type),
-                           value == sum && !is_float(problem_.dst.type) ? epilogue_.sum : value);
+    if (value != sum || is_float(problem_.dst.type))
+      epilogue_.value = cast(held_type(problem_.dst.type), value);
     return std::move(epilogue_);
   }
 
@@ -99,9 +113,8 @@ class ForwardEpilogue {
 
 Epilogue make_epilogue(const Problem& problem, const Indexing& indexing) {
   if (problem.direction == Direction::Forward) return ForwardEpilogue(problem, indexing).make();
-  return plain_epilogue(accumulator_type(problem), problem.direction == Direction::BackwardData
-                                                       ? problem.src.type
-                                                       : problem.weights.type);
+  return converting_epilogue(
+      problem, problem.direction == Direction::BackwardData ? problem.src.type : problem.weights.type);
 }
 
 Tensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,

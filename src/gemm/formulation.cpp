@@ -71,6 +71,7 @@ class Formulator {
         repack(operand);
     }
     Result<Gemm> main = multiplication();
+    main->epilogue.exact = exact_sum(given_indexing, given_tensors);
     append(steps_.before, apply_zero_points(*main, problem_, given_indexing, given_tensors,
                                             formulation_.decoding.correct, steps_.workspace));
     for (const Fusion& fusion : formulation_.fusions) {
@@ -111,6 +112,7 @@ class Formulator {
       const bool corrected = formulation_.decoding.correct[i];
       const bool has_zero_point = has_zero_points(problem_)[i];
       if (corrected && !has_zero_point) return reject("{} has no zero point to correct for", "ab"[i]);
+      if (corrected && sums_outgrow_32_bits(problem_)) return reject("a correction cannot outgrow 32 bits");
       // A copy's padding would pass for data.
       const bool copied = formulation_.repack[i] || (operand == Operand::B && formulation_.expand);
       if (copied && has_zero_point && !corrected) return reject("copying {0} needs correct={0}", "ab"[i]);
@@ -182,6 +184,25 @@ class Formulator {
     }
     view.axes.insert(view.axes.end(), indexing_.weights_masks.begin(), indexing_.weights_masks.end());
     return view;
+  }
+
+  // It reads the caller's tensors, since the zeros that pad a copy would pass for data. Types that have no
+  // NaN need none.
+  std::optional<ExactSum> exact_sum(const Indexing& given, const std::array<Tensor, 3>& tensors) const {
+    const Scalar type = tensors[given.operands[0]].storage.type;
+    if (!is_float(type) || type == Scalar::E2M1) return std::nullopt;
+    const auto view_of = [&](Which which) {
+      View view = make_view(tensors[which], given.indices[which], indexing_.dims);
+      if (which == kWeights)
+        view.axes.insert(view.axes.end(), given.weights_masks.begin(), given.weights_masks.end());
+      return view;
+    };
+    ExactSum sum{.a = view_of(given.operands[0]), .b = view_of(given.operands[1])};
+    ExprMap<Expr> own;
+    for (const Dim& dim : given.dims) {
+      if (dim.role == Role::K) own[dim.index] = add_dim(sum.dims, dim.name, Role::K, dim.kind, dim.extent);
+    }
+    return substitute(std::move(sum), own);
   }
 
   Gemm multiplication() const {

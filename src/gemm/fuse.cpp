@@ -73,6 +73,8 @@ void fuse_pair(Gemm& gemm, int outer_at, int inner_at, const std::string& name) 
     if (merge(view, outer, inner, fused, gemm.dims)) return;
     for (Axis& axis : view.axes) axis.index = substitute(axis.index, digits);
   });
+  if (std::optional<ExactSum>& exact = gemm.epilogue.exact; exact && fused.role != Role::K)
+    exact = substitute(std::move(*exact), digits);
   gemm.dims[inner_at] = fused;
   gemm.dims.erase(gemm.dims.begin() + outer_at);
 }

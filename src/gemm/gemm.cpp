@@ -26,6 +26,14 @@ Expr View::offset() const {
   return total;
 }
 
+Expr View::in_bounds() const {
+  Expr all = boolean(true);
+  for (const Axis& axis : axes) {
+    if (axis.is_checked()) all = all & within(axis.index, axis.extent);
+  }
+  return all;
+}
+
 bool View::uses(const Dim& dim) const {
   return std::any_of(axes.begin(), axes.end(),
                      [&](const Axis& axis) { return convjit::uses(axis.index, dim.index); });
@@ -46,6 +54,10 @@ View substitute(View view, const ExprMap<Expr>& values) {
   for (Axis& axis : view.axes) axis.index = substitute(axis.index, values);
   for (Axis& axis : view.unfused) axis.index = substitute(axis.index, values);
   return view;
+}
+
+ExactSum substitute(ExactSum sum, const ExprMap<Expr>& values) {
+  return {std::move(sum.dims), substitute(std::move(sum.a), values), substitute(std::move(sum.b), values)};
 }
 
 Epilogue plain_epilogue(Scalar accumulator, Scalar result) {

@@ -75,6 +75,7 @@ struct View {
   std::optional<Storage> zero_point;
 
   Expr offset() const;  // elements
+  Expr in_bounds() const;
   bool uses(const Dim& dim) const;
   bool is_ragged() const;  // along any axis
   // Whether elements must pass through a thread's arithmetic before anything can multiply them.
@@ -90,6 +91,19 @@ View zero_point_view(const View& view);
 // Replaces variables in every index.
 View substitute(View view, const ExprMap<Expr>& values);
 
+// An element of C as the problem defines it, with none of the structural zeros that a kernel may multiply by:
+// the sum over `dims` of a * b, wherever both are in bounds. The views also use the Gemm's b, m and n.
+struct ExactSum {
+  std::vector<Dim> dims;
+  View a;
+  View b;
+};
+
+ExactSum substitute(ExactSum sum, const ExprMap<Expr>& values);
+
+// An integer sum that may not fit 32 bits is held in two parts: these many low bits, and the rest as an F32.
+constexpr int kLowSumBits = 20;
+
 struct Epilogue {
   struct Input {
     Expr variable;  // stands for the view's element
@@ -98,6 +112,9 @@ struct Epilogue {
   Expr sum;    // the variable that stands for the accumulator, and has its type
   Expr value;  // of C's type; for fp4, F32 or F64
   std::vector<Input> inputs;
+  Expr upper;  // if defined, the variable for the rest of an integer sum, of which `sum` has the low bits
+  // If set, a sum that is NaN is computed again from this, since a structural zero may have made it so.
+  std::optional<ExactSum> exact;
 };
 
 // Only converts the sum.
@@ -127,7 +144,7 @@ struct Gemm {
   Scalar accumulator() const { return epilogue.sum->type.scalar; }
   const View& view(Operand operand) const;
   std::optional<int> find(std::string_view dim) const;
-  // Calls `change` on every view, the epilogue's too.
+  // Calls `change` on every view, the epilogue's inputs too, but not on those of its exact sum.
   void for_each_view(const std::function<void(View&)>& change);
 };
 

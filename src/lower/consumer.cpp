@@ -30,7 +30,8 @@ class Consumer : public Visitor {
         leads_(equal(lane, 0)),
         team_(warp / (plan_.threads.per_team / plan_.target.lanes)),
         everyone_{warp * plan_.target.lanes + lane, plan_.threads.consumers(), kConsumersBarrier},
-        readers_(multiply_.reads.size()) {
+        readers_(multiply_.reads.size()),
+        sums_(context) {
     const int warps = std::max(1, multiply_.threads / plan_.target.lanes);
     const Expr number = multiply_.threads > 1 ? warp / warps : everyone_.thread;
     const Crew together{multiply_.threads > 1 ? warp % warps * plan_.target.lanes + lane : 0,
@@ -61,14 +62,8 @@ class Consumer : public Visitor {
   }
 
   void sum(const Inner& inner) override {
-    const Expr zero = constant(multiply_.sum_type, 0);
-    clear_sums();
-    if (rides_along()) rider_->clear_sums();
-    totals_.clear();
-    for (size_t i = 0; multiply_.promotion_level && i < sums_.size(); i++)
-      totals_.push_back(b_.mutable_variable("total", zero));
-    excesses_.clear();
-    for (int i = 0; i < multiply_.excesses; i++) excesses_.push_back(b_.mutable_variable("excess", zero));
+    sums_.clear();
+    if (rides_along()) rider_->sums_.clear();
     const auto turn_signal = [&](const Expr& team) {
       return team * kSignalBytes + plan_.threads.turn_signals;
     };
@@ -76,8 +71,8 @@ class Consumer : public Visitor {
       b_.call(instruction::SignalWait{}, {turn_signal(team_), turn_phase_});
       b_.assign(turn_phase_, turn_phase_ ^ 1);
     }
-    resume_sums(context_, sums_);
-    if (rides_along()) when_riding([&] { resume_sums(rider_->context_, rider_->sums_); });
+    sums_.resume();
+    if (rides_along()) when_riding([&] { rider_->sums_.resume(); });
     summing_ = true;
     if (pipeline_) pipeline_->start();
     inner();
@@ -88,19 +83,22 @@ class Consumer : public Visitor {
         b_.call(instruction::SignalArrive{}, {turn_signal((team_ + 1) % plan_.threads.teams)});
       });
     wait_for_multiplies(0);
-    if (multiply_.promotion_level) sums_ = totals_;
-    for (size_t i = 0; i < multiply_.excess_of.size(); i++)
-      b_.assign(sums_[i], sums_[i] - excesses_[multiply_.excess_of[i]]);
     store_sums();
     if (!rider_) return;
     when_riding([&] {
       if (rides_along()) return rider_->store_sums();
-      rider_->sum([&] { walk_inside(rider_->context_, *rider_, plan_.nest.sum_level); });
+      rider_->sum([&] {
+        walk_inside(rider_->context_, *rider_, plan_.nest.sum_level);
+        rider_->end_turn(plan_.nest.sum_level);
+      });
     });
   }
 
   void level(int level, const Inner& inner) override {
-    if (pipeline_ && level == plan_.pipeline_level) return pipeline_->step(inner);
+    if (pipeline_ && level == plan_.pipeline_level) {
+      pipeline_->step(inner);
+      return end_turn(level);
+    }
     const bool filled = fill_own_buffers(level);
     for (RingCursor& cursor : cursors_) {
       if (cursor.ring().level == level) cursor.wait_full();
@@ -112,7 +110,7 @@ class Consumer : public Visitor {
     }
     inner();
     if (filled && summing_) wait_for_multiplies(0);
-    if (level == multiply_.promotion_level) promote();
+    end_turn(level);
     for (RingCursor& cursor : cursors_) {
       if (cursor.ring().level != level || cursor.ring().once) continue;
       if (releases_late(cursor.ring())) {
@@ -139,8 +137,7 @@ class Consumer : public Visitor {
       if (multiply_.instruction) {
         b_.call(*multiply_.instruction, std::move(factors), sum);
       } else if (multiply_.dot) {
-        add_dot_product(b_, *multiply_.dot, factors[0], factors[1], sum,
-                        product.excess ? excesses_[*product.excess] : Expr());
+        sums_.add_dot_product(product, factors[0], factors[1]);
       } else if (multiply_.accumulates) {
         b_.assign(sum, factors.size() == 2 ? fma(factors[0], factors[1], sum) : sum + factors[0]);
       } else {
@@ -150,18 +147,17 @@ class Consumer : public Visitor {
   }
 
  private:
-  void clear_sums() {
-    const Expr zero = constant(multiply_.sum_type, 0);
-    sums_.clear();
-    for (size_t i = 0; i < multiply_.sums.size(); i++)
-      sums_.push_back(multiply_.accumulates ? b_.mutable_variable("sum", zero) : zero);
+  void end_turn(int level) {
+    sums_.end_turn(level, [&] { wait_for_multiplies(0); });
+    if (rides_along()) when_riding([&] { rider_->end_turn(level); });
   }
 
   void store_sums() {
-    combine_slices(context_, sums_, everyone_);
-    for (RingCursor& cursor : epilogue_cursors_) cursor.wait_full();
-    finish_sums(context_, sums_, [&](std::span<const Expr> totals) { stores_->store(totals); });
-    for (RingCursor& cursor : epilogue_cursors_) cursor.release(leads_);
+    sums_.finish(everyone_, [&](const FinishedSums& sums) {
+      for (RingCursor& cursor : epilogue_cursors_) cursor.wait_full();
+      stores_->store(sums);
+      for (RingCursor& cursor : epilogue_cursors_) cursor.release(leads_);
+    });
   }
 
   bool rides_along() const { return rider_ && !plan_.rider->follows; }
@@ -185,7 +181,7 @@ class Consumer : public Visitor {
       values[part.variable] = part.formula.defined() ? b_.let("part", substitute(part.formula, values))
                                                      : readers_[0]->group(part.group);
     }
-    for (size_t i = 0; i < sums_.size(); i++) sums_[i] = values.at(multiply_.results[i]);
+    for (size_t i = 0; i < multiply_.results.size(); i++) sums_[i] = values.at(multiply_.results[i]);
   }
 
   void start_reading(size_t r) {
@@ -207,15 +203,6 @@ class Consumer : public Visitor {
     b_.call(instruction::GroupMultiplyCommit{});
     ride();  // while the threads would only wait
     wait_for_multiplies(1);
-  }
-
-  void promote() {
-    b_.comment("Move the sums to f32 totals, before they outgrow the tensor cores' precision");
-    wait_for_multiplies(0);
-    for (size_t i = 0; i < sums_.size(); i++) {
-      b_.assign(totals_[i], totals_[i] + sums_[i]);
-      b_.assign(sums_[i], constant(multiply_.sum_type, 0));
-    }
   }
 
   void wait_for_multiplies(int pending) {
@@ -266,9 +253,7 @@ class Consumer : public Visitor {
   std::unique_ptr<Consumer> rider_;
   std::vector<RingCursor> cursors_;
   std::vector<RingCursor> epilogue_cursors_;
-  std::vector<Expr> sums_;
-  std::vector<Expr> totals_;
-  std::vector<Expr> excesses_;
+  Sums sums_;
   Expr turn_;
   Expr turn_phase_;
   bool summing_ = false;

@@ -80,8 +80,9 @@ Kernel lower_kernel(const Plan& plan) {
     warp = uniform;
   }
   if (kernel.starts_early) {
-    b.call(instruction::AllowNext{});
+    // The next kernel may be another library's, and may count on all but this one having ended.
     b.call(instruction::WaitForPrevious{});
+    b.call(instruction::AllowNext{});
   }
   const Expr lane = kernel.thread % lanes;
   const int consumer_warps = threads.consumers() / lanes;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "expr/functions.h"
 #include "lower/nibbles.h"
 
 namespace convjit {
@@ -74,6 +75,7 @@ const Expr& Reader::message(int number) {
   } else {
     value = context_->b.load(storage.name, type, address, mask_of(*context_, message, active_));
   }
+  if (access_->rounds_to_tf32) value = functions::round_for_tf32(value);
   return value = context_->b.let(storage.name, cast(type_, value));
 }
 

@@ -1,26 +1,22 @@
 // From finished sums to memory.
 #pragma once
 
-#include <span>
-
 #include "lower/context.h"
+#include "lower/sums.h"
 
 namespace convjit {
-
-// Leaves the whole sums with the threads that own them.
-void combine_slices(Context& context, std::span<const Expr> sums, const Crew& team);
 
 class Stores {
  public:
   // `crew` multiplies together, and `number` counts such crews over the block.
   Stores(Context& context, Crew crew, Expr number);
 
-  void store(std::span<const Expr> sums);
+  void store(const FinishedSums& sums);
   // Before the thread ends.
   void finish();
 
  private:
-  void store(const Output& output, std::span<const Expr> sums);
+  void store(const Output& output, const FinishedSums& sums);
   void drain(const Output& output, const Output::Chunk& chunk);
 
   Context& context_;

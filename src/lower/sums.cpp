@@ -1,16 +1,13 @@
 #include "lower/sums.h"
 
 #include <bit>
+#include <limits>
+
+#include "expr/functions.h"
+#include "lower/slices.h"
 
 namespace convjit {
 namespace {
-
-Address waiting_place(const Context& context, size_t sum) {
-  const Carry& carry = context.plan.carry.value();
-  const ValueType type = context.plan.multiply.sum_type;
-  return {Address::kShared, context(carry.address) +
-                                (carry.offset + static_cast<int64_t>(sum) * type.lanes * bytes(type.scalar))};
-}
 
 Expr add_up_depth(Builder& b, Expr sum, int depth) {
   for (; depth > 1; depth /= 2) {
@@ -25,36 +22,129 @@ Expr add_up_depth(Builder& b, Expr sum, int depth) {
 
 }  // namespace
 
-void add_dot_product(Builder& b, const Dot& dot, const Expr& left, const Expr& right, const Expr& sum,
-                     const Expr& excess) {
-  if (!dot.flips())
-    return b.call(dot.instruction, {bitcast(dot.a, left), bitcast(dot.instruction.b, right)}, sum);
-  const Expr top_bits = constant(sum->type, std::bit_cast<int32_t>(0x80808080U));
-  b.call(dot.instruction, {bitcast(dot.instruction.a, bitcast(Scalar::S32, left) ^ top_bits), right}, sum);
-  if (excess.defined()) b.call(dot.instruction, {bitcast(dot.instruction.a, top_bits), right}, excess);
+PartedSum settle(Builder& b, const PartedSum& sum) {
+  using functions::number;
+  const ValueType type = sum.remainder->type;
+  if (!is_float(type.scalar)) {
+    const Expr low = b.let("low", sum.remainder & constant(type, (1 << kLowSumBits) - 1));
+    return {b.let("total", sum.total + cast(Scalar::F32, sum.remainder - low)), low};
+  }
+  const Expr total = b.let("total", sum.total + sum.remainder);
+  // The difference of infinities would turn the sum into NaN.
+  const Expr finite = functions::abs(total) < number(total, std::numeric_limits<double>::infinity());
+  return {total, b.let("lost", select(finite, (sum.total - total) + sum.remainder, number(total, 0)))};
 }
 
-void resume_sums(Context& context, std::span<const Expr> sums) {
-  if (!context.plan.carry) return;
-  Builder& b = context.b;
-  b.when(!context(context.plan.carry->first), [&] {
-    for (size_t i = 0; i < sums.size(); i++)
-      b.assign(sums[i], b.load("waiting", sums[i]->type, waiting_place(context, i)));
+Address Sums::in_scratch(int64_t offset, size_t number) const {
+  const ValueType type = plan_.multiply.sum_type;
+  const Expr tile = plan_.carry ? context_(plan_.carry->address) : 0;
+  return {Address::kShared, tile + (offset + static_cast<int64_t>(number) * type.lanes * bytes(type.scalar))};
+}
+
+ValueType Sums::total_type() const {
+  const ValueType type = plan_.multiply.sum_type;
+  return {is_float(type.scalar) ? type.scalar : Scalar::F32, type.lanes};
+}
+
+Expr Sums::total(size_t number) {
+  const Totals& totals = plan_.totals.value();
+  return totals.in_scratch ? b_.load("total", total_type(), in_scratch(totals.offset, number))
+                           : totals_[number];
+}
+
+void Sums::clear() {
+  const Multiply& multiply = plan_.multiply;
+  const Expr zero = constant(multiply.sum_type, 0);
+  sums_.clear();
+  totals_.clear();
+  excesses_.clear();
+  for (size_t i = 0; i < multiply.sums.size(); i++)
+    sums_.push_back(multiply.accumulates ? b_.mutable_variable("sum", zero) : zero);
+  for (size_t i = 0; plan_.totals && !plan_.totals->in_scratch && i < sums_.size(); i++)
+    totals_.push_back(b_.mutable_variable("total", constant(total_type(), 0)));
+  for (int i = 0; i < multiply.excesses; i++) excesses_.push_back(b_.mutable_variable("excess", zero));
+}
+
+void Sums::resume() {
+  const auto clear_totals = [&] {
+    for (size_t i = 0; plan_.totals && plan_.totals->in_scratch && i < sums_.size(); i++)
+      b_.store(constant(total_type(), 0), in_scratch(plan_.totals->offset, i));
+  };
+  if (!plan_.carry) return clear_totals();
+  b_.when(
+      !context_(plan_.carry->first),
+      [&] {
+        for (size_t i = 0; i < sums_.size(); i++)
+          b_.assign(sums_[i], b_.load("waiting", sums_[i]->type, in_scratch(plan_.carry->offset, i)));
+      },
+      clear_totals);
+}
+
+void Sums::add_dot_product(const Multiply::Product& product, const Expr& left, const Expr& right) {
+  const Dot& dot = plan_.multiply.dot.value();
+  const Expr& sum = sums_[product.sum];
+  if (!dot.flips())
+    return b_.call(dot.instruction, {bitcast(dot.a, left), bitcast(dot.instruction.b, right)}, sum);
+  const Expr top_bits = constant(sum->type, std::bit_cast<int32_t>(0x80808080U));
+  b_.call(dot.instruction, {bitcast(dot.instruction.a, bitcast(Scalar::S32, left) ^ top_bits), right}, sum);
+  if (product.excess)
+    b_.call(dot.instruction, {bitcast(dot.instruction.a, top_bits), right}, excesses_[*product.excess]);
+}
+
+void Sums::subtract_excesses() {
+  const std::vector<int>& excess_of = plan_.multiply.excess_of;
+  for (size_t i = 0; i < excess_of.size(); i++) b_.assign(sums_[i], sums_[i] - excesses_[excess_of[i]]);
+}
+
+void Sums::end_turn(int level, const std::function<void()>& complete) {
+  if (!plan_.totals || plan_.totals->level != level) return;
+  const Totals& totals = *plan_.totals;
+  b_.when(context_(totals.due), [&] {
+    b_.comment("Move this block of the sums to their totals");
+    complete();
+    const Expr zero = constant(plan_.multiply.sum_type, 0);
+    subtract_excesses();
+    for (const Expr& excess : excesses_) b_.assign(excess, zero);
+    for (size_t i = 0; i < sums_.size(); i++) {
+      const PartedSum moved =
+          totals.keeps_remainder ? settle(b_, {total(i), sums_[i]}) : PartedSum{total(i) + sums_[i], zero};
+      totals.in_scratch ? b_.store(moved.total, in_scratch(totals.offset, i))
+                        : b_.assign(totals_[i], moved.total);
+      b_.assign(sums_[i], moved.remainder);
+    }
   });
 }
 
-void finish_sums(Context& context, std::span<const Expr> sums,
-                 const std::function<void(std::span<const Expr>)>& store) {
-  Builder& b = context.b;
-  b.when(
-      context.plan.carry ? context(context.plan.carry->last) : boolean(true),
+FinishedSums Sums::gather(const Crew& team) {
+  FinishedSums sums{.values = sums_};
+  for (size_t i = 0; plan_.totals && i < sums_.size(); i++) {
+    if (!plan_.gemm.epilogue.upper.defined()) {
+      b_.assign(sums_[i], total(i) + sums_[i]);
+      continue;
+    }
+    // With only their low bits left, the sums of all threads and lanes can be added without overflow.
+    const PartedSum settled = settle(b_, {total(i), sums_[i]});
+    sums.uppers.push_back(b_.mutable_variable("upper", settled.total));
+    b_.assign(sums_[i], settled.remainder);
+  }
+  for (std::vector<Expr>* part : {&sums.values, &sums.uppers}) {
+    combine_slices(context_, *part, team);
+    for (Expr& sum : *part) sum = add_up_depth(b_, sum, plan_.multiply.depth);
+  }
+  for (size_t i = 0; i < sums.uppers.size(); i++) {
+    const PartedSum settled = settle(b_, {sums.uppers[i], sums.values[i]});
+    sums.uppers[i] = settled.total;
+    sums.values[i] = settled.remainder;
+  }
+  return sums;
+}
+
+void Sums::finish(const Crew& team, const std::function<void(const FinishedSums&)>& store) {
+  subtract_excesses();
+  b_.when(
+      plan_.carry ? context_(plan_.carry->last) : boolean(true), [&] { store(gather(team)); },
       [&] {
-        std::vector<Expr> totals;
-        for (const Expr& sum : sums) totals.push_back(add_up_depth(b, sum, context.plan.multiply.depth));
-        store(totals);
-      },
-      [&] {
-        for (size_t i = 0; i < sums.size(); i++) b.store(sums[i], waiting_place(context, i));
+        for (size_t i = 0; i < sums_.size(); i++) b_.store(sums_[i], in_scratch(plan_.carry->offset, i));
       });
 }
 

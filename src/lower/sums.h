@@ -1,21 +1,59 @@
-// The two ends of a turn of the k loops: sums may come from the plan's Carry, and go back to it.
+// A thread's accumulators, from their first value to the finished sums. On the way they may wait in the
+// plan's Carry, be moved to its Totals, and be combined with those of other threads.
 #pragma once
 
 #include <functional>
-#include <span>
+#include <vector>
 
 #include "lower/context.h"
 
 namespace convjit {
 
-// Adds the dot product to `sum`. If that flips its left factor, `excess` may be defined and is added to too.
-void add_dot_product(Builder& b, const Dot& dot, const Expr& left, const Expr& right, const Expr& sum,
-                     const Expr& excess);
+// A long sum in two parts.
+struct PartedSum {
+  Expr total;
+  Expr remainder;
+};
 
-void resume_sums(Context& context, std::span<const Expr> sums);
+// Moves as much of the remainder to the total as the total can hold.
+PartedSum settle(Builder& b, const PartedSum& sum);
 
-// After the last turn, gives `store` the sums with their depth added up.
-void finish_sums(Context& context, std::span<const Expr> sums,
-                 const std::function<void(std::span<const Expr>)>& store);
+struct FinishedSums {
+  std::vector<Expr> values;
+  std::vector<Expr> uppers;  // for Epilogue::upper, if there is one
+};
+
+class Sums {
+ public:
+  explicit Sums(Context& context) : context_(context), plan_(context.plan), b_(context.b) {}
+
+  // Defines the accumulators as zero.
+  void clear();
+  // Takes up those that have waited since the last turn of an outer k loop.
+  void resume();
+
+  Expr& operator[](size_t number) { return sums_[number]; }
+  void add_dot_product(const Multiply::Product& product, const Expr& left, const Expr& right);
+
+  // At the end of a turn at `level`, which may end a block. `complete` waits for unfinished multiplies.
+  void end_turn(int level, const std::function<void()>& complete);
+  // After the last turn it gives the whole sums to `store`, in the threads of `team` that own them. After any
+  // other it leaves them waiting.
+  void finish(const Crew& team, const std::function<void(const FinishedSums&)>& store);
+
+ private:
+  Address in_scratch(int64_t offset, size_t number) const;
+  ValueType total_type() const;
+  Expr total(size_t number);
+  void subtract_excesses();
+  FinishedSums gather(const Crew& team);
+
+  Context& context_;
+  const Plan& plan_;
+  Builder& b_;
+  std::vector<Expr> sums_;
+  std::vector<Expr> totals_;  // unless they are in scratch memory
+  std::vector<Expr> excesses_;
+};
 
 }  // namespace convjit

@@ -44,6 +44,7 @@ struct Access {
   Storage storage;
   std::vector<Message> messages;
   std::vector<std::vector<Place>> groups;
+  bool rounds_to_tf32 = false;               // what it reads
   std::shared_ptr<const Access> zero_point;  // if set, its groups are subtracted from these
 };
 

@@ -135,6 +135,8 @@ std::optional<Rejection> plan_matrix_reads(const Plan& plan, const MultiplyShape
     }
     multiply.reads = {plan_fragment_read(plan, shape, *matrix.left, *sides[0], corners[0].points),
                       plan_fragment_read(plan, shape, *matrix.right, *sides[1], corners[1].points)};
+    for (int side = 0; side < 2; side++)
+      multiply.reads[side].rounds_to_tf32 = left == Scalar::F32 && !sides[side]->is_rounded();
     multiply.prefetches = plan_prefetches(plan, multiply.reads, {shape.left, other(shape.left)});
     return std::nullopt;
   }
@@ -218,6 +220,23 @@ Matrices matrices_of(const Plan& plan, const MultiplyShape& shape, const Fragmen
   return matrices;
 }
 
+bool meets_missing_taps(const Plan& plan, const OperandSource& b) {
+  const View& view = plan.gemm.b.value();
+  if (!view.is_ragged()) return false;
+  if (b.patch || plan.multiply.instruction) return true;
+  // A tap that is known to be missing is not read, and order_products() has dropped its products unless they
+  // share a vector with others.
+  for (const Axis& axis : view.axes) {
+    for (int d = 0; axis.bound == Bound::Ragged && d < plan.nest.rank; d++) {
+      if (uses(axis.index, plan.gemm.dims[d].index) && b.position.base[d] != 0) return true;
+    }
+  }
+  return std::ranges::any_of(plan.multiply.products, [&](const Multiply::Product& product) {
+    return std::ranges::count(plan.multiply.reads[1].groups[product.groups[1]], Place::kNowhere,
+                              &Place::message) > 0;
+  });
+}
+
 Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
                                std::span<const OperandSource> sources) {
   const Gemm& gemm = plan.gemm;
@@ -238,7 +257,6 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
                                      : std::vector<Expr>(rank, 0),
                     .accumulates = gemm.b || std::any_of(gemm.dims.begin(), gemm.dims.end(),
                                                          [](const Dim& dim) { return dim.role == Role::K; })};
-  multiply.promotion_level = promotion_level(gemm, plan.tiling, plan.nest);
   Corners sums(gemm, Operand::C);
   std::array corners{Corners(gemm, shape.left), Corners(gemm, other(shape.left))};
   const Layout unrolled = plan.nest.layout(Binding::Unroll);
@@ -247,6 +265,10 @@ Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
     multiply.products.push_back({sums.add(point), {corners[0].add(point), corners[1].add(point)}});
   }
   multiply.sums = groups_at(sums.points, values);
+  multiply.elements = values;
+  for (const Mode& mode : unrolled.modes) {
+    if (gemm.dims[mode.dim].role != Role::K) multiply.elements.append(mode.dim, mode.size, mode.step);
+  }
   if (shape.matrix) {
     if (std::optional<Rejection> rejection = plan_matrix_reads(plan, shape, sources, corners, multiply))
       return *rejection;

@@ -30,11 +30,16 @@ struct OperandSource {
   View view;
   Position position;
   std::optional<Patch> patch;
+
+  bool is_rounded() const { return patch && patch->rounds_to_tf32; }
 };
 
 // `sources` are A's and B's, as far as the Gemm has them.
 Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
                                std::span<const OperandSource> sources);
+
+// Whether the planned multiply takes a zero in place of a tap that one of its phases does not have.
+bool meets_missing_taps(const Plan& plan, const OperandSource& b);
 
 // The 8-row matrices of a fragment, for each of its copies at `corners`. It adds the warp's place to
 // `position`.

@@ -93,6 +93,15 @@ Result<TileCopy> tile_copy(const Plan& plan, const Staged& staged, int level) {
   return plan_im2col_copy(staged.patch, staged.view, plan.gemm.dims, plan.coordinates(0, level));
 }
 
+// Matrix instructions truncate f32 to tf32, which would shrink every result, so something must round first.
+// The copy into a buffer does it once for all warps, and TMA does it for nothing. Where operands pass through
+// registers it is done there instead, if that keeps cp.async, or keeps B exact for the bias gradient.
+bool copy_rounds(const Plan& plan, const MultiplyShape& shape, Operand operand, bool by_tile_copy) {
+  if (!shape.matrix || plan.gemm.view(operand).storage.type != Scalar::F32) return false;
+  if (!shape.matrix->left) return true;
+  return (by_tile_copy || !plan.target.async_copies) && !(operand == Operand::B && plan.gemm.b_sums);
+}
+
 }  // namespace
 
 Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Operand operand) {
@@ -106,7 +115,6 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
     if (wanted && wanted->level > *hold) return reject("an operand is held before it is staged");
   }
   const View& view = plan.gemm.view(operand);
-  plan.structural_zeros = plan.structural_zeros || view.is_ragged();
   if (!wanted)
     return OperandSource{guarded(plan, view, false, harmless_tails(plan, shape, operand), Reach::Products),
                          plan.position(0)};
@@ -128,6 +136,8 @@ Result<OperandSource> plan_operand(Plan& plan, const MultiplyShape& shape, Opera
     if (copy) staged = std::move(relaxed);
   }
   plan.structural_zeros = plan.structural_zeros || staged.unmasked_tail;
+  staged.patch.rounds_to_tf32 = copy_rounds(plan, shape, operand, static_cast<bool>(copy));
+  if (copy) copy->map.rounds_to_tf32 = staged.patch.rounds_to_tf32;
   buffer.copy = copy ? Copy(std::move(*copy)) : Copy(plan_thread_copy(staged.patch, Way::Load, plan.target));
   buffer.slot_bytes = slot_bytes(staged.patch);
   buffer.shape = to_string(staged.patch);

@@ -46,6 +46,18 @@ void write_directly(const Plan& plan, const View& view, int level, std::span<con
   std::iota(output.chunks[0].pieces.begin(), output.chunks[0].pieces.end(), 0);
 }
 
+// `result` is C with the tests that its stores have.
+Repair plan_repair(const Plan& plan, const View& result) {
+  const Layout& elements = plan.multiply.elements;
+  const Expr element = index_variable("element", {0, elements.size() - 1});
+  const Position position = sums_position(plan, 0);
+  const std::vector<Expr> point = position.base + elements.point(element, plan.nest.rank);
+  ExprMap<Expr> values;
+  for (int d = 0; d < plan.nest.rank; d++) values[position.variables[d]] = point[d];
+  return {element, substitute(result, values).in_bounds(),
+          substitute(plan.gemm.epilogue.exact.value(), values)};
+}
+
 // All of an instruction's rows by about kChunkColumns, which may come from several instructions.
 Point chunk_tile(const Plan& plan, const MultiplyShape& shape) {
   Point tile(plan.nest.rank, 1);
@@ -198,6 +210,7 @@ Result<Output> plan_output(Plan& plan, const MultiplyShape& shape) {
     output.inputs.push_back(std::move(*read));
   }
   const View view = guarded(plan, plan.gemm.c, true, {}, Reach::Products);
+  if (output.epilogue.exact) output.repair = plan_repair(plan, view);
   if (!plan.tiling.stage_result) {
     write_directly(plan, view, 0, groups, output);
   } else if (std::optional<Rejection> rejection = write_staged(plan, shape, view, groups, output)) {

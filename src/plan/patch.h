@@ -55,6 +55,7 @@ struct Patch {
   View shared;                               // the buffer, over them
   View tile;                                 // the buffer, over the dimensions counted from the tile's corner
   int64_t bytes = 0;
+  bool rounds_to_tf32 = false;  // the copy that fills it does
 
   int64_t offset_bytes(const Point& point) const;  // of a point of the tile, before the swizzle
 };

@@ -9,6 +9,7 @@
 #include "plan/reduction.h"
 #include "plan/resources.h"
 #include "plan/rider.h"
+#include "plan/totals.h"
 #include "plan/transform.h"
 #include "support/arithmetic.h"
 
@@ -76,6 +77,9 @@ std::optional<Rejection> plan_results(Plan& plan, const MultiplyShape& shape, co
     if (!carry) return carry.rejection();
     plan.carry = std::move(*carry);
   }
+  Result<std::optional<Totals>> totals = plan_totals(plan);
+  if (!totals) return totals.rejection();
+  plan.totals = std::move(*totals);
   Meeting meeting = plan_meeting(plan, slots, workspace);
   if (meeting.start) planned.start.push_back(std::move(*meeting.start));
   if (meeting.finish) planned.finish.push_back(std::move(*meeting.finish));
@@ -91,8 +95,11 @@ std::optional<Rejection> plan_results(Plan& plan, const MultiplyShape& shape, co
 std::optional<Rejection> plan_rider(Plan& plan, std::span<const Counter> loops, const OperandSource& b,
                                     const Slots& slots, WorkspaceSlices& workspace, Planned& planned) {
   if (plan.tiling.teams > 1) return reject("teams cannot sum the bias gradient");
+  const std::optional<Stage>& stage = plan.tiling.stage[static_cast<int>(Operand::B)];
+  // The bias gradient is summed from values that have not been rounded.
+  const bool shares_buffer = stage && !b.is_rounded();
   Plan map{.gemm = rider_gemm(plan),
-           .tiling = rider_tiling(plan, b.view),
+           .tiling = rider_tiling(plan, b.is_rounded() ? *plan.gemm.b : b.view),
            .target = plan.target,
            .schedule = plan.schedule,
            .threads = {.per_team = plan.threads.per_team}};
@@ -105,9 +112,8 @@ std::optional<Rejection> plan_rider(Plan& plan, std::span<const Counter> loops, 
   make_loops(map, 1);
   std::copy_n(loops.begin(), map.nest.body_level, map.loops.begin());
 
-  const std::optional<Stage>& stage = plan.tiling.stage[static_cast<int>(Operand::B)];
-  const OperandSource source{stage ? b.view : guarded(map, *map.gemm.a, false, {}, Reach::Products),
-                             map.position(stage ? stage->level : 0)};
+  const OperandSource source{shares_buffer ? b.view : guarded(map, *map.gemm.a, false, {}, Reach::Products),
+                             map.position(shares_buffer ? stage->level : 0)};
   Result<Multiply> multiply = plan_multiply(map, *shape, {&source, 1});
   if (!multiply) return multiply.rejection();
   map.multiply = std::move(*multiply);
@@ -159,11 +165,16 @@ Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& 
     if (!source) return source.rejection();
     sources.push_back(std::move(*source));
   }
-  if (plan.structural_zeros && !may_spread) return reject("it multiplies by structural zeros");
   Result<Multiply> multiply = gemm.transforms.empty() ? plan_multiply(plan, *shape, sources)
                                                       : plan_transforms(plan, *shape, sources[0]);
   if (!multiply) return multiply.rejection();
   plan.multiply = std::move(*multiply);
+  plan.structural_zeros = plan.structural_zeros || (gemm.b && meets_missing_taps(plan, sources[1]));
+  if (plan.structural_zeros && !may_spread) return reject("it multiplies by structural zeros");
+  if (!plan.structural_zeros) plan.gemm.epilogue.exact.reset();
+  // Only a whole sum can be computed again, and no thread sees one that is added up atomically.
+  if (plan.gemm.epilogue.exact && tiling.reduction == Reduction::Atomic)
+    plan.tiling.reduction = Reduction::Pieces;
   plan.slices = plan_slices(plan);
   if (plan.slices.count > 1 && tiling.teams > 1) return reject("teams cannot slice k");
 

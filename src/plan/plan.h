@@ -106,9 +106,8 @@ struct Multiply {
   std::vector<std::optional<int>> hold;    // the level at which each is read, if not the innermost
   std::vector<Access> prefetches;          // of what later steps will read
   std::vector<Product> products;
-  std::vector<Part> parts;             // in place of products
-  std::vector<Expr> results;           // the part that each sum is
-  std::optional<int> promotion_level;  // see tiling/number_types.h
+  std::vector<Part> parts;    // in place of products
+  std::vector<Expr> results;  // the part that each sum is
   ValueType sum_type;
   std::optional<Dot> dot;                // multiplies vectors that have more lanes than a sum
   std::array<Scalar, 2> factor_types{};  // of vectors
@@ -116,6 +115,7 @@ struct Multiply {
   int excesses = 0;
   int depth = 1;            // neighbouring lanes of an accumulator that hold parts of one sum, until the end
   std::vector<Group> sums;  // the points of each accumulator
+  Layout elements;          // the same points, of all accumulators one after another
   std::vector<Expr> sums_base;  // the part of them that depends on the lane
   bool accumulates = true;      // false if there is nothing to sum over
 
@@ -144,6 +144,24 @@ struct Carry {
   int64_t offset = 0;
 };
 
+// A second set of accumulators, to which a long sum is moved a block at a time: see plan/totals.h.
+struct Totals {
+  int level = 0;
+  Expr due;                     // at the end of the present turn at that level
+  bool keeps_remainder = true;  // the accumulator goes on from what its total could not hold
+  bool in_scratch =
+      false;  // they lie in a core's scratch memory, in the order of a Carry, and not in registers
+  bool may_spill = true;  // they are used so seldom that they need not fit the registers
+  int64_t offset = 0;
+};
+
+// Computes again, one at a time, those of a thread's sums that are NaN: see lower/repair.h.
+struct Repair {
+  Expr element;  // the variable that numbers the lanes of all pieces
+  Expr stored;   // whether that element is part of the result
+  ExactSum sum;  // of that element
+};
+
 // The way of finished sums to memory.
 struct Output {
   struct Piece {  // some lanes of an accumulator
@@ -158,6 +176,7 @@ struct Output {
 
   Epilogue epilogue;
   std::vector<Piece> pieces;
+  std::optional<Repair> repair;
   std::vector<Access> inputs;  // of the epilogue, with a group per piece
   std::vector<Chunk> chunks;
   Access write;
@@ -179,6 +198,7 @@ struct Schedule {
   Expr step;  // the variable that counts them
   Expr first_step;
   Expr end_step;
+  Expr most_steps;                // of any item
   Expr partial = boolean(false);  // an item's sums go to the workspace
 };
 
@@ -224,6 +244,7 @@ struct Plan {
   Multiply multiply;
   Slices slices;
   std::optional<Carry> carry;
+  std::optional<Totals> totals;
   std::optional<Output> output;
   std::optional<Output> partial_output;
   std::optional<Rider> rider;
@@ -232,7 +253,7 @@ struct Plan {
   int registers = 0;  // an estimate, per consumer thread
   bool large_registers = false;
   int index_bits = 64;
-  bool structural_zeros = false;
+  bool structural_zeros = false;  // real data meets them, so that a NaN or Inf may spoil other sums
 
   // Each dimension's value from the loops in [outer, inner), among those that have a variable.
   std::vector<Expr> coordinates(int outer, int inner) const;

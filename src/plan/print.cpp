@@ -66,9 +66,8 @@ std::string to_string(const Plan& plan) {
                  : multiply.dot       ? "dot product"
                                       : "vector operation",
                  multiply.sums.size(), to_string(multiply.sum_type));
-  if (multiply.promotion_level)
-    text += format("  sums are added to f32 totals after each turn of the first {} loops\n",
-                   *multiply.promotion_level);
+  if (plan.totals)
+    text += format("  long sums are added up in blocks, inside the first {} loops\n", plan.totals->level);
   for (const Access& read : multiply.reads) {
     if (!multiply.asynchronous) text += format("  read {}: {}\n", read.storage.name, messages_text(read));
   }
@@ -89,8 +88,8 @@ std::string to_string(const Plan& plan) {
       "offsets\n",
       evaluate(plan.schedule.fixed * plan.schedule.walkers), plan.threads.consumers(), plan.threads.producers,
       plan.registers, plan.shared_bytes, plan.index_bits);
-  if (plan.structural_zeros)
-    text += "  multiplies by structural zeros: a NaN or Inf may reach neighbouring results\n";
+  if (plan.output && plan.output->repair)
+    text += "  a sum that is NaN is computed again, without structural zeros\n";
   return text;
 }
 

@@ -55,7 +55,8 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
   Gemm map{.name = "sum_" + gemm.c.storage.name,
            .dims = {number, piece},
            .c = guarded(plan, gemm.c, true),
-           .epilogue = gemm.epilogue};
+           .epilogue = gemm.epilogue,
+           .structural_zeros = plan.structural_zeros};
   for (Epilogue::Input& input : map.epilogue.inputs) input.view = guarded_input(plan, input.view);
 
   ExprMap<Expr> loop_values;
@@ -75,6 +76,7 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
     values[gemm.dims[d].index] = substitute(origin[d], loop_values) + local[d];
   }
   map.for_each_view([&](View& view) { view = substitute(std::move(view), values); });
+  if (std::optional<ExactSum>& exact = map.epilogue.exact) exact = substitute(std::move(*exact), values);
   map.a = slot_view(plan, storage, slots.first(number.index) + piece.index, local);
   map.a->axes.push_back({piece.index + slots.most_pieces - slots.pieces(number.index), slots.most_pieces, 0});
   // Where nothing is stored, nothing is read: most of a block-diagonal tile, and a tile's overhang.
@@ -94,6 +96,7 @@ Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, const E
   schedule.tile = schedule.item.variable % tiles;
   schedule.first_step = piece * length;
   schedule.end_step = min(piece * length + length, steps);
+  schedule.most_steps = length;
   schedule.partial = boolean(true);
   Expr fixed = 0;
   for (int i = 0; i < plan.nest.blocks_level; i++) fixed = fixed * plan.loops[i].end + plan.loops[i].variable;
@@ -129,6 +132,7 @@ Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& sc
   schedule.first_step = select(schedule.partial, batch * steps + max(begin - tile * steps, 0), 0);
   const Expr end_step = batch * steps + min(end - tile * steps, steps);
   schedule.end_step = select(schedule.partial, batches == 1 ? end_step : min(end_step, all_steps), all_steps);
+  schedule.most_steps = select(0 < waves, all_steps, min(share, steps));
   return {.present = (walker + tile) * batches + batch,
           .tiles = count_argument("split_tiles", left),
           .count = (schedule.walkers + left) * batches,
@@ -205,6 +209,8 @@ Result<Scheduled> plan_schedule(const Plan& plan) {
     return scheduled;
   }
 
+  if (plan.gemm.epilogue.upper.defined())
+    return reject("an integer sum that may outgrow 32 bits is not split");
   if (nest.k_level != nest.walk_level || nest.steps_level == nest.k_level) {
     return reject("a split sum needs k loops with no count, right inside the walk");
   }

@@ -6,6 +6,7 @@
 #include "gemm/tensor.h"
 #include "plan/defaults.h"
 #include "plan/pipeline.h"
+#include "plan/totals.h"
 #include "support/arithmetic.h"
 #include "target/budget.h"
 #include "target/matrix.h"
@@ -57,7 +58,7 @@ int count_registers(const Plan& plan) {
   const int per_sum = registers(multiply.sum_type.scalar, multiply.sum_type.lanes);
   int total =
       multiply.accumulates ? per_sum * (static_cast<int>(multiply.sums.size()) + multiply.excesses) : 0;
-  if (multiply.promotion_level) total *= 2;
+  if (plan.totals && !plan.totals->may_spill) total *= 2;
   if (plan.rider && !plan.rider->follows) {
     const Multiply& adding = plan.rider->plan->multiply;
     total += registers(adding.sum_type.scalar, adding.sum_type.lanes) * static_cast<int>(adding.sums.size());
@@ -155,6 +156,8 @@ int64_t lay_out_shared(Plan& plan, int deepest) {
     place(*plan.output->staging, plan.output->staging->depth * count_members(plan));
   const auto place_sums = [&](Plan& owner) {
     if (owner.carry) owner.carry->offset = take(owner.carry->bytes, plan.target.vector_bytes);
+    if (owner.totals && owner.totals->in_scratch)
+      owner.totals->offset = take(totals_bytes(owner), plan.target.vector_bytes);
     Slices& slices = owner.slices;
     const ValueType sum = owner.multiply.sum_type;
     slices.offset = take(
@@ -202,14 +205,20 @@ int index_bits(Plan& plan) {
   }
   bool fits = below(turns, kLimit / 2) &&
               std::ranges::all_of(dims, [&](const Dim& dim) { return below(dim.extent, kLimit / 2); });
-  plan.gemm.for_each_view([&](const View& view) {
+  const auto measure = [&](const View& view) {
     // Offsets into fp4 are counted in elements before they are halved.
     fits = fits && below(view.storage.span, view.storage.type == Scalar::E2M1 ? kLimit / 2 : kLimit);
     for (const Axis& axis : view.axes) {
       const Bounds bounds = bounds_over(axis.index, dims);
       fits = fits && below(0 - bounds.min, kLimit) && below(bounds.max, kLimit);
     }
-  });
+  };
+  plan.gemm.for_each_view(measure);
+  if (const std::optional<ExactSum>& exact = plan.gemm.epilogue.exact) {
+    dims.insert(dims.end(), exact->dims.begin(), exact->dims.end());
+    measure(exact->a);
+    measure(exact->b);
+  }
   return fits && (!plan.partial_output || below(plan.partial_output->write.storage.span, kLimit)) ? 32 : 64;
 }
 

@@ -86,7 +86,7 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
   if (!target.lane_masks) width = vector_width(patch.global, along_variable, static_cast<int>(width), true);
 
   ThreadCopy copy{.asynchronous = way == Way::Load && target.async_copies && along == 0 &&
-                                  width * element >= 4 &&
+                                  width * element >= 4 && !patch.rounds_to_tf32 &&
                                   patch.global.storage.type == patch.shared.storage.type};
   Point piece(rank, 1);
   piece[0] = copy.asynchronous || (way == Way::Store && along == 0)
@@ -118,6 +118,7 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
   const std::vector<Group> groups = vectors_of(piece, vector, along);
   copy.from = plan_access(way == Way::Load ? patch.global : patch.shared, position, groups, target);
   copy.to = plan_access(way == Way::Load ? patch.shared : patch.global, position, groups, target);
+  copy.from.rounds_to_tf32 = patch.rounds_to_tf32;
   copy.asynchronous = copy.asynchronous && copy.from.messages.size() == 1 && copy.to.messages.size() == 1 &&
                       copy.from.messages[0].lanes == width;
   if (target.lanes > 1) copy.batch = batch_of(copy, target, element);

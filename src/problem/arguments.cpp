@@ -76,6 +76,18 @@ Scalar accumulator_type(const Problem& problem) {
   return input == Scalar::F64 ? Scalar::F64 : Scalar::F32;
 }
 
+bool sums_outgrow_32_bits(const Problem& problem) {
+  if (accumulator_type(problem) != Scalar::S32) return false;
+  const auto largest = [](const TensorFormat& tensor, const std::optional<Quantity>& zero_point) {
+    return tensor.type == Scalar::S8 && !zero_point ? 128 : 255;
+  };
+  const bool forward = problem.direction == Direction::Forward;
+  int64_t terms = (forward ? problem.in_channels : problem.out_channels) / problem.groups;
+  for (const SpatialAxis& axis : problem.axes) terms *= axis.taps;
+  return terms > INT32_MAX / largest(forward ? problem.src : problem.dst, problem.attributes.src_zero_point) /
+                     largest(problem.weights, problem.attributes.weights_zero_point);
+}
+
 int64_t count_flops(const Problem& problem) {
   int64_t flops = 2 * problem.batch * problem.out_channels * (problem.in_channels / problem.groups);
   for (const SpatialAxis& axis : problem.axes)

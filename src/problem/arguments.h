@@ -33,6 +33,9 @@ int result_argument(const Problem& problem);
 // S32 for integer inputs, F64 for f64 and otherwise F32.
 Scalar accumulator_type(const Problem& problem);
 
+// Whether an integer sum has so many products that its inputs can make it overflow s32.
+bool sums_outgrow_32_bits(const Problem& problem);
+
 // Two per multiplication, counting taps in the padding but not the zeros that a stride would insert.
 int64_t count_flops(const Problem& problem);
 

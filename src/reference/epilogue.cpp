@@ -181,6 +181,7 @@ double Epilogue::value(double sum, const Coordinates& position) const {
 }
 
 Range Epilogue::range(double sum, double error, const Coordinates& position) const {
+  if (!std::isfinite(sum)) return non_finite_range(sum, position);
   // An integer sum may become an f32 on its way out.
   if (!wide_ && !fits_f32(sum)) error += 0x1p-24 * std::abs(sum);
   Range x{sum - error, sum + error};
@@ -196,6 +197,17 @@ Range Epilogue::range(double sum, double error, const Coordinates& position) con
     }
   }
   return x;
+}
+
+// Scales, the bias and residuals leave no doubt. Clamps and comparisons are free to drop a NaN.
+Range Epilogue::non_finite_range(double sum, const Coordinates& position) const {
+  const auto is_linear = [](const Step& step) {
+    return step.kind == Add || step.kind == Sub || step.kind == Mul || step.kind == Div ||
+           step.kind == PostOpKind::Sum;
+  };
+  if (!std::ranges::all_of(steps_, is_linear)) return kAnything;
+  const double result = value(sum, position);
+  return std::isnan(result) ? Range{kInfinity, -kInfinity, true} : Range{result, result};
 }
 
 Range Epilogue::step_range(const Step& step, const Range& x, double y) const {

@@ -51,6 +51,7 @@ class Epilogue {
     Source condition;
   };
 
+  Range non_finite_range(double sum, const Coordinates& position) const;
   Range step_range(const Step& step, const Range& x, double y) const;
 
   std::vector<Step> steps_;

@@ -325,6 +325,36 @@ Sum Convolution::weights_sum(const Coordinates& position) const {
   return contract(slid.at(slid_start), windows.at(windows_start), loops);
 }
 
+double Convolution::padding_sum(const Coordinates& position) const {
+  static constexpr float kZero = 0;
+  const Operand& windows = problem_.transposed ? *src_ : *dst_;
+  const int64_t channels =
+      (problem_.transposed ? problem_.in_channels : problem_.out_channels) / problem_.groups;
+  const int64_t channel = position[0] * channels + position[problem_.transposed ? 2 : 1];
+  const size_t rank = problem_.axes.size();
+  std::array<Loop, 4> all;
+  all[0] = {problem_.batch, windows.stride(0), 0};
+  for (size_t i = 0; i < rank; ++i)
+    all[4 - rank + i] = {window_count(problem_, problem_.axes[i]), windows.stride(2 + i), 0};
+  double total = 0;
+  for (size_t i = 0; i < rank; ++i) {
+    const SpatialAxis& axis = problem_.axes[i];
+    const int64_t count = window_count(problem_, axis);
+    const Span used =
+        inside(position[3 + i] * axis.dilation - axis.pad, axis.stride, count, slid_size(problem_, axis));
+    const int64_t first = std::min(used.first, count);
+    const int64_t end = first + std::max<int64_t>(used.count, 0);
+    for (const Span& padded : {Span{0, first}, Span{end, count - end}}) {
+      Coordinates start{0, channel};
+      start[2 + i] = padded.first;
+      std::array<Loop, 4> loops = all;
+      loops[4 - rank + i].count = padded.count;
+      total += contract(windows.at(start), {Scalar::F32, &kZero}, loops).value;
+    }
+  }
+  return total;
+}
+
 Sum Convolution::bias_sum(int64_t channel) const {
   static constexpr float kOne = 1;
   std::array<Loop, 4> loops;

@@ -34,6 +34,10 @@ class Convolution {
   // `result` is result_argument(problem), or argument::kBias for the bias gradient. Safe from many threads.
   Sum sum(int result, const Coordinates& position) const;
 
+  // What padding would add to an element of the weight gradient, if it were stored as zeros: 0, or NaN where
+  // it meets a value that is not finite.
+  double padding_sum(const Coordinates& position) const;
+
   // The element after the epilogue and before its conversion to the tensor's type.
   double value(int result, const Coordinates& position) const;
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -99,11 +100,12 @@ bool may_give_nan(const Problem& problem) {
 
 struct PreparedCheck::State {
   const Backend& backend;
+  Problem problem;
   TestData data;
-  bool nan_is_fault;
   std::vector<Tensor> tensors;
   std::vector<ExpectedResult> expected;
   std::optional<GuardedBuffer> workspace;
+  std::optional<reference::Convolution> oracle;  // kept, with the inputs, only to judge what is not finite
 
   // `flip` is XORed into the results' poison.
   void execute(const RunConvolution& run, uint8_t flip) {
@@ -143,7 +145,7 @@ struct PreparedCheck::State {
   std::string find_unwritten(const Tensor& tensor, const RunConvolution& run) {
     const Argument& argument = tensor.argument;
     const Scalar type = argument.format.type;
-    if (nan_is_fault && std::isnan(decode(type, poison_pattern(type)))) {
+    if (!may_give_nan(problem) && std::isnan(decode(type, poison_pattern(type)))) {
       const auto offset = with_element_reader(type, tensor.result.get(), [&](auto read) {
         return find_element(argument, [read](int64_t at) { return std::isnan(read(at)); });
       });
@@ -165,6 +167,25 @@ struct PreparedCheck::State {
     return offset ? format("{} was never written", name_at(argument, *offset)) : "";
   }
 
+  // Random samples would seldom meet the few results that are not finite, so those are sampled by themselves.
+  std::string find_spread(const Tensor& tensor) const {
+    constexpr size_t kMostListed = 1 << 22;
+    std::mutex mutex;
+    std::vector<int64_t> offsets;
+    with_element_reader(tensor.argument.format.type, tensor.result.get(), [&](auto read) {
+      find_element(tensor.argument, [&](int64_t at) {
+        if (std::isfinite(static_cast<double>(read(at)))) return false;
+        const std::lock_guard lock(mutex);
+        offsets.push_back(at);
+        return offsets.size() >= kMostListed;
+      });
+    });
+    std::ranges::sort(offsets);
+    ExpectedResult suspects(problem, tensor.argument, offsets);
+    suspects.compute(problem, data, oracle.value(), 0);
+    return suspects.compare(tensor.result.get());
+  }
+
   Tensor& tensor_of(const ExpectedResult& result) {
     return *std::ranges::find(tensors, result.tensor().index,
                               [](const Tensor& tensor) { return tensor.argument.index; });
@@ -179,7 +200,8 @@ struct PreparedCheck::State {
       if (fault.empty()) fault = result.compare(tensor.result.get());
     }
     for (const ExpectedResult& result : expected) {
-      if (fault.empty() && result.sampled()) fault = find_unwritten(tensor_of(result), run);
+      if (fault.empty() && result.sampled())
+        fault = oracle ? find_spread(tensor_of(result)) : find_unwritten(tensor_of(result), run);
       if (fault.empty()) fault = inspect_gaps_and_padding(result.tensor(), tensor_of(result).result.get());
     }
     return fault;
@@ -188,7 +210,7 @@ struct PreparedCheck::State {
 
 PreparedCheck::PreparedCheck(const Backend& backend, const Problem& problem, TestData data,
                              const CheckOptions& options)
-    : state_(new State{backend, data, !may_give_nan(problem)}) {
+    : state_(new State{backend, problem, data}) {
   std::vector<const void*> host(argument::kCount);
   for (const Argument& argument : list_arguments(problem)) {
     const Scalar type = argument.format.type;
@@ -218,9 +240,11 @@ PreparedCheck::PreparedCheck(const Backend& backend, const Problem& problem, Tes
     host[argument::kWeights] = weights.data();
   }
   const Problem plain = with_plain_weights(problem);
-  const reference::Convolution oracle(plain, host, terms);
+  const reference::Convolution& oracle = state_->oracle.emplace(plain, host, terms);
   const double slack = winograd_error_bound(plain, host);
   for (ExpectedResult& result : state_->expected) result.compute(plain, data, oracle, slack);
+  if (data == TestData::NonFinite) return;
+  state_->oracle.reset();
   for (Tensor& tensor : state_->tensors) {
     if (!tensor.argument.written && tensor.device.bytes() > kMostBytesReadBack) tensor.initial.reset();
   }
@@ -235,8 +259,9 @@ CheckResult PreparedCheck::verify(size_t workspace_bytes, const RunConvolution& 
   }
   CheckResult outcome{.failure = state_->find_fault(run)};
   if (!outcome.passed()) {
-    outcome.failure = format(
-        "on {}, {}", state_->data == TestData::Integers ? "small integers" : "random reals", outcome.failure);
+    constexpr std::string_view kNames[] = {"small integers", "random reals", "unrounded reals",
+                                           "NaN and Inf"};
+    outcome.failure = format("on {}, {}", kNames[static_cast<int>(state_->data)], outcome.failure);
   }
   for (const ExpectedResult& result : state_->expected) {
     outcome.compared += result.count();
@@ -247,10 +272,15 @@ CheckResult PreparedCheck::verify(size_t workspace_bytes, const RunConvolution& 
 
 CheckResult check_convolution(const Backend& backend, const Problem& problem, size_t workspace_bytes,
                               const RunConvolution& run, const CheckOptions& options) {
-  CheckResult exact =
-      PreparedCheck(backend, problem, TestData::Integers, options).verify(workspace_bytes, run);
-  if (!exact.passed()) return exact;
-  return PreparedCheck(backend, problem, TestData::Reals, options).verify(workspace_bytes, run);
+  std::vector<TestData> passes{TestData::Integers, TestData::Reals};
+  if (rounded_type(problem)) passes.push_back(TestData::Unrounded);
+  if (keeps_nan_local(problem)) passes.push_back(TestData::NonFinite);
+  CheckResult result;
+  for (const TestData data : passes) {
+    result = PreparedCheck(backend, problem, data, options).verify(workspace_bytes, run);
+    if (!result.passed()) break;
+  }
+  return result;
 }
 
 }  // namespace convjit

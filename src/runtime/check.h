@@ -54,7 +54,7 @@ class PreparedCheck {
   std::unique_ptr<State> state_;
 };
 
-// Both passes: small integers, whose sums are exact, and then random reals.
+// A pass for each kind of TestData that applies to the problem, until one fails.
 CheckResult check_convolution(const Backend& backend, const Problem& problem, size_t workspace_bytes,
                               const RunConvolution& run, const CheckOptions& options = {});
 

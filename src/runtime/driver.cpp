@@ -101,6 +101,7 @@ class Attempts {
     if (!best_) return true;
     // A table's entry was measured with its spills.
     return best_->compiled.spilled_bytes > 0 && best_->selection.origin == Origin::Model &&
+           !best_->selection.choice.expects_spills &&
            predicted_us <= kSpillPenalty * best_->selection.choice.candidate.predicted_us;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,6 +24,8 @@ class ExpectedResult {
  public:
   // Chooses the positions.
   ExpectedResult(const Problem& problem, Argument result, const CheckOptions& options);
+  // Takes as many of the elements at these offsets as a sample may have.
+  ExpectedResult(const Problem& problem, Argument result, std::span<const int64_t> offsets);
 
   // Computes what they may hold, if each sum may err by `slack` more than sum_error_bound().
   void compute(const Problem& problem, TestData data, const reference::Convolution& oracle, double slack);
@@ -32,19 +35,24 @@ class ExpectedResult {
   Coordinates position(int64_t index) const;
   bool sampled() const { return sampled_; }
 
-  // Names the first element of a host copy that is out of its range. Empty if there is none.
+  // Names the first element of a host copy that is out of its range, or else a bias of all of them. Empty if
+  // there is neither.
   std::string compare(const void* host) const;
 
  private:
   struct Element {
     int64_t offset = 0;
     reference::Range range;  // in values of the tensor's type
+    int64_t terms = 0;
   };
+
+  std::string compare_mean(const void* host) const;
 
   Argument tensor_;
   bool sampled_ = false;
-  std::vector<Coordinates> samples_;  // sorted
+  std::vector<Coordinates> samples_;
   std::vector<Element> elements_;
+  std::optional<double> allowed_bias_;
 };
 
 }  // namespace convjit

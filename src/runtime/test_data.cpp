@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
-#include "layout/runs.h"
 #include "problem/winograd.h"
 #include "reference/reference.h"
 #include "runtime/winograd_data.h"
@@ -34,7 +34,8 @@ struct Spread {
   bool either_sign = true;
   double density = 1;  // the share that is not `centre`
   double centre = 0;
-  std::optional<Scalar> rounded_to;
+  double least = 0;            // smaller magnitudes become zero
+  std::optional<Scalar> near;  // values are one f32 step away from those of this type
 };
 
 using enum Spread::Shape;
@@ -91,16 +92,14 @@ Spread integer_factor(const Problem& problem, const Argument& tensor) {
   return spread;
 }
 
-// The largest magnitude of the 8-bit integer inputs, such that their sum cannot overflow.
-double widest_integer(const Problem& problem) {
-  return std::clamp(std::sqrt(0x1p30 / sum_length(problem)), 1.0, 256.0);
-}
-
-Spread real_factor(const Problem& problem, const Argument& tensor) {
+Spread real_factor(const Problem& problem, const Argument& tensor, TestData data) {
   const Scalar type = tensor.format.type;
   if (!is_float(type)) {
-    const double size = std::min(widest_integer(problem), type == Scalar::U8 ? 255.0 : 128.0);
-    return {.shape = WholeOrZero, .size = std::floor(size), .either_sign = type != Scalar::U8};
+    // Large factors of one sign take a sum past 32 bits, if anything can.
+    if (sums_outgrow_32_bits(problem))
+      return {.shape = Octave, .size = whole_limit(type), .either_sign = false};
+    return {
+        .shape = WholeOrZero, .size = type == Scalar::U8 ? 255.0 : 128.0, .either_sign = type != Scalar::U8};
   }
   Spread spread{.shape = Bell, .size = type == Scalar::E2M1 ? 2.0 : 1.0};
   // Sums near 1 meet the curved part of an activation, and do not drown the bias.
@@ -108,21 +107,19 @@ Spread real_factor(const Problem& problem, const Argument& tensor) {
     const double target = is_float(result_type(problem)) ? 1 : 32;
     spread.size = std::max(target / std::sqrt(sum_length(problem)), bits(type) == 8 ? 0x1p-3 : 0x1p-8);
   }
-  // Values that the math mode leaves unchanged keep the bound as tight as for strict f32.
-  const MathMode math = problem.attributes.math;
-  if (type == Scalar::F32 && math != MathMode::Strict) {
-    spread.rounded_to = math == MathMode::Tf32 || math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
+  if (const std::optional<Scalar> rounded = rounded_type(problem); rounded && type == Scalar::F32) {
+    spread.least = 0x1p-14;  // f16 has fewer digits below that
+    if (data == TestData::Reals) spread.near = rounded;
   }
   return spread;
 }
 
 Spread scale_spread(const Problem& problem, const Argument& tensor, TestData data) {
-  if (data == TestData::Integers) return {.shape = PowerOfTwo, .size = 2, .either_sign = false};
+  if (is_whole(data)) return {.shape = PowerOfTwo, .size = 2, .either_sign = false};
   Spread spread{.shape = Octave, .size = 1, .either_sign = false};
   if (tensor.index != argument::kDstScale && !is_float(problem.src.type)) {
     // Between them, the input scales bring a sum of whole-range integers back to a few tens.
-    const double shrink =
-        64 / (widest_integer(problem) * widest_integer(problem) / 12 * std::sqrt(sum_length(problem)));
+    const double shrink = 64 / (256.0 * 256 / 12 * std::sqrt(sum_length(problem)));
     const bool shared = problem.attributes.src_scale && problem.attributes.weights_scale;
     spread.size =
         std::max(shared ? std::sqrt(shrink) : shrink, bits(tensor.format.type) == 8 ? 0x1p-6 : 0x1p-13);
@@ -134,13 +131,13 @@ Spread choose_spread(const Problem& problem, const Argument& tensor, TestData da
                      const GivenValues& values) {
   const int index = tensor.index;
   const Scalar type = tensor.format.type;
-  const bool integers = data == TestData::Integers;
+  const bool integers = is_whole(data);
   const bool has_sign = type != Scalar::U8;
   if (values.contains(index)) return {.shape = Constant, .size = values.at(index), .either_sign = false};
 
   if (index == argument::kSrc || index == argument::kWeights ||
       (index == argument::kDst && !tensor.written)) {
-    if (!integers) return real_factor(problem, tensor);
+    if (!integers) return real_factor(problem, tensor, data);
     Spread spread = integer_factor(problem, tensor);
     const int zero_point = index == argument::kSrc ? argument::kSrcZeroPoint : argument::kWeightsZeroPoint;
     if (values.contains(zero_point)) spread.centre = values.at(zero_point);
@@ -183,8 +180,11 @@ Palette make_palette(const Spread& spread, Scalar type, uint64_t seed) {
   // Pairs of opposite sign make the mean exactly zero, so that long sums do not drift.
   for (int i = 0; i < kPaletteSize; i += 2) {
     double value = i < spread.density * kPaletteSize ? draw_magnitude(spread, random_bits(seed, i)) : 0;
-    if (spread.rounded_to)
-      value = value < 0x1p-14 ? 0 : decode(*spread.rounded_to, encode(*spread.rounded_to, value));
+    if (value != 0 && std::abs(value) < spread.least) value = 0;
+    if (value != 0 && spread.near) {
+      const auto narrow = static_cast<float>(decode(*spread.near, encode(*spread.near, value)));
+      value = std::nextafter(narrow, i % 4 == 0 ? 0 : 2 * narrow);
+    }
     palette[i] = encode(type, spread.centre + value);
     palette[i + 1] = spread.either_sign ? encode(type, spread.centre - value) : palette[i];
   }
@@ -209,7 +209,78 @@ void fill_dense(const Palette& palette, uint64_t seed, void* host, int64_t begin
   }
 }
 
+// They are few, so that most results stay finite.
+void plant_non_finite(const Problem& problem, const Argument& tensor, uint64_t seed, void* host) {
+  constexpr int64_t kMost = 6;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  constexpr double kValues[] = {std::numeric_limits<double>::quiet_NaN(), kInfinity, -kInfinity};
+  const std::vector<int64_t>& sizes = tensor.sizes;
+  // Inside an image, each spoils all taps of its channel's weight gradient. In a corner, only some may.
+  const bool for_weights = problem.direction == Direction::BackwardWeights;
+  const bool slid_over = (tensor.index == argument::kSrc) != problem.transposed;
+  const int64_t count = for_weights ? std::min(kMost, (sizes[1] + (slid_over ? 3 : 0)) / 4)
+                                    : std::clamp<int64_t>(tensor.elements() / 16, 1, kMost);
+  for (int64_t i = 0; i < count; ++i) {
+    Coordinates position = draw_position(sizes, random_bits(seed, i));
+    for (size_t dim = 2; for_weights && i < 2 && dim < sizes.size(); ++dim)
+      position[dim] = i == 0 ? sizes[dim] - 1 : 0;
+    store_pattern(tensor.format.type, host,
+                  tensor.format.layout.offset(std::span(position).first(sizes.size())),
+                  encode(tensor.format.type, kValues[(seed + i) % std::size(kValues)]));
+  }
+}
+
+// `poison` fills what lies between the elements.
+void fill_from_palette(const Argument& tensor, const Palette& palette, uint64_t seed, uint8_t poison,
+                       void* host) {
+  const Scalar type = tensor.format.type;
+  const Runs runs(tensor.format.layout, tensor.sizes);
+  if (runs.dense()) {
+    static_cast<uint8_t*>(host)[tensor.bytes() - 1] = poison;  // fp4 may leave half of it
+    const auto fill = bits(type) == 4    ? fill_dense<Scalar::E2M1>
+                      : bits(type) == 8  ? fill_dense<Scalar::U8>
+                      : bits(type) == 16 ? fill_dense<Scalar::F16>
+                      : bits(type) == 32 ? fill_dense<Scalar::F32>
+                                         : fill_dense<Scalar::F64>;
+    parallel_pieces(tensor.elements(), 1 << 20,
+                    [&](int64_t begin, int64_t end) { fill(palette, seed, host, begin, end); });
+    return;
+  }
+  // On one thread, since the elements of an input may share memory.
+  std::memset(host, poison, tensor.bytes());
+  runs.visit(0, runs.count(), [&](const Run& run) {
+    for (int64_t i = 0; i < run.along.size; ++i) {
+      const int64_t offset = run.offset + i * run.along.stride;
+      const uint64_t pattern =
+          pick(palette, random_bits(seed, offset / kDrawsPerHash), offset % kDrawsPerHash);
+      store_pattern(type, host, offset, i < run.filled ? pattern : 0);
+    }
+  });
+}
+
 }  // namespace
+
+std::optional<Scalar> rounded_type(const Problem& problem) {
+  const MathMode math = problem.attributes.math;
+  const Scalar factor = (problem.direction == Direction::Forward ? problem.src : problem.dst).type;
+  if (factor != Scalar::F32 || math == MathMode::Strict) return std::nullopt;
+  return math == MathMode::Tf32 || math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
+}
+
+bool keeps_nan_local(const Problem& problem) {
+  const Scalar type = (problem.direction == Direction::Forward ? problem.src : problem.dst).type;
+  return is_float(type) && type != Scalar::E2M1 && !allows_winograd(problem);
+}
+
+Coordinates draw_position(std::span<const int64_t> sizes, uint64_t seed) {
+  Coordinates position{};
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    const uint64_t draw = random_bits(seed, dim);
+    const auto anywhere = static_cast<int64_t>((draw >> 3) % sizes[dim]);
+    position[dim] = draw % 8 == 0 ? anywhere % 4 : draw % 8 == 1 ? sizes[dim] - 1 - anywhere % 4 : anywhere;
+  }
+  return position;
+}
 
 std::vector<float> plain_weights(const Problem& problem, TestData data, uint64_t seed,
                                  const GivenValues& values) {
@@ -234,31 +305,12 @@ void fill_argument(const Problem& problem, const Argument& argument, TestData da
   if (tensor.index == argument::kDst && sum != post_ops.end()) tensor.format.type = sum->operand->type;
 
   const Scalar type = tensor.format.type;
-  seed = random_bits(seed, 2 * tensor.index + static_cast<int>(data));
+  seed = random_bits(seed, 2 * tensor.index + (is_whole(data) ? 0 : 1));
   const Palette palette = make_palette(choose_spread(problem, tensor, data, values), type, ~seed);
-  const Runs runs(tensor.format.layout, tensor.sizes);
-  const uint8_t poison = poison_byte(argument.format.type);
-  if (runs.dense()) {
-    static_cast<uint8_t*>(host)[tensor.bytes() - 1] = poison;  // fp4 may leave half of it
-    const auto fill = bits(type) == 4    ? fill_dense<Scalar::E2M1>
-                      : bits(type) == 8  ? fill_dense<Scalar::U8>
-                      : bits(type) == 16 ? fill_dense<Scalar::F16>
-                      : bits(type) == 32 ? fill_dense<Scalar::F32>
-                                         : fill_dense<Scalar::F64>;
-    parallel_pieces(tensor.elements(), 1 << 20,
-                    [&](int64_t begin, int64_t end) { fill(palette, seed, host, begin, end); });
-    return;
-  }
-  // On one thread, since the elements of an input may share memory.
-  std::memset(host, poison, tensor.bytes());
-  runs.visit(0, runs.count(), [&](const Run& run) {
-    for (int64_t i = 0; i < run.along.size; ++i) {
-      const int64_t offset = run.offset + i * run.along.stride;
-      const uint64_t pattern =
-          pick(palette, random_bits(seed, offset / kDrawsPerHash), offset % kDrawsPerHash);
-      store_pattern(type, host, offset, i < run.filled ? pattern : 0);
-    }
-  });
+  fill_from_palette(tensor, palette, seed, poison_byte(argument.format.type), host);
+  const bool activations = tensor.index == argument::kSrc || tensor.index == argument::kDst;
+  if (data == TestData::NonFinite && activations && !tensor.written && type != Scalar::E2M1)
+    plant_non_finite(problem, tensor, seed, host);
 }
 
 }  // namespace convjit

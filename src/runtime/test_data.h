@@ -3,8 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
+#include "layout/runs.h"
 #include "problem/arguments.h"
 #include "problem/case.h"
 
@@ -12,8 +15,22 @@ namespace convjit {
 
 enum class TestData : uint8_t {
   Integers,  // small enough for every sum to be exact in any order
-  Reals,     // bell-shaped and using the whole mantissa; for integer types, their whole range
+  // Bell-shaped and using the whole mantissa; for integer types, their whole range. Where the math mode
+  // allows rounding, they lie next to numbers of the narrower type, so that only a wrong rounding moves them
+  // far.
+  Reals,
+  Unrounded,  // the same, with nothing done for the math mode's sake
+  NonFinite,  // small integers, with a few NaN and Inf among the activations and gradients
 };
+
+constexpr bool is_whole(TestData data) { return data == TestData::Integers || data == TestData::NonFinite; }
+
+// The type that the math mode lets f32 factors be rounded to, if there are any. F16 stands for tf32 too,
+// which has as many digits.
+std::optional<Scalar> rounded_type(const Problem& problem);
+
+// Whether the activations and gradients can hold a NaN, which must then reach only what depends on it.
+bool keeps_nan_local(const Problem& problem);
 
 // The byte that fills gaps, guard zones and unwritten results: NaN where the type has one.
 constexpr uint8_t poison_byte(Scalar type) { return is_float(type) ? 0xFF : 0xA5; }
@@ -30,6 +47,9 @@ constexpr uint64_t random_bits(uint64_t seed, uint64_t index) {
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
   return bits ^ (bits >> 31);
 }
+
+// A random position in a tensor. A quarter of its coordinates lie within four of a border.
+Coordinates draw_position(std::span<const int64_t> sizes, uint64_t seed);
 
 // Fills the argument.bytes() at `host`: values in the elements, zeros in block padding, NaN in gaps.
 void fill_argument(const Problem& problem, const Argument& argument, TestData data, uint64_t seed, void* host,

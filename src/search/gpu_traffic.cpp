@@ -163,18 +163,21 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
   const double addressing = traits.affine ? 1 : 1.5;  // indices with divisions cost more
   by_threads_ = by_threads_ || !once;
-  if (width >= 4) {
+  // What wgmma reads as tf32 passes through registers, to be rounded.
+  const bool rounds = rows_ == kGroupRows && traits.element_bytes == 4;
+  if (width >= 4 && !rounds) {
     const double messages = times * bytes / width / kWarp;
     if (along_pixels && !traits.windows.empty()) copies.ragged_messages += messages;
     copies.async_messages += messages * addressing;
     return;
   }
-  const double messages = bytes / traits.element_bytes / kWarp;
+  const int message_bytes = rounds ? std::max(width, traits.element_bytes) : traits.element_bytes;
+  const double messages = bytes / message_bytes / kWarp;
   (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
       times * messages * addressing;
   if (!once && run <= traits.element_bytes && !along_pixels) copies.scattered_messages += times * messages;
   const double warps = once ? real(warps_ * tiling_.teams) : kGroupThreads / kWarp;
-  copies.round_trips += times * std::ceil(messages / warps / kRegistersInFlight);
+  copies.round_trips += times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
 }
 
 void WorkCounter::fetch_lines(const Refill& refill) {

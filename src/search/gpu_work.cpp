@@ -37,7 +37,11 @@ WorkCounter::WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& n
     thread_tile_[loop.dim] *= loop.binding > Binding::Threads ? loop.count : 1;
   sums_ = real(tile_elements(dims_, Operand::C, thread_tile_));
   sums_ /= rows_ > 1 ? real(rows_) * 2 : 1;
-  if (promotion_level(shape.gemm, tiling, nest)) promoted_ = sums_;
+  if (has_narrow_sums(shape.gemm, nest)) {
+    int64_t terms = 1;
+    for (const NestLoop& loop : nest.loops) terms *= loop.role == Role::K ? loop.count : 1;
+    if (terms > sum_limits(shape.gemm, nest).value().longest) promoted_ = sums_;
+  }
 }
 
 Result<GpuWork> WorkCounter::count() && {

@@ -12,7 +12,9 @@ namespace {
 // counted from the instructions. On a GPU the blocks that sum it end last; on a CPU they are spread evenly.
 double rider_share(const Shape& shape, const Nest& nest, const Target& target) {
   const int64_t rows = nest.count(Binding::Rows);
-  const double products = rows == kGroupRows ? 2 : rows > 1 ? 16 : 4;
+  // wgmma's buffer of f32 is rounded, so the sum then reads B from memory again.
+  const bool rereads = rows == kGroupRows && shape.gemm.b->storage.type == Scalar::F32;
+  const double products = rereads ? 64 : rows == kGroupRows ? 2 : rows > 1 ? 16 : 4;
   const Point tile = nest.tile(target.lanes == 1 ? 0 : nest.body_level);
   double m = 1;
   for (const int dim : shape.dims(Role::M)) m *= real(tile[dim]);

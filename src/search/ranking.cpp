@@ -104,6 +104,8 @@ class Ranker {
   Result<Estimate> check(const Shape& shape, const Tiling& tiling) const {
     if (shape.gemm.structural_zeros && !options_.structural_zeros)
       return Rejection{"structural zeros: the options exclude them"};
+    if (shape.gemm.epilogue.upper.defined() && tiling.reduction != Reduction::Whole)
+      return Rejection{"k use: an integer sum that may outgrow 32 bits is not split"};
     if (!nest_) return nest_.rejection();
     Result<Estimate> result = estimate(shape, tiling, *nest_, target_);
     if (result && shape.workspace_bytes + result->workspace_bytes > options_.workspace_limit)

@@ -77,8 +77,10 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
                 .candidate = {to_string(tiling), us},
                 .sequence = std::move(sequencer).finish()};
   choice.workspace_bytes = present(choice.sequence->workspace_bytes);
-  for (const Plan& plan : choice.sequence->plans)
+  for (const Plan& plan : choice.sequence->plans) {
     choice.structural_zeros = choice.structural_zeros || plan.structural_zeros;
+    choice.expects_spills = choice.expects_spills || (plan.totals && plan.totals->may_spill);
+  }
   return choice;
 }
 

@@ -24,6 +24,7 @@ struct Choice {
   Candidate candidate;
   int64_t workspace_bytes = 0;
   bool structural_zeros = false;
+  bool expects_spills = false;  // the totals of a long sum may leave the registers, which costs little
   std::shared_ptr<const Sequence> sequence;
 };
 

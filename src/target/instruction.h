@@ -76,7 +76,7 @@ struct MatrixInShared {
 
 // wgmma: 64 x `columns`, 32 bytes deep, by four warps. The result is the mutable accumulator, of
 // columns/2 lanes of F32 or S32. (A's shared address / 16, B's shared address / 16, Bool accumulate).
-// F32 operands are read as tf32.
+// F32 operands are read as tf32, here and in the other matrix instructions: their low 13 bits are ignored.
 struct GroupMultiply {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
@@ -172,7 +172,8 @@ struct SetRegisters {
   bool increase = false;
 };
 
-// Dependent launch. A kernel that may start early waits before it touches global memory.
+// Dependent launch. A kernel that may start early waits before it touches global memory, and before it
+// allows the next one to start.
 struct WaitForPrevious {};  // ()
 struct AllowNext {};        // ()
 

@@ -22,6 +22,7 @@ struct TensorMap {
   std::string name;
   int pointer = 0;  // indexes Kernel::pointers
   int element_bytes = 2;
+  bool rounds_to_tf32 = false;  // loads round each f32 to nearest
   std::vector<Expr> extents;
   std::vector<Expr> strides;  // bytes; strides[0] is element_bytes
   std::vector<int> box;       // the elements delivered along each dimension; only box[0] for im2col

@@ -1,6 +1,7 @@
 #include "tiling/number_types.h"
 
 #include "gemm/zero_points.h"
+#include "problem/arguments.h"
 #include "target/matrix.h"
 
 namespace convjit {
@@ -9,14 +10,21 @@ namespace {
 // The correction for the weights' zero point is an s32 per group and pixel, so it takes this many channels
 // in a group to be worth its traffic.
 constexpr int64_t kLeastChannelsToCorrect = 16;
-constexpr int64_t kLongestNarrowSum = 2048;  // terms; see promotion_level()
+
+// Moving a block costs about six instructions for each accumulator.
+constexpr SumLimits kVectorSums{.longest = 2048, .block = 1024};
+// A matrix instruction rounds once for all its terms, so these count instructions.
+constexpr SumLimits kMatrixSums{.longest = 4096, .block = 2048};
+constexpr SumLimits kNarrowSums{.longest = 2048, .block = 2048};
+// Two blocks of 255 * 255 fit 31 bits, which leaves room for a pipeline's last steps.
+constexpr SumLimits kIntegerSums{.longest = 16384, .block = 16384};
 
 }  // namespace
 
 std::vector<Decoding> zero_point_decodings(const Problem& problem) {
   std::array<bool, 2> correct = has_zero_points(problem);
   correct[1] = correct[1] && problem.out_channels / problem.groups >= kLeastChannelsToCorrect;
-  if (!correct[0] && !correct[1]) return {{}};
+  if ((!correct[0] && !correct[1]) || sums_outgrow_32_bits(problem)) return {{}};
   return {{.correct = correct}, {}};
 }
 
@@ -67,21 +75,18 @@ Scalar buffer_type_on_cores(const View& view, Scalar factor) {
   return factor == Scalar::S32 && !view.needs_decoding() ? view.storage.type : factor;
 }
 
-std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest) {
-  if (!gemm.b || gemm.accumulator() != Scalar::F32 || bits(gemm.b->storage.type) != 8 ||
-      nest.count(Binding::Rows) == 1)
-    return std::nullopt;
-  const auto terms = [&](int level) {
-    const Point tile = nest.tile(level);
-    int64_t count = 1;
-    for (int d = 0; d < nest.rank; d++) count *= gemm.dims[d].role == Role::K ? tile[d] : 1;
-    return count;
-  };
-  int level = nest.sum_level;
-  while (level < nest.body_level && terms(level) > kLongestNarrowSum) level++;
-  if (level == nest.sum_level) return std::nullopt;
-  // A split sum runs its outer loops as one.
-  return tiling.reduction == Reduction::Whole ? level : std::max(level, nest.steps_level);
+bool has_narrow_sums(const Gemm& gemm, const Nest& nest) {
+  return nest.count(Binding::Rows) > 1 && gemm.accumulator() == Scalar::F32 &&
+         bits(gemm.b->storage.type) == 8;
+}
+
+std::optional<SumLimits> sum_limits(const Gemm& gemm, const Nest& nest) {
+  if (!is_float(gemm.accumulator()))
+    return gemm.epilogue.upper.defined() ? std::optional(kIntegerSums) : std::nullopt;
+  if (nest.count(Binding::Rows) == 1) return kVectorSums;
+  if (has_narrow_sums(gemm, nest)) return kNarrowSums;
+  const int64_t depth = nest.count(Binding::Depth);
+  return SumLimits{kMatrixSums.longest * depth, kMatrixSums.block * depth};
 }
 
 }  // namespace convjit

@@ -41,8 +41,16 @@ Scalar factor_type(const Gemm& gemm, const std::optional<Dot>& dot, Operand oper
 // where the compiler sees their range.
 Scalar buffer_type_on_cores(const View& view, Scalar factor);
 
-// Tensor cores add fp8 products with about 13 bits. A long sum is therefore moved to a second set of f32
-// registers, and started again, after each turn of the loops outside this level.
-std::optional<int> promotion_level(const Gemm& gemm, const Tiling& tiling, const Nest& nest);
+// Whether tensor cores multiply fp8, whose products they add with only about 13 bits.
+bool has_narrow_sums(const Gemm& gemm, const Nest& nest);
+
+// A sum of more than `longest` terms in one accumulator is added up in blocks of at most `block`.
+struct SumLimits {
+  int64_t longest = 0;
+  int64_t block = 0;
+};
+
+// None for integer sums that fit 32 bits.
+std::optional<SumLimits> sum_limits(const Gemm& gemm, const Nest& nest);
 
 }  // namespace convjit

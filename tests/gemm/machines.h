@@ -7,6 +7,8 @@
 #include <map>
 #include <optional>
 
+#include "lower/lower.h"
+#include "plan/sequence.h"
 #include "problem/batch.h"
 #include "runtime/check.h"
 #include "runtime/devices.h"
@@ -30,7 +32,7 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
   void SetUp() override {
     if (GetParam() == "cuda" && !find_devices().names.at(0).starts_with("cuda"))
       GTEST_SKIP() << "there is no GPU";
-    const bool simulated = GetParam().starts_with("sm_");
+    const bool simulated = GetParam() != "cpu" && GetParam() != "cuda";
     engine_.emplace(open_device(simulated ? "sim" : GetParam(), simulated ? GetParam() : "").backend);
   }
 
@@ -55,6 +57,20 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
                                        << result.failure;
   }
 
+  // One pass of the check, on a program that `tamper` may change first. Returns the fault, if any.
+  std::string verify(
+      const Case& layer, const SearchOptions& options, TestData data,
+      const std::function<void(Plan&)>& tamper = [](Plan&) {}) const {
+    const Choice choice = choose(layer.problem, target(), options);
+    Sequence sequence = *choice.sequence;
+    std::ranges::for_each(sequence.plans, tamper);
+    const Executable executable(engine(), lower(sequence));
+    return PreparedCheck(backend(), choice.problem, data, {.values = layer.values})
+        .verify(executable.workspace_bytes(),
+                [&](std::span<void* const> arguments) { executable.run(arguments, {}); })
+        .failure;
+  }
+
   // Every case of a batch file's text.
   void expect_right(const std::string& text, const SearchOptions& options = {}) const {
     const std::vector<Case> layers = parse_cases(text);
@@ -62,8 +78,8 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
     for (const Case& layer : layers) EXPECT_TRUE(is_right(layer, options));
   }
 
-  // Returns dst. `tensors` are by argument::, and include what dst holds before.
-  Bytes run(const Executable& executable, std::map<int, Bytes> tensors) const {
+  // Returns the tensor `result`. `tensors` are by argument::, and include what that holds before.
+  Bytes run(const Executable& executable, std::map<int, Bytes> tensors, int result = argument::kDst) const {
     tensors[argument::kWorkspace].resize(executable.workspace_bytes());
     std::vector<std::shared_ptr<void>> memory;
     std::vector<void*> arguments(argument::kCount);
@@ -73,8 +89,8 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
       backend().upload(arguments[index], data.data(), data.size());
     }
     executable.run(arguments, {});
-    Bytes& dst = tensors.at(argument::kDst);
-    backend().download(dst.data(), arguments[argument::kDst], dst.size());
+    Bytes& dst = tensors.at(result);
+    backend().download(dst.data(), arguments[result], dst.size());
     return dst;
   }
 
@@ -85,5 +101,10 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
 #define CONVJIT_ON_EACH_MACHINE(Suite)                                                   \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "sm_90a", "sm_80", "cuda"), \
                            [](const auto& info) { return info.param; })
+
+#define CONVJIT_ON_XE_TOO(Suite)                                             \
+  CONVJIT_ON_EACH_MACHINE(Suite);                                            \
+  INSTANTIATE_TEST_SUITE_P(OnXe, Suite, testing::Values("xe-hpg", "xe-hpc"), \
+                           [](const auto& info) { return info.param.substr(3); })
 
 }  // namespace convjit::gemm_test

@@ -48,7 +48,7 @@ TEST_P(PostOps, FunctionsAreAccurateEverywhere) {
                             function.text, inputs.size()))
               .problem;
       const Bytes dst =
-          run(compile(problem, {.structural_zeros = false}).executable,
+          run(compile(problem).executable,
               {{argument::kSrc, src}, {argument::kWeights, encode_all(type, {1})}, {argument::kDst, src}});
       const PostOp& op = problem.attributes.post_ops[0];
       for (int64_t i = 0; i < std::ssize(inputs); i++) {

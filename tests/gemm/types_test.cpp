@@ -109,7 +109,7 @@ TEST_P(Types, OperandsAreConvertedFirst) {
 
 TEST_P(Types, LongFp8SumsArePromoted) {
   if (!target().group_multiply) GTEST_SKIP() << "the target has no fp8 instruction";
-  for (const auto& [channels, promoted] : {std::pair(128, false), {512, true}}) {
+  for (const auto& [channels, promoted] : {std::pair(128, false), {1024, true}}) {
     const Case layer = parse_case(format("--dt=f8_e4m3:f8_e4m3:f32 mb1ic{}oc64ih8kh3ph1", channels));
     for (const std::string sum : {"", "/sum=pieces2"}) {
       const SearchOptions options{
@@ -117,9 +117,7 @@ TEST_P(Types, LongFp8SumsArePromoted) {
               "walk=h,w/loop=ic/stage=a2/loop=kh3,kw3/stage=b/unroll=ic4/rows=h8,w8/columns=oc64/depth=ic32" +
               sum};
       if (!promoted && !sum.empty()) continue;
-      EXPECT_EQ(
-          choose(layer.problem, target(), options).sequence->plans.at(0).multiply.promotion_level.has_value(),
-          promoted);
+      EXPECT_EQ(choose(layer.problem, target(), options).sequence->plans.at(0).totals.has_value(), promoted);
       EXPECT_TRUE(is_right(layer, options));
     }
   }

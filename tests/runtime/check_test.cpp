@@ -118,6 +118,21 @@ TEST(Check, OneDroppedStepOfTheSumFailsEitherPass) {
   }
 }
 
+TEST(Check, ANanThatSpreadsOrVanishesFails) {
+  for (const int64_t full_check_flops : {0, 1'000'000'000}) {
+    FaultyKernel kernel = kernel_for("--dir=fwd mb1ic1oc2iw40000kw2");
+    EXPECT_EQ(check(kernel, {.full_check_flops = full_check_flops}).failure, "");
+    kernel.afterwards = [](Arguments tensors) {
+      auto* dst = static_cast<float*>(tensors[argument::kDst]);
+      for (int i = 0; i < 70000; i++) dst[i] += 0 * dst[i + 1];
+    };
+    EXPECT_TRUE(says(check(kernel, {.full_check_flops = full_check_flops}), "on NaN and Inf"));
+  }
+  FaultyKernel kernel = kernel_for("--dir=FWD_B mb1ic1oc2iw400kw2");
+  kernel.change_sum = [](double sum) { return std::isnan(sum) ? 0 : sum; };
+  EXPECT_TRUE(says(check(kernel), "expected nan"));
+}
+
 TEST(Check, OneDroppedPixelFailsAWeightGradient) {
   FaultyKernel kernel = kernel_for("--dir=bwd_w --dt=bf16:f32:bf16 mb4ic1oc1ih50kh1");
   kernel.skip_term = [](const Point& src, const Point&) { return src == Point{3, 0, 49, 0}; };
@@ -210,7 +225,7 @@ TEST(Check, SamplingStillSeesAnUnwrittenElement) {
 
 TEST(Check, SamplesTheEndsAndBothSidesOfEachOffsetOverflow) {
   const Problem problem = parse_case("--dir=fwd --dt=f16 mb1ic1oc1iw3000000000kw1").problem;
-  const ExpectedResult expected(problem, list_arguments(problem).back(), {});
+  const ExpectedResult expected(problem, list_arguments(problem).back(), CheckOptions());
   std::set<int64_t> sampled;
   for (int64_t i = 0; i < expected.count(); ++i) sampled.insert(expected.position(i)[2]);
   for (const int64_t at : {0L, (1L << 30) - 1, 1L << 30, (1L << 31) - 1, 1L << 31, 2'999'999'999L}) {

@@ -45,6 +45,7 @@ using Handle = void*;
   X(kMap16Bits, CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                     \
   X(kMap32Bits, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                                     \
   X(kMap64Bits, CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                                     \
+  X(kMapTf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                    \
   X(kNoInterleave, CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                                   \
   X(kNoSwizzle, CU_TENSOR_MAP_SWIZZLE_NONE, 0)                                         \
   X(kSwizzle32, CU_TENSOR_MAP_SWIZZLE_32B, 1)                                          \

@@ -58,7 +58,7 @@ BoundTensorMap::BoundTensorMap(const TensorMap& map) : pointer_(map.pointer) {
   needs_workaround_ = driver().version <= kLastFaultyDriver && span < kSmallTensorBytes;
 
   const std::vector<uint32_t> steps(map.steps.begin(), map.steps.end());
-  const int type = element_type(map.element_bytes);
+  const int type = map.rounds_to_tf32 ? api::kMapTf32 : element_type(map.element_bytes);
   const int swizzle = swizzle_mode(map.swizzle_bytes);
   void* const address = reinterpret_cast<void*>(kPlaceholder);  // NOLINT(performance-no-int-to-ptr)
   // The driver takes no stride for the innermost dimension.

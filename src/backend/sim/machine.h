@@ -218,6 +218,7 @@ class Machine {
   void execute(Warp& warp, const Effect& effect, const instruction::ProxyFence& fence);
   void execute(Warp& warp, const Effect& effect, const instruction::SetRegisters& request);
   void execute(Warp& warp, const Effect& effect, const instruction::WaitForPrevious& wait);
+  void execute(Warp& warp, const Effect& effect, const instruction::AllowNext& allow);
 
   // transfers.cpp
   struct Extent {
@@ -268,7 +269,6 @@ class Machine {
   // Hints change nothing that a kernel can see.
   void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::Prefetch& /*hint*/) {}
   void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::TensorMapPrefetch& /*hint*/) {}
-  void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::AllowNext& /*hint*/) {}
 
   const Kernel& kernel_;
   const Bytecode& code_;

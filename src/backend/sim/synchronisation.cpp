@@ -148,6 +148,13 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::W
   learn(warp, warp.active, previous_kernel_agent(), 1);
 }
 
+void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::AllowNext& /*allow*/) {
+  for_each_lane(warp, warp.active, [&](int lane) {
+    if (kernel_.starts_early && past_of(warp, lane).clock->known(previous_kernel_agent()) == 0)
+      fault("early start: the next kernel is allowed to start before the wait for the previous one");
+  });
+}
+
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::SignalInit& /*init*/) {
   for_each_lane(warp, warp.active, [&](int lane) {
     const int64_t address = shared_address(warp, effect.operands[0], lane, kSignalBytes);

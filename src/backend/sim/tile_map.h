@@ -30,6 +30,7 @@ class TileMap {
 
   int pointer() const { return map_->pointer; }
   int rank() const { return static_cast<int>(extents_.size()); }
+  bool rounds_to_tf32() const { return map_->rounds_to_tf32; }
   int row_bytes() const { return map_->box[0] * map_->element_bytes; }
   int swizzle_bytes() const { return map_->swizzle_bytes; }
   // The boundary that a tile starts on in shared memory.

@@ -1,4 +1,7 @@
 // The statements and instructions that move data.
+#include <bit>
+#include <cmath>
+
 #include "backend/sim/machine.h"
 
 namespace convjit::sim {
@@ -16,6 +19,17 @@ void add_elements(std::byte* to, const std::byte* from, int bytes) {
     std::memcpy(&term, from + i, sizeof(T));
     sum += term;
     std::memcpy(to + i, &sum, sizeof(T));
+  }
+}
+
+// To nearest, with ties to even.
+void round_to_tf32(std::span<std::byte> words) {
+  for (size_t i = 0; i < words.size(); i += sizeof(float)) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, &words[i], sizeof(bits));
+    bits =
+        std::isnan(std::bit_cast<float>(bits)) ? 0x7fffe000U : (bits + 0xfffU + (bits >> 13 & 1)) & ~0x1fffU;
+    std::memcpy(&words[i], &bits, sizeof(bits));
   }
 }
 
@@ -183,6 +197,7 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::TileL
       const int inside = bytes_inside(row, byte);
       if (inside > 0)
         std::memcpy(to, global_.access(map.pointer(), row.offset + byte, inside, 1, Use::Read), inside);
+      if (map.rounds_to_tf32()) round_to_tf32({to, kRowBytes});
     });
     deliveries_.push_back(
         {.signal = signal_address, .mark = mark, .bytes = std::ssize(rows) * map.row_bytes()});

@@ -28,6 +28,7 @@ enum class Flaw {
   NoFinalStoreWait,
   TooManyRegisters,
   NoWaitForPrevious,
+  EarlyAllowNext,
 };
 
 // A persistent GEMM of 128 x 64 tiles: one producer fills a ring by TMA, and two consumer groups multiply
@@ -95,6 +96,7 @@ class RingGemm {
     rig.call(SetRegisters{40, false});
     rig.by_thread(0, [&] {
       rig.call(TensorMapPrefetch{b_map_});
+      if (flaw_ == Flaw::EarlyAllowNext) rig.call(AllowNext{});
       unless(Flaw::NoWaitForPrevious, WaitForPrevious{});
       const Expr turn = rig.mutable_variable("turn", 0);
       const int bytes =
@@ -218,6 +220,7 @@ TEST(SimKernels, EveryPlantedFlawOfTheRingIsReported) {
       {Flaw::NoFinalStoreWait, {"in flight at exit: nothing has waited for a tile store"}},
       {Flaw::TooManyRegisters, {"waits for registers"}},
       {Flaw::NoWaitForPrevious, {"early access"}},
+      {Flaw::EarlyAllowNext, {"early start"}},
   };
   for (const auto& [flaw, phrases] : cases) {
     SCOPED_TRACE(static_cast<int>(flaw));
