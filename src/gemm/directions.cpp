@@ -8,6 +8,10 @@
 namespace convjit {
 namespace {
 
+// Phases may overhang a result by this many pixels along an axis however small it is, so that the sizes of an
+// ordinary layer all share their dimensions.
+constexpr int64_t kFreeOverhang = 8;
+
 // The indices along one spatial axis.
 struct AxisIndices {
   Expr wide;
@@ -94,13 +98,21 @@ class Indexer {
     out_.sizes[kSrc].push_back(input);
     out_.sizes[kWeights].push_back(axis.taps);
     out_.sizes[kDst].push_back(output);
-    const bool dense_taps = axis.dilation == 1 || axis.taps == 1;
-    const AxisIndices indices = result_ != wide_                 ? gather(axis, name)
-                                : axis.stride == 1 || dense_taps ? scatter(axis, name)
-                                                                 : scatter_dilated(axis, name);
+    const AxisIndices indices = index_axis(axis, name);
     out_.indices[wide_].push_back(indices.wide);
     out_.indices[kWeights].push_back(indices.tap);
     out_.indices[narrow_].push_back(indices.narrow);
+  }
+
+  int64_t wide_size(const SpatialAxis& axis) const { return problem_.transposed ? axis.output : axis.input; }
+
+  AxisIndices index_axis(const SpatialAxis& axis, const std::string& name) {
+    if (result_ != wide_) return gather(axis, name);
+    if (axis.stride == 1 || axis.dilation == 1 || axis.taps == 1) return scatter(axis, name);
+    // The phases of a dilated filter overhang the result by this much, which may cost more than they save.
+    const int64_t overhang = std::lcm(axis.stride, axis.dilation);
+    return overhang > kFreeOverhang && overhang / axis.taps > wide_size(axis) ? scatter_sparse(axis, name)
+                                                                              : scatter_dilated(axis, name);
   }
 
   AxisIndices gather(const SpatialAxis& axis, const std::string& name) {
@@ -119,12 +131,26 @@ class Indexer {
           axis.taps - 1 - add_dim_unless_one(out_.dims, "k" + name, Role::K, Kind::Tap, axis.taps);
       return {pixel, tap, pixel + axis.pad - tap * axis.dilation};
     }
+    // A result that is shorter than the stride has only its own pixels for phases, and j is 0.
+    const int64_t phases = axis.stride > kFreeOverhang ? std::min(axis.stride, wide_size(axis)) : axis.stride;
     const int64_t first = ceil_div(axis.pad - axis.taps + 1, axis.stride);
-    const int64_t last = floor_div(axis.stride - 1 + axis.pad, axis.stride);
+    const int64_t last = std::max(first, floor_div(phases - 1 + axis.pad, axis.stride));
     const Expr shift = add_dim(out_.dims, "k" + name, Role::K, Kind::Tap, last - first + 1) + first;
-    const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, axis.stride);
+    const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, phases);
     out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
-    return {pixel * axis.stride + phase, phase + axis.pad - shift * axis.stride, pixel + shift};
+    return {pixel * phases + phase, phase + axis.pad - shift * axis.stride, pixel + shift};
+  }
+
+  // There are no phases: every pixel tries every tap, and reads as padding where it falls between two narrow
+  // pixels.
+  AxisIndices scatter_sparse(const SpatialAxis& axis, const std::string& name) {
+    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, out_.sizes[wide_].back());
+    const Expr turn = add_dim(out_.dims, "k" + name, Role::K, Kind::Tap, axis.taps);
+    // Whole strides are taken out of the start, since only what is not negative can be divided.
+    const int64_t start = axis.pad - (axis.taps - 1) * axis.dilation;
+    const Expr place = pixel + turn * axis.dilation + floor_mod(start, axis.stride);
+    const Expr hit = 1 - min(place % axis.stride, 1);
+    return {pixel, axis.taps - 1 - turn, (place / axis.stride + floor_div(start, axis.stride) + 1) * hit - 1};
   }
 
   // With c = gcd(stride, dilation), taps stride/c apart share a phase, and only every c-th pixel has any.

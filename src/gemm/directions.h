@@ -9,7 +9,7 @@
 //   weights   channels, taps   narrow's channels   batch, pixels        backward weights
 //
 // A wide result is split by pixel modulo stride into phases, each of which meets only some taps, so no
-// product with an inserted zero is formed.
+// product with an inserted zero is formed. Whatever the stride, the work is bounded by the tensors' sizes.
 #pragma once
 
 #include <array>

@@ -64,6 +64,10 @@ class Formulator {
       return std::move(steps_);
     }
     if (std::optional<Rejection> rejection = check_decoding()) return *rejection;
+    const Expr& along_row = indexing_.indices[indexing_.operands[0]].back();
+    const auto is_even = [&](const Dim& dim) { return coefficient(along_row, dim.index).has_value(); };
+    if (formulation_.windows && !std::ranges::all_of(indexing_.dims, is_even))
+      return reject("windows must be evenly spaced");
     const Indexing given_indexing = indexing_;
     const std::array<Tensor, 3> given_tensors = tensors_;
     for (const Operand operand : {Operand::A, Operand::B, Operand::C}) {

@@ -29,7 +29,9 @@ Classes classify(const Dim& pixel, const View& terms, std::span<const Dim> dims)
   int64_t before = 0;
   int64_t after = 0;
   for (const Axis& axis : terms.axes) {
-    const int64_t factor = coefficient(axis.index, pixel.index).value();
+    const std::optional<int64_t> slope = coefficient(axis.index, pixel.index);
+    if (!slope) return {pixel, pixel.index, pixel.index};
+    const int64_t factor = *slope;
     if (factor == 0) continue;
     const Range taps = range_over(axis.index - pixel.index * factor, dims);
     before = std::max(before, ceil_div(-taps.min, factor));

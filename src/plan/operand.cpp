@@ -4,6 +4,7 @@
 
 #include "plan/copy.h"
 #include "plan/guard.h"
+#include "plan/index_width.h"
 
 namespace convjit {
 namespace {
@@ -88,6 +89,7 @@ Staged stage(const Plan& plan, const MultiplyShape& shape, Operand operand, int 
 
 Result<TileCopy> tile_copy(const Plan& plan, const Staged& staged, int level) {
   if (staged.view.needs_decoding()) return reject("its elements need decoding");
+  if (!has_narrow_indices(plan, staged.view)) return reject("its coordinates pass 32 bits");
   Result<TileCopy> boxes = plan_box_copy(staged.patch, Way::Load);
   if (boxes || staged.view.unfused.empty()) return boxes;
   return plan_im2col_copy(staged.patch, staged.view, plan.gemm.dims, plan.coordinates(0, level));

@@ -7,6 +7,7 @@
 #include "plan/copy.h"
 #include "plan/defaults.h"
 #include "plan/guard.h"
+#include "plan/index_width.h"
 #include "plan/warp_access.h"
 #include "target/transfers.h"
 #include "tiling/traits.h"
@@ -150,8 +151,9 @@ std::optional<Rejection> write_staged(const Plan& plan, const MultiplyShape& sha
   const std::vector<Group> chunk = cut_chunks(plan, tile, groups, output);
   Buffer buffer = buffer_for(plan, view, kStagingSlots);
   const Patch patch = result_patch(plan, view, tile, output.origin, buffer.slot);
-  Result<TileCopy> copy =
-      plan.target.tile_copies ? plan_box_copy(patch, Way::Store) : reject("there is no tile copy");
+  Result<TileCopy> copy = plan.target.tile_copies && has_narrow_indices(plan, view)
+                              ? plan_box_copy(patch, Way::Store)
+                              : reject("there is no tile copy");
   buffer.copy = copy ? Copy(std::move(*copy)) : Copy(plan_thread_copy(patch, Way::Store, plan.target));
   buffer.slot_bytes = slot_bytes(patch);
   buffer.shape = to_string(patch);
@@ -180,6 +182,7 @@ Result<Access> read_staged(Plan& plan, const MultiplyShape& shape, const View& i
                            std::span<const Group> groups) {
   const int level = plan.nest.sum_level;
   const View view = guarded_input(plan, input, Reach::Tiles);
+  if (!has_narrow_indices(plan, view)) return reject("the coordinates of {} pass 32 bits", view.storage.name);
   Buffer buffer = buffer_for(plan, view, plan.tiling.input_slots);
   const Patch patch =
       result_patch(plan, view, plan.nest.tile(level), plan.coordinates(0, level), buffer.slot);

@@ -5,6 +5,7 @@
 
 #include "gemm/tensor.h"
 #include "plan/defaults.h"
+#include "plan/index_width.h"
 #include "plan/pipeline.h"
 #include "plan/totals.h"
 #include "support/arithmetic.h"
@@ -186,40 +187,6 @@ std::optional<Rejection> allocate_shared(Plan& plan) {
       count_members(plan) > kMaxBarrierGroups)
     return reject("there are too few barriers");
   return std::nullopt;
-}
-
-// Narrow offsets do if every tensor, every index of an overhanging tile and every count of steps fits.
-int index_bits(Plan& plan) {
-  // Some room is left for the constants that unrolled accesses add.
-  constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
-  if (plan.target.index_bits == 64) return 64;
-  const auto below = [](const Expr& value, int64_t limit) { return evaluate(value < limit) != 0; };
-  const Nest& nest = plan.nest;
-  std::vector<Dim> dims = plan.gemm.dims;
-  Expr turns = 1;
-  for (int i = static_cast<int>(nest.loops.size()) - 1; i >= 0; i--) {
-    const NestLoop& loop = nest.loops[i];
-    const Expr count = loop.rest ? ceil_div(plan.gemm.dims[loop.dim].extent, loop.step) : loop.count;
-    dims[loop.dim].extent = count * loop.step;
-    if (i < nest.steps_level) turns = turns * count;
-  }
-  bool fits = below(turns, kLimit / 2) &&
-              std::ranges::all_of(dims, [&](const Dim& dim) { return below(dim.extent, kLimit / 2); });
-  const auto measure = [&](const View& view) {
-    // Offsets into fp4 are counted in elements before they are halved.
-    fits = fits && below(view.storage.span, view.storage.type == Scalar::E2M1 ? kLimit / 2 : kLimit);
-    for (const Axis& axis : view.axes) {
-      const Bounds bounds = bounds_over(axis.index, dims);
-      fits = fits && below(0 - bounds.min, kLimit) && below(bounds.max, kLimit);
-    }
-  };
-  plan.gemm.for_each_view(measure);
-  if (const std::optional<ExactSum>& exact = plan.gemm.epilogue.exact) {
-    dims.insert(dims.end(), exact->dims.begin(), exact->dims.end());
-    measure(exact->a);
-    measure(exact->b);
-  }
-  return fits && (!plan.partial_output || below(plan.partial_output->write.storage.span, kLimit)) ? 32 : 64;
 }
 
 }  // namespace
