@@ -68,8 +68,10 @@ class SimBackend final : public Backend {
 
   std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
                                      const Kernel& kernel) const override {
-    return std::make_unique<SimLaunch>(static_cast<const SimModule&>(*module).launched_as(kernel), target_,
-                                       seed_);
+    auto launch = std::make_unique<SimLaunch>(static_cast<const SimModule&>(*module).launched_as(kernel),
+                                              target_, seed_);
+    sim::check_promises(kernel);
+    return launch;
   }
 
   std::shared_ptr<void> allocate(size_t bytes) const override {

@@ -86,9 +86,14 @@ void check_requirements(const Kernel& kernel, const Bytecode& code, const Target
     }
   }
   if (blocks == 0) return;
+  for (const Expr& size : code.sizes) check_promise(kernel, size, evaluate(size));
+}
+
+void check_promises(const Kernel& kernel) {
+  const int64_t blocks = evaluate(kernel.blocks);
+  if (blocks <= 0) return;
   check_promise(kernel, kernel.block, blocks - 1);
   check_promise(kernel, kernel.thread, kernel.threads - 1);
-  for (const Expr& size : code.sizes) check_promise(kernel, size, evaluate(size));
   for (const Parameter& parameter : kernel.parameters) {
     check_promise(kernel, parameter.variable, evaluate(parameter.value));
     for_each_variable(parameter.value,

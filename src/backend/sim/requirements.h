@@ -7,7 +7,10 @@
 
 namespace convjit::sim {
 
-// Throws an internal error.
+// Both throw an internal error.
 void check_requirements(const Kernel& kernel, const Bytecode& code, const Target& target);
+// Kernels of one text share their code, but each was derived under promises of its own about its block,
+// thread and parameters. So this takes the kernel that is launched, and not the one that was loaded.
+void check_promises(const Kernel& kernel);
 
 }  // namespace convjit::sim
