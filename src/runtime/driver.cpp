@@ -55,7 +55,7 @@ Selection select_among(const std::vector<Offer>& offers, const Problem& problem,
   for (const auto& [entry, origin, tiling] : offers) {
     std::string reason;
     try {
-      Result<Choice> choice = plan_candidate(problem, target, options, tiling);
+      Result<Choice> choice = plan_entry(problem, target, options, tiling);
       if (choice) return {std::move(*choice), origin};
       reason = choice.rejection().reason;
     } catch (const Error& error) {

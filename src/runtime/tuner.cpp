@@ -69,8 +69,8 @@ class Contest {
   }
 
   void measure(Trial& trial) {
-    const Result<Choice> choice =
-        plan_candidate(problem_, lab_.device().target(), options_.search, trial.tiling);
+    const auto plan = trial.tiling == job_.incumbent ? plan_entry : plan_candidate;
+    const Result<Choice> choice = plan(problem_, lab_.device().target(), options_.search, trial.tiling);
     if (!choice) fail_input("{}", choice.rejection().reason);
     const Executable executable(lab_.engine(), lower(*choice->sequence));
     lab_.record(trial, *choice, executable);
@@ -82,7 +82,7 @@ class Contest {
     std::unique_lock lock(check_mutex_, std::defer_lock);
     lab_.device().wait([&] { lock.lock(); });
     if (!room_) room_ = lab_.reserve_memory(decided);
-    // Candidates may decide `any` layouts differently.
+    // Candidates may decide the algorithm differently.
     if (!check_ || checked_ != decided) {
       check_.reset();
       check_.emplace(lab_.device(), decided, TestData::Integers, CheckOptions{.values = job_.layer->values});

@@ -128,7 +128,8 @@ class Ranker {
 
 }  // namespace
 
-Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort) {
+Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort,
+             std::string_view packed_as) {
   const std::shared_ptr<const Shape> plain =
       make_shape(problem, {.winograd = problem.weights.winograd}, target, options.exact_sizes);
   if (!plain) return {.best = {{}}};
@@ -139,7 +140,7 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
                            ? plain
                            : make_shape(problem, {.decoding = decoding}, target, options.exact_sizes);
     propose({problem, target, options.exact_sizes, shape, std::bind_front(&Ranker::consider, &ranker),
-             std::bind_front(&Ranker::explore, &ranker)});
+             std::bind_front(&Ranker::explore, &ranker), packed_as});
   }
   if (problem.bias && problem.direction == Direction::BackwardWeights) ranker.fuse_bias(problem);
   Ranking ranking = std::move(ranker).finish();

@@ -26,7 +26,9 @@ enum class Effort : uint8_t {
   Thorough,  // every proposal
 };
 
-Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort);
+// `packed_as` is the tag that the search itself has given the weights, if any.
+Ranking rank(const Problem& problem, const Target& target, const SearchOptions& options, Effort effort,
+             std::string_view packed_as = {});
 
 // The model's time for one tiling, or 0 if it has no opinion.
 double predict_us(const Problem& problem, const Target& target, const SearchOptions& options,

@@ -2,7 +2,7 @@
 
 #include "plan/nibbles.h"
 #include "plan/sequence.h"
-#include "search/ranking.h"
+#include "search/weights_layout.h"
 
 namespace convjit {
 namespace {
@@ -113,7 +113,7 @@ std::vector<Candidate> rank_candidates(const Problem& problem, const Target& tar
   SearchOptions unforced = options;
   unforced.tiling.clear();
   std::vector<Candidate> candidates{choose(problem, target, unforced).candidate};
-  for (const Ranked& ranked : rank(problem, target, options, Effort::Thorough).best) {
+  for (const Ranked& ranked : rank_in_layer_layout(problem, target, options, Effort::Thorough).best) {
     if (std::string tiling = to_string(ranked.tiling); tiling != candidates[0].tiling)
       candidates.push_back({std::move(tiling), ranked.us});
   }
@@ -122,7 +122,7 @@ std::vector<Candidate> rank_candidates(const Problem& problem, const Target& tar
 
 std::vector<Candidate> shortlist(const Problem& problem, const Target& target, const SearchOptions& options) {
   std::vector<Candidate> candidates;
-  for (const Ranked& ranked : rank(problem, target, options, Effort::Quick).best)
+  for (const Ranked& ranked : rank_in_layer_layout(problem, target, options, Effort::Quick).best)
     candidates.push_back({to_string(ranked.tiling), ranked.us});
   return candidates;
 }
@@ -135,8 +135,19 @@ Result<Choice> plan_candidate(const Problem& problem, const Target& target, cons
   return choice;
 }
 
+Result<Choice> plan_entry(const Problem& problem, const Target& target, const SearchOptions& options,
+                          const std::string& tiling) {
+  Result<Choice> choice = plan_candidate(problem, target, options, tiling);
+  if (choice && problem.weights.any &&
+      choice->problem.weights != with_layouts(problem, layer_layout(problem, target, options)).weights)
+    return reject(
+        "it gives the weights another layout than this layer has at its other sizes; tune it again");
+  return choice;
+}
+
 Choice choose(const Problem& problem, const Target& target, const SearchOptions& options) {
-  const Ranking ranking = options.tiling.empty() ? rank(problem, target, options, Effort::Quick) : Ranking{};
+  const Ranking ranking =
+      options.tiling.empty() ? rank_in_layer_layout(problem, target, options, Effort::Quick) : Ranking{};
   return first_plan(problem, target, options, ranking, [](const Ranked&, const Rejection&) {});
 }
 
@@ -151,7 +162,7 @@ std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes
 std::string explain(const Problem& problem, const Target& target, const SearchOptions& options,
                     const std::string& taken) {
   constexpr size_t kShown = 8;
-  const Ranking ranking = rank(problem, target, options, Effort::Quick);
+  const Ranking ranking = rank_in_layer_layout(problem, target, options, Effort::Quick);
   std::string text = format("{} tilings were proposed for {}.\n", ranking.proposed, target.name);
   for (const auto& [reason, count] : ranking.rejections)
     text += format("  {:6} rejected by {}\n", count, reason);

@@ -40,6 +40,10 @@ std::vector<Candidate> shortlist(const Problem& problem, const Target& target, c
 Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
                               const std::string& tiling);
 
+// The same for a table's entry. That holds for some sizes only, so it may not pick a layout of its own.
+Result<Choice> plan_entry(const Problem& problem, const Target& target, const SearchOptions& options,
+                          const std::string& tiling);
+
 // The forced tiling (an input error if it is rejected), or else the best candidate that can be planned.
 Choice choose(const Problem& problem, const Target& target, const SearchOptions& options);
 

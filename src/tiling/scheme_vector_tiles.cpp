@@ -199,7 +199,13 @@ class Blockings {
   Blockings(const Proposals& proposals, std::shared_ptr<const Shape> shape)
       : proposals_(proposals),
         shape_(std::move(shape)),
-        families_(register_tiles(*shape_, proposals.target)) {}
+        families_(register_tiles(*shape_, proposals.target)) {
+    const auto streams = [&](const RegisterTile& tile) { return tag_of(tile) == proposals.packed_as; };
+    for (std::vector<RegisterTile>& family : families_) {
+      if (!proposals.packed_as.empty() && std::ranges::any_of(family, streams))
+        std::erase_if(family, std::not_fn(streams));
+    }
+  }
 
   // The grids refer to this object.
   void add_grids(std::vector<Grid>& grids) {
@@ -211,11 +217,15 @@ class Blockings {
   }
 
  private:
+  std::string tag_of(const RegisterTile& tile) const {
+    return weights_tag(*shape_, tile, static_cast<int>(proposals_.problem.axes.size()));
+  }
+
   const Blocking& of(const RegisterTile& tile) {
     if (const auto found = blockings_.find(&tile); found != blockings_.end()) return found->second;
     Formulation formulation = shape_->formulation;
-    if (proposals_.lays_out_weights())
-      formulation.weights = weights_tag(*shape_, tile, static_cast<int>(proposals_.problem.axes.size()));
+    if (std::string tag = tag_of(tile); proposals_.lays_out_weights() || tag == proposals_.packed_as)
+      formulation.weights = std::move(tag);
     std::shared_ptr<const Shape>& laid_out = by_layout_[formulation.weights];
     if (!laid_out) laid_out = formulation.weights.empty() ? shape_ : proposals_.shape(formulation);
     return blockings_.try_emplace(&tile, proposals_, laid_out, tile).first->second;

@@ -27,6 +27,8 @@ struct Proposals {
   std::function<void(const std::shared_ptr<const Shape>&, const Tiling&)> add;
   // Proposes some or all of the points, before it returns.
   std::function<void(std::span<const Grid>)> explore;
+  // The tag that the search has already given weights of `any` layout. Tiles that stream it are preferred.
+  std::string_view packed_as;
 
   // Every shape is decoded and transformed as `plain` is.
   std::shared_ptr<const Shape> shape(Formulation formulation) const {
