@@ -26,7 +26,19 @@ void shuffle(std::vector<T>& items) {
     std::swap(items[i], items[between(i, std::ssize(items) - 1)]);
 }
 
+// The steps are far longer than the tensors, and the padding brings one window onto them.
+std::string draw_long_axis(char letter, bool transposed) {
+  const std::vector<int64_t> steps = {9, 40, 65537, int64_t{1} << 29};
+  const int64_t taps = between(1, 3), narrow = between(1, 2), wide = between(1, 7);
+  const int64_t stride = pick(steps), dilation = pick<int64_t>({1, 1, 2, 3, pick(steps)});
+  const int64_t pad =
+      between(0, narrow - 1) * stride + between(0, taps - 1) * dilation - between(0, wide - 1);
+  return format("_i{0}{1}o{0}{2}k{0}{3}s{0}{4}d{0}{5}p{0}{6}", letter, transposed ? narrow : wide,
+                transposed ? wide : narrow, taps, stride, dilation - 1, pad);
+}
+
 std::string draw_axis(char letter, int rank, bool transposed, bool winograd) {
+  if (!winograd && one_in(16)) return draw_long_axis(letter, transposed);
   const int64_t taps = winograd ? 3 : pick<int64_t>({1, 1, 2, 3, 3, 3, rank == 3 ? 2 : 5});
   const int64_t stride = winograd ? 1 : pick<int64_t>({1, 1, 1, 2, 2, 3});
   const int64_t dilation = winograd ? 1 : pick<int64_t>({1, 1, 1, 1, 2, 3});

@@ -35,7 +35,10 @@ std::string chosen(const std::string& text, const SearchOptions& options = {}) {
 // The model's favourite among the tilings with tiles of this side.
 Choice with_tile(const Problem& problem, int tile) {
   const Target& target = cpu().backend().target();
-  for (const Candidate& candidate : rank_candidates(problem, target, {})) {
+  // Weights of `any` layout would be offered only the layer's own tile.
+  Problem plain = problem;
+  plain.weights.any = false;
+  for (const Candidate& candidate : rank_candidates(plain, target, {})) {
     if (!candidate.tiling.starts_with(format("winograd={}", tile))) continue;
     if (Result<Choice> choice = plan_candidate(problem, target, {}, candidate.tiling))
       return std::move(*choice);
