@@ -16,6 +16,8 @@ struct detail::DeviceState {
 
 struct detail::Access {
   static const DeviceState& state(const Device& device) { return *device.state_; }
+  // A CPU's plans depend on its number of threads, which the host may have changed since it was opened.
+  static Device as_it_is_now(const Device& device);
   static std::shared_ptr<const Table>& table(TuningTable& handle) { return handle.table_; }
   static BuildOptions build_options(const Options& options);
 };

@@ -154,7 +154,7 @@ struct Convolution::State {
 
 Convolution::Convolution(const Device& device, const Description& description, const Options& options) {
   const ForkGuard guard;
-  state_ = std::make_shared<State>(device, description, options);
+  state_ = std::make_shared<State>(detail::Access::as_it_is_now(device), description, options);
 }
 
 Convolution Convolution::resized(const std::vector<int64_t>& src_sizes) const {
@@ -167,9 +167,12 @@ std::vector<Convolution> Convolution::create_all(const Device& device,
                                                  std::span<const Description> descriptions,
                                                  const Options& options) {
   std::vector<Convolution> all(descriptions.size(), Convolution(nullptr));
+  // The number of threads is the caller's, which the threads below do not inherit.
+  const Device present = detail::Access::as_it_is_now(device);
   for_each_parallel(all.size(), [&](size_t i) {
     try {
-      all[i] = Convolution(device, descriptions[i], options);
+      const ForkGuard guard;
+      all[i].state_ = std::make_shared<State>(present, descriptions[i], options);
     } catch (const Error& error) {
       throw Error(error.kind(), format("descriptions[{}]: {}", i, error.what()));
     }

@@ -1,11 +1,15 @@
 #include "support/fork.h"
 
 #include <pthread.h>
+#include <sys/single_threaded.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <fstream>
 #include <mutex>
+#include <sstream>
 
 #include "support/error.h"
 
@@ -18,11 +22,30 @@ std::atomic<int> depth = 0;
 std::atomic<bool> torn = false;
 thread_local int own_guards = 0;
 
+// A worker may load convjit only after its fork. Linux marks a process that has not called exec since one, in
+// the seventh field after its name.
+bool was_forked_unseen() {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  std::string status;
+  std::getline(std::ifstream("/proc/self/stat"), status, '\0');
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & kForkedWithoutExec) != 0;
+}
+
+const bool loaded_after_fork = __libc_single_threaded == 0 && was_forked_unseen();
+// The thread that forked is the child's first.
+thread_local bool lost_threads = loaded_after_fork && ::gettid() == ::getpid();
+
 struct Gate {
   std::mutex mutex;
   std::condition_variable changed;
   int guards = 0;
   int waiting_forks = 0;
+  bool had_threads = false;  // at the latest fork
 };
 
 Gate& gate();
@@ -31,6 +54,7 @@ void before_fork() {
   std::unique_lock lock(gate().mutex);
   ++gate().waiting_forks;
   if (own_guards == 0) gate().changed.wait_for(lock, kLongestWait, [] { return gate().guards == 0; });
+  gate().had_threads = __libc_single_threaded == 0;
   lock.release();
 }
 
@@ -42,6 +66,7 @@ void in_parent() {
 
 void in_child() {
   ++depth;
+  lost_threads = lost_threads || gate().had_threads;
   if (gate().guards > 0) torn = true;
   gate().waiting_forks = 0;
   new (&gate().changed) std::condition_variable;  // the old one counts waiters that were not copied
@@ -62,6 +87,8 @@ Gate& gate() {
 }  // namespace
 
 int fork_depth() { return depth.load(std::memory_order_relaxed); }
+
+bool lost_threads_in_fork() { return lost_threads; }
 
 ForkGuard::ForkGuard() {
   if (torn) {

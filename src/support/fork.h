@@ -9,6 +9,10 @@ namespace convjit {
 // driver kept is stale once this has changed.
 int fork_depth();
 
+// Whether the calling thread came through a fork that left other threads behind. A library that keeps a pool
+// for each thread, as GNU OpenMP does, would wait for them for ever. Threads started since then are sound.
+bool lost_threads_in_fork();
+
 // Surrounds work that takes locks, ours or a compiler's. A fork waits until no thread is inside one, so the
 // child inherits no lock that is held and no compilation that is half done.
 //

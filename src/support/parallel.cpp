@@ -10,13 +10,17 @@
 #include <vector>
 
 #include "support/arithmetic.h"
+#include "support/cpu_quota.h"
 
 namespace convjit {
 
 int usable_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+  static const std::optional<int> quota = read_cpu_quota();
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+  return std::min(cores, quota.value_or(cores));
 }
 
 void parallel_pieces(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {

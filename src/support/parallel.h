@@ -7,6 +7,7 @@
 
 namespace convjit {
 
+// Those that the process may run on, and no more than its CPU quota.
 int usable_cores();
 
 // Calls work(begin, end) for consecutive pieces of [0, count), each of `grain` items but the last. A single

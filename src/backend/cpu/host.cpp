@@ -1,6 +1,5 @@
 #include "backend/cpu/host.h"
 
-#include <omp.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__aarch64__)
@@ -11,6 +10,7 @@
 #include <fstream>
 
 #include "backend/cpu/architecture.h"
+#include "backend/cpu/threads.h"
 #include "support/error.h"
 
 namespace convjit::cpu {
@@ -79,8 +79,7 @@ Target host_target(std::string_view name) {
   if (std::ranges::count(names, architecture(target).target) == 0) {
     fail_input("target: this processor cannot run {}; it runs {}", name, join(names, ", "));
   }
-  // OpenMP counts the processors that the process may use, unless OMP_NUM_THREADS says otherwise.
-  target.units = std::max(1, std::min(omp_get_max_threads(), omp_get_thread_limit()));
+  target.units = host_threads();
   target.dots = host_dots(target);
   target.near_cache_bytes = cache_bytes(1, target.near_cache_bytes);
   target.cache_bytes = cache_bytes(2, target.cache_bytes);

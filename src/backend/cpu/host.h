@@ -12,7 +12,7 @@ namespace convjit::cpu {
 // The names of the targets that it can run, best first.
 std::vector<std::string> host_target_names();
 
-// The named target, or else the best, with the host's cache sizes and OpenMP's number of threads.
+// The named target, or else the best, with the host's cache sizes and present number of threads.
 Target host_target(std::string_view name);
 
 std::string host_chip();

@@ -1,12 +1,10 @@
 #include "backend/cpu/launch.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/threads.h"
 #include "support/error.h"
-#include "support/fork.h"
 
 namespace convjit::cpu {
 namespace {
@@ -37,23 +35,18 @@ class CpuLaunch final : public Launch {
       pointers[i] = static_cast<char*>(arguments[pointers_[i].argument]) + pointers_[i].offset;
     }
 
-    const int shares = static_cast<int>(std::min<int64_t>(blocks_, threads_));
-    // GNU OpenMP hangs in the child of a fork, waiting for threads that were not copied. Anyone may have
-    // started them, so a child always works on the calling thread.
-    if (shares == 1 || (queue.parallel_for == nullptr && fork_depth() > 0)) {
-      run_share(pointers.data(), 0, 1);
-    } else if (queue.parallel_for != nullptr) {
-      auto task = [&](int64_t share) { run_share(pointers.data(), share, shares); };
-      queue.parallel_for(
-          queue.pool, shares,
-          [](void* closure, int64_t share) { (*static_cast<decltype(task)*>(closure))(share); }, &task);
-    } else {
-      // The team's size stays the same from kernel to kernel, since OpenMP ends and starts threads when it
-      // changes. It may be smaller than asked for, as inside another parallel region, or once the host
-      // has lowered its own count, as torch.set_num_threads does.
-#pragma omp parallel num_threads(std::min(threads_, omp_get_max_threads()))
-      run_share(pointers.data(), omp_get_thread_num(), omp_get_num_threads());
+    if (queue.parallel_for == nullptr && blocks_ > 1) {
+      auto work = [&](int64_t share, int64_t shares) { run_share(pointers.data(), share, shares); };
+      return run_on_team([](void* closure, int64_t share,
+                            int64_t shares) { (*static_cast<decltype(work)*>(closure))(share, shares); },
+                         &work);
     }
+    const int64_t shares = std::min<int64_t>(blocks_, threads_);
+    if (shares == 1) return run_share(pointers.data(), 0, 1);
+    auto task = [&](int64_t share) { run_share(pointers.data(), share, shares); };
+    queue.parallel_for(
+        queue.pool, shares,
+        [](void* closure, int64_t share) { (*static_cast<decltype(task)*>(closure))(share); }, &task);
   }
 
  private:

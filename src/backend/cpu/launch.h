@@ -6,7 +6,8 @@
 
 namespace convjit::cpu {
 
-// `scratch` may be null if the kernel has no shared memory.
+// A pool of the caller's gets up to `threads` tasks. `scratch` may be null if the kernel has no shared
+// memory.
 std::unique_ptr<const Launch> make_launch(std::shared_ptr<const LoadedObject> code, const Kernel& kernel,
                                           int threads, std::shared_ptr<ScratchPool> scratch);
 
