@@ -7,6 +7,7 @@
 #include "backend/opencl/backend.h"
 #include "backend/sim/backend.h"
 #include "support/error.h"
+#include "support/log.h"
 #include "support/words.h"
 
 namespace convjit {
@@ -44,7 +45,12 @@ std::string opencl_gpu_for(std::string_view target) {
 
 // OpenCL's drivers are loaded only when its device or one of its targets is asked for.
 std::string default_device(std::string_view target) {
-  if (target.empty()) return find_native_devices().names.front();
+  if (target.empty()) {
+    const DeviceList devices = find_native_devices();
+    if (!devices.absences.empty())
+      log_note("the default device is {}; {}", devices.names.front(), join(devices.absences, "; "));
+    return devices.names.front();
+  }
   if (find_target(target).family == Family::Cpu) return "cpu";
   if (find_target(target).family == Family::OpenCl) return opencl_gpu_for(target);
   const DeviceList devices = find_native_devices();

@@ -1,8 +1,10 @@
 #include "support/shared_library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <vector>
 
 namespace convjit {
@@ -17,6 +19,16 @@ Result<SharedLibrary> SharedLibrary::open(std::span<const std::string> names) {
   }
   return reject("cannot load {} ({})", join(names, " or "), join(reasons, "; "));
 }
+
+std::string SharedLibrary::path() const {
+  link_map* loaded = nullptr;
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) return name_;
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(loaded->l_name, error);
+  return error ? loaded->l_name : real.string();
+}
+
+void SharedLibrary::close() const { dlclose(handle_); }
 
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }
 

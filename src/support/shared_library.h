@@ -8,13 +8,18 @@
 
 namespace convjit {
 
-// Libraries are never closed: drivers and compilers start threads and register exit handlers.
+// A library that has done work is never closed: drivers and compilers start threads and register exit
+// handlers.
 class SharedLibrary {
  public:
   // The first of `names` that loads. The rejection names each of them, with the loader's reason.
   static Result<SharedLibrary> open(std::span<const std::string> names);
 
   const std::string& name() const { return name_; }
+  // The file that was loaded, with links followed.
+  std::string path() const;
+  // For a library that turns out to be the wrong one. While it is loaded, others who ask for its name get it.
+  void close() const;
   // Null if the library lacks the symbol.
   void* find(const char* symbol) const;
   // A missing symbol is a device error that names it and the library.

@@ -1,5 +1,6 @@
 // The CUDA back end on a mock driver: its faults, and the rules of the launch path.
 #include "backend/cuda/backend.h"
+#include "backend/cuda/compiler.h"
 #include "backend/cuda/driver.h"
 #include "convjit/convjit.h"
 #include "faults/mock/mock_cuda.h"
@@ -50,10 +51,26 @@ mock::Launched launch(const Description& description = kLayer, const char* name 
   return launch(device, {device, description});
 }
 
+std::string log_of(const std::function<void()>& work) {
+  std::string log;
+  set_log_handler([&](std::string_view line) { log.append(line).push_back('\n'); });
+  work();
+  set_log_handler(nullptr);
+  return log;
+}
+
+// Installs the mock as NVIDIA's installer would: a file named for its release, and a link to that.
+void install(const std::string& library, const std::string& release, bool linked = true) {
+  const std::string stem = std::getenv(kFolderVariable) + ("/" + library + ".so.");
+  std::filesystem::copy_file(CONVJIT_MOCK_DIR "/libcuda.so.1", stem + release);
+  if (linked) std::filesystem::create_symlink(stem + release, stem + "1");
+}
+
 void expect_no_cuda(const testing::Matcher<std::string>& message) {
   EXPECT_THAT(device_error([] { Device("cuda"); }), message);
   EXPECT_THAT(device_error([] { Device("", "sm_80"); }), HasSubstr("needs a GPU"));
-  EXPECT_EQ(Device().name(), "cpu");
+  EXPECT_THAT(log_of([] { EXPECT_EQ(Device().name(), "cpu"); }),
+              HasSubstr("the default device is cpu; cuda"));
   expect_usable("");
 }
 
@@ -111,6 +128,42 @@ TEST(CudaFaults, WithoutItsCompilerTheDriverGetsPtx) {
     EXPECT_THAT(device_error([] { launch(); }), HasSubstr("install libnvidia-ptxjitcompiler"));
     plant("");
     EXPECT_THAT(launch().ptx, testing::StartsWith(".version"));
+  });
+}
+
+TEST(CudaFaults, TheLogSaysWhyTheDefaultIsNoGpu) {
+  in_new_process([] {
+    plant("cuInit=803");
+    EXPECT_THAT(log_of([] { Device(); }), AllOf(HasSubstr("default device is cpu"), HasSubstr("reboot")));
+  });
+}
+
+TEST(CudaFaults, ACompilerOfAnotherCudaIsNotUsed) {
+  in_new_process([] {
+    setenv("MOCK_PTX_VERSION", "12040", 1);
+    EXPECT_THAT(log_of([] { EXPECT_THAT(launch().ptx, testing::StartsWith(".version")); }),
+                HasSubstr("is of CUDA 12.4, but the driver is of 13.0"));
+    EXPECT_EQ(record().compilations, 0);
+  });
+}
+
+TEST(CudaFaults, ACompilerOfAnotherReleaseIsNotUsed) {
+  in_new_process([] {
+    install("libcuda", "580.82.07");
+    install("libnvidia-ptxjitcompiler", "580.65.06");
+    EXPECT_THAT(log_of([] { EXPECT_EQ(cuda::compiler_name(), ""); }),
+                HasSubstr("which is release 580.82.07"));
+    EXPECT_THAT(launch().ptx, testing::StartsWith(".version"));
+  });
+}
+
+TEST(CudaFaults, TheDriversOwnCompilerComesFirstAndNamesTheCachesEntries) {
+  in_new_process([] {
+    install("libcuda", "580.82.07");
+    install("libnvidia-ptxjitcompiler", "580.65.06");
+    install("libnvidia-ptxjitcompiler", "580.82.07", false);
+    EXPECT_THAT(cuda::make_backend(0)->compiler(),
+                AllOf(HasSubstr("ptxjitcompiler.so.580.82.07"), HasSubstr("libcuda.so.580.82.07")));
   });
 }
 
@@ -209,6 +262,7 @@ TEST(CudaLaunches, FitTheOldestDriver) {
   in_new_process([] {
     setenv("MOCK_CUDA_VERSION", "12000", 1);
     EXPECT_FALSE(launch().dependent);
+    EXPECT_THAT(Convolution(Device("cuda"), kLayer).explain(), HasSubstr("42 registers, 0 bytes spilled"));
     Description mixed = kLayer;
     mixed.src.type = u8;
     mixed.weights.type = s8;

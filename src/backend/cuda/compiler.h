@@ -11,8 +11,9 @@
 
 namespace convjit::cuda {
 
-// "ptxjit 13.0". Empty where the library does not offer its compiler; the driver must then be given the
-// PTX itself, which it compiles on loading and keeps in a cache of its own.
+// The compiler and the driver, down to their patch levels. Empty where the library is missing, does not offer
+// its compiler, or is left over from another driver; the driver must then be given the PTX itself, which it
+// compiles on loading and keeps in a cache of its own.
 std::string compiler_name();
 
 // `architecture` is "sm_90a" or the like. A failure is a device error with the compiler's log.

@@ -51,7 +51,7 @@ Result<api::Driver> open_driver() {
     return reject("no NVIDIA driver: {}; install version 525 or newer, or give the container its GPU",
                   library.rejection().reason);
   }
-  api::Driver driver;
+  api::Driver driver{.path = library->path()};
   try {
     library->bind(driver.cuDriverGetVersion, "cuDriverGetVersion");
     if (driver.cuDriverGetVersion(&driver.version) == api::kSuccess && driver.version < kOldestVersion) {

@@ -14,7 +14,8 @@ struct Driver {
 #define CONVJIT_DECLARE(name, suffix, ...) Status (*name)(__VA_ARGS__) = nullptr;
   CONVJIT_CUDA_FUNCTIONS(CONVJIT_DECLARE)
 #undef CONVJIT_DECLARE
-  int version = 0;  // 12040 for CUDA 12.4
+  int version = 0;   // 12040 for CUDA 12.4
+  std::string path;  // of the library, such as /usr/lib/libcuda.so.550.54.15
 };
 
 }  // namespace api

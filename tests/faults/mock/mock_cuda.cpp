@@ -318,8 +318,9 @@ CONVJIT_SIMPLE(cuEventSynchronize, (Handle), )
 extern "C" {
 
 int nvPTXCompilerGetVersion(unsigned* major, unsigned* minor) {
-  *major = version() / 1000;
-  *minor = version() % 1000 / 10;
+  const int own = std::stoi(setting("MOCK_PTX_VERSION", std::to_string(version()).c_str()));
+  *major = own / 1000;
+  *minor = own % 1000 / 10;
   return 0;
 }
 
@@ -359,7 +360,10 @@ int nvPTXCompilerCompile(Compilation* job, int, const char* const* options) {
   }
 CONVJIT_OUTPUT(CompiledProgram, job->binary, 0)
 CONVJIT_OUTPUT(ErrorLog, job->errors, 1)
-CONVJIT_OUTPUT(InfoLog, "0 bytes spill stores\nptxas info: Used 42 registers, used 1 barriers", 1)
+CONVJIT_OUTPUT(InfoLog,
+               std::string("0 bytes spill stores\nptxas info: Used 42 registers") +
+                   (version() < 12030 ? "\n" : ", used 1 barriers\n"),
+               1)
 
 mock::Record* mock_cuda_record() { return &state().record; }
 

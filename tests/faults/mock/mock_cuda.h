@@ -2,6 +2,7 @@
 // the driver's rules, and records what it was asked.
 //
 //   MOCK_CUDA_VERSION=12020      the version, 13000 by default
+//   MOCK_PTX_VERSION=12000       the compiler's version, the driver's by default
 //   MOCK_CUDA_CHIPS=90,86        each GPU's compute capability, 90 by default
 //   MOCK_CUDA_FAIL=cuInit=100    a function that fails, and its status
 #pragma once
