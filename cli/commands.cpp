@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "cli/outputs.h"
 #include "problem/batch.h"
 #include "search/table.h"
 
@@ -11,7 +12,9 @@ namespace convjit::cli {
 
 std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words) {
   const std::vector<std::string_view> names(settings.option_names.begin(), settings.option_names.end());
-  std::vector<Case> cases = read_cases(words, names, warn);
+  const Outputs outputs(settings);
+  std::vector<Case> cases =
+      read_cases(words, names, warn, [&](const std::string& path) { outputs.spare("--batch", path); });
   if (cases.empty()) {
     fail_input("there is no problem to work on; give a descriptor, such as ic8oc8ih16kh3, or --batch=FILE");
   }

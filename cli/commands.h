@@ -17,7 +17,7 @@ ExitCode explain_problems(const Settings& settings);
 ExitCode emit_problems(const Settings& settings);
 ExitCode tune_problems(const Settings& settings);
 
-// There is at least one.
+// There is at least one. A batch file that the command would overwrite is refused.
 std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words);
 BuildOptions build_options(const Settings& settings);
 // With the tiling of a replayed log line, unless the command line forces another or it does not suit

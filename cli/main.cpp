@@ -3,11 +3,13 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "cli/outputs.h"
 
 namespace convjit::cli {
 namespace {
 
 ExitCode dispatch(const Settings& settings) {
+  const Outputs distinct(settings);
   switch (settings.command) {
     case Command::Devices: return list_devices();
     case Command::Run: return convolve_files(settings);

@@ -1,4 +1,5 @@
-// tune: the table on disk is replaced after every gain, so an interruption loses nothing.
+// tune: every gain is applied to the table as it then is on disk, so neither an interruption nor another
+// tuner loses anything.
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,11 +30,12 @@ class Tuning final : public Campaign {
     trials_.resize(cases_.size());
     const OutputFile writable(settings.table_out);  // fail now, not after the first measurement
     if (::access(settings.table_out.c_str(), F_OK) == 0) table_ = Table::load(settings.table_out);
-    for (const std::string& path : settings.tables) table_.merge(Table::load(path));
+    for (const std::string& path : settings.tables) merged_.merge(Table::load(path));
   }
 
   ExitCode run() {
-    if (!settings_.tables.empty()) save();
+    if (!settings_.tables.empty())
+      table_.update(settings_.table_out, [&](Table& table) { table.merge(merged_); });
     if (!cases_.empty()) supervise(*this, std::ssize(cases_), settings_);
     console_.show_progress("");
     log_.finish();
@@ -103,21 +105,24 @@ class Tuning final : public Campaign {
 
   // An entry's old time stands only until its tiling has been measured again.
   void update_table(const Problem& problem, const Trial& trial) {
-    bool changed = !trial.tiling.empty() && trial.status != Status::DeviceError &&
-                   trial.tiling == incumbent(site_, problem);
-    if (changed) table_.remove(site_.chip, site_.target, problem);
-    if (const Trial* best = fastest_trial(trials_[trial.index])) {
-      changed |= table_.add(site_.chip, site_.target, problem, best->us, best->tiling);
-    }
-    if (changed) save();
+    const auto measures_entry = [&] {
+      return !trial.tiling.empty() && trial.status != Status::DeviceError &&
+             trial.tiling == incumbent(site_, problem);
+    };
+    const Trial* best = fastest_trial(trials_[trial.index]);
+    const bool gains = best != nullptr && best == &trials_[trial.index].back();
+    if (!gains && !measures_entry()) return;
+    table_.update(settings_.table_out, [&](Table& table) {
+      if (measures_entry()) table.remove(site_.chip, site_.target, problem);
+      if (best != nullptr) table.add(site_.chip, site_.target, problem, best->us, best->tiling);
+    });
   }
-
-  void save() const { write_file(settings_.table_out, {table_.text()}); }
 
   const Settings& settings_;
   std::vector<Case> cases_;
   std::vector<std::vector<Trial>> trials_;  // by problem
-  Table table_;
+  Table table_;                             // as the file last was
+  Table merged_;                            // of --merge
   TrialLog log_;
   Console console_;
   Site site_;

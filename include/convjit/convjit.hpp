@@ -133,7 +133,7 @@ class CONVJIT_API Device {
 class CONVJIT_API TuningTable {
  public:
   static TuningTable load(const std::string& path);
-  void save(const std::string& path) const;  // replaces the file in one step
+  void save(const std::string& path) const;  // merges into the file's table, in one step
   void merge(const TuningTable& other);      // keeps the faster of two entries for one problem
   size_t size() const;
 

@@ -52,8 +52,9 @@ constexpr size_t kMostReasons = 10;
 
 class BatchReader {
  public:
-  BatchReader(bool may_include, std::span<const Text> other_options, const Warn& warn)
-      : may_include_(may_include), other_options_(other_options), warn_(warn) {}
+  BatchReader(bool may_include, std::span<const Text> other_options, const Warn& warn,
+              std::function<void(const std::string&)> opening = {})
+      : may_include_(may_include), other_options_(other_options), warn_(warn), opening_(std::move(opening)) {}
 
   void read_command_line(std::span<const std::string> words) {
     read_tokens(tokens_of(words, 0), "", cases_);
@@ -168,6 +169,7 @@ class BatchReader {
         fail_input("includes nest deeper than the limit of {}", kMaxIncludeDepth);
       if (++includes_ > kMaxIncludes)
         fail_input("the batch has more than the limit of {} includes", kMaxIncludes);
+      if (opening_) opening_(path);
       return LineReader::open(path);
     });
     const std::string directory = path.substr(0, path.rfind('/') + 1);
@@ -243,6 +245,7 @@ class BatchReader {
   bool may_include_;
   std::span<const Text> other_options_;
   const Warn& warn_;
+  std::function<void(const std::string&)> opening_;
   Settings settings_;
   std::vector<Case> cases_;
   std::vector<std::string> directories_;  // of earlier batch files, the latest last
@@ -263,8 +266,8 @@ std::string option_name(Text token) {
 }
 
 std::vector<Case> read_cases(std::span<const std::string> tokens, std::span<const Text> other_options,
-                             const Warn& warn) {
-  BatchReader reader(true, other_options, warn);
+                             const Warn& warn, const std::function<void(const std::string&)>& opening) {
+  BatchReader reader(true, other_options, warn, opening);
   reader.read_command_line(tokens);
   return reader.take_cases();
 }

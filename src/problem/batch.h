@@ -29,8 +29,10 @@ using Warn = std::function<void(const std::string&)>;
 // `tokens` are a command line's words. An option's value follows `=` or is the next word. Since an option
 // applies to what comes after it, one that no descriptor or --batch follows is an error.
 // `other_options` ("--device") are the caller's own, and only serve to suggest a spelling.
+// `opening` hears the path of each file before it is read, included ones too.
 std::vector<Case> read_cases(std::span<const std::string> tokens,
-                             std::span<const std::string_view> other_options = {}, const Warn& warn = {});
+                             std::span<const std::string_view> other_options = {}, const Warn& warn = {},
+                             const std::function<void(const std::string&)>& opening = {});
 
 // The same for the text of a batch file or log, which may not include others.
 std::vector<Case> parse_cases(std::string_view text, const Warn& warn = {});

@@ -4,7 +4,6 @@
 #include "runtime/lab.h"
 #include "runtime/tuner.h"
 #include "search/table.h"
-#include "support/files.h"
 #include "support/fork.h"
 #include "support/log.h"
 #include "support/parallel.h"
@@ -19,7 +18,11 @@ TuningTable TuningTable::load(const std::string& path) {
 }
 
 void TuningTable::save(const std::string& path) const {
-  write_file(path, {table_ ? table_->text() : Table().text()});
+  // A child would inherit the file's lock, and hold it for as long as it lives.
+  const ForkGuard guard;
+  Table().update(path, [&](Table& saved) {
+    if (table_) saved.merge(*table_);
+  });
 }
 
 void TuningTable::merge(const TuningTable& other) {
@@ -39,7 +42,8 @@ TuningTable v0::tune(const Device& device, const Description& description, const
   }
   if (!options.tiling.empty()) fail_input("options force a tiling, which leaves nothing to tune");
   const ForkGuard guard;
-  const OpenDevice& opened = detail::Access::state(device).device;
+  const Device present = detail::Access::as_it_is_now(device);
+  const OpenDevice& opened = detail::Access::state(present).device;
   require_real_device(opened);
   const Backend& backend = *opened.backend;
   const Case layer{resolve(description)};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "problem/batch.h"
 #include "problem/context.h"
@@ -37,21 +38,6 @@ std::string chip_field(std::string_view chip) {
   return std::string(trim(field));
 }
 
-void parse_entry(std::string_view line, Table& table) {
-  std::string_view fields[4];
-  for (std::string_view& field : fields) {
-    const size_t bar = line.find('|');
-    field = trim(line.substr(0, bar));
-    if (bar == std::string_view::npos || field.empty()) fail_input("an entry has the fields {}", kColumns);
-    line.remove_prefix(bar + 1);
-  }
-  const double us = to_real(fields[3]).value_or(-1);
-  if (us < 0 || !std::isfinite(us))
-    fail_input("the time {} is not a number of microseconds", quote(fields[3]));
-  if (trim(line).empty()) fail_input("the tiling is missing");
-  table.add(fields[0], fields[1], parse_case(fields[2]).problem, us, trim(line));
-}
-
 // The same layer in other types, where the same tiling is likely to be the best.
 std::vector<Problem> twins_of(const Problem& problem) {
   const Scalar input = problem.src.type;
@@ -74,6 +60,25 @@ std::vector<Problem> twins_of(const Problem& problem) {
 
 }  // namespace
 
+void Table::parse_entry(std::string_view line) {
+  std::string_view fields[4];
+  for (std::string_view& field : fields) {
+    const size_t bar = line.find('|');
+    field = trim(line.substr(0, bar));
+    if (bar == std::string_view::npos || field.empty()) fail_input("an entry has the fields {}", kColumns);
+    line.remove_prefix(bar + 1);
+  }
+  const double us = to_real(fields[3]).value_or(-1);
+  if (us < 0 || !std::isfinite(us))
+    fail_input("the time {} is not a number of microseconds", quote(fields[3]));
+  if (trim(line).empty()) fail_input("the tiling is missing");
+  const Problem problem = parse_case(fields[2]).problem;
+  const Key key = key_of(fields[0], fields[1], problem);
+  insert(key,
+         {chip_field(fields[0]), std::string(fields[1]), to_string(problem), us, std::string(trim(line))});
+  lines_.emplace_back(key);
+}
+
 Table Table::parse(std::string_view text, std::string_view origin) {
   Table table;
   bool versioned = false;
@@ -81,15 +86,17 @@ Table Table::parse(std::string_view text, std::string_view origin) {
   const auto read_lines = [&] {
     while (const std::optional<std::string_view> next = lines.next()) {
       const std::string_view line = trim(*next);
-      if (line.empty() || line.front() == '#') continue;
-      if (line.starts_with(kMagic)) {
+      if (line.empty() || line.front() == '#') {
+        if (!line.starts_with("# ") || line.substr(2) != kColumns)
+          table.lines_.emplace_back(std::string(line));
+      } else if (line.starts_with(kMagic)) {
         const std::string_view version = trim(line.substr(kMagic.size()));
         if (version != kVersion) {
           fail_input("the table has version {}, but this convjit reads version {}", quote(version), kVersion);
         }
         versioned = true;
       } else if (versioned) {
-        parse_entry(line, table);
+        table.parse_entry(line);
       } else {
         fail_input("a tuning table starts with '{} {}', not {}", kMagic, kVersion, quote(line));
       }
@@ -104,6 +111,15 @@ Table Table::load(const std::string& path) { return parse(read_file(path, kMaxBy
 const Table& Table::builtin() {
   static const Table* const table = new Table(parse(builtin_table_text(), "the built-in table"));
   return *table;
+}
+
+void Table::update(const std::string& path, const std::function<void(Table&)>& change) {
+  update_file(path, kMaxBytes, [&](const std::string& saved) {
+    // Parsing a long table takes many times as long as printing it, and mostly nobody else has written.
+    if (saved != text()) *this = parse(saved, path);
+    change(*this);
+    return text();
+  });
 }
 
 Table::Key Table::key_of(std::string_view chip, std::string_view target, const Problem& problem) {
@@ -131,6 +147,17 @@ bool Table::add(std::string_view chip, std::string_view target, const Problem& p
 
 void Table::merge(const Table& other) {
   for (const auto& [key, entry] : other.entries_) insert(key, entry);
+  if (!other.has_comments()) return;
+  const std::set known(lines_.begin(), lines_.end());
+  std::ranges::copy_if(other.lines_, std::back_inserter(lines_),
+                       [&](const auto& line) { return !known.contains(line); });
+}
+
+bool Table::has_comments() const {
+  return std::ranges::any_of(lines_, [](const auto& line) {
+    const auto* comment = std::get_if<std::string>(&line);
+    return comment != nullptr && !comment->empty();
+  });
 }
 
 void Table::remove(std::string_view chip, std::string_view target, const Problem& problem) {
@@ -161,10 +188,22 @@ std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_vi
 
 std::string Table::text() const {
   std::string text = format("{} {}\n# {}\n", kMagic, kVersion, kColumns);
-  for (const auto& [key, entry] : entries_) {
+  std::set<const TableEntry*> written;
+  const auto write = [&](const TableEntry& entry) {
+    if (!written.insert(&entry).second) return;
     text += format("{} | {} | {} | {:.2f} | {}\n", entry.chip, entry.target, entry.problem, entry.us,
                    entry.tiling);
+  };
+  if (has_comments()) {
+    for (const auto& line : lines_) {
+      if (const auto* comment = std::get_if<std::string>(&line)) {
+        text += *comment + "\n";
+      } else if (const auto found = entries_.find(std::get<Key>(line)); found != entries_.end()) {
+        write(found->second);
+      }
+    }
   }
+  for (const auto& [key, entry] : entries_) write(entry);
   return text;
 }
 

@@ -4,15 +4,18 @@
 //   # chip | target | problem | microseconds | tiling
 //   NVIDIA H100 80GB HBM3 | sm_90a | --dt=bf16 mb128_ic64oc64_ih56oh56kh3ph1 | 61.2 | TILING
 //
-// Tables joined with `cat` are a table too.
+// Tables joined with `cat` are a table too. One with comments keeps them, and so the order of its lines; any
+// other is sorted.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <variant>
 #include <vector>
 
 #include "problem/problem.h"
@@ -37,9 +40,14 @@ class Table {
   static Table load(const std::string& path);
   static const Table& builtin();
 
+  // Becomes the table that the file holds now, applies `change`, and saves the result, while others who
+  // update that file wait. A file that holds no table is an input error, and stays as it is.
+  void update(const std::string& path, const std::function<void(Table&)>& change);
+
   // Of two entries for one chip, target and problem, the faster stays. Says whether the table changed.
   bool add(std::string_view chip, std::string_view target, const Problem& problem, double us,
            std::string_view tiling);
+  // Also takes the comments that this table lacks.
   void merge(const Table& other);
   void remove(std::string_view chip, std::string_view target, const Problem& problem);
 
@@ -55,8 +63,12 @@ class Table {
   using Key = std::tuple<std::string, std::string, std::string, int64_t>;  // target, layer, chip, batch
   static Key key_of(std::string_view chip, std::string_view target, const Problem& problem);
   bool insert(const Key& key, const TableEntry& entry);
+  void parse_entry(std::string_view line);
+  bool has_comments() const;
 
   std::map<Key, TableEntry> entries_;
+  // As they were read: a comment, a blank line or the place of an entry, which may have been removed since.
+  std::vector<std::variant<std::string, Key>> lines_;
 };
 
 }  // namespace convjit

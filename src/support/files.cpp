@@ -1,15 +1,15 @@
 #include "support/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <memory>
+#include <filesystem>
 #include <random>
 
 #include "support/error.h"
@@ -21,11 +21,49 @@ namespace {
   fail_input("cannot {} '{}': {}", action, path, std::strerror(errno));
 }
 
-// Renaming over a symbolic link would cut it.
-std::string follow_links(const std::string& path) {
-  const std::unique_ptr<char, decltype(&std::free)> real(::realpath(path.c_str(), nullptr), &std::free);
-  return real ? real.get() : path;
+// Renaming over a symbolic link would cut it, even one whose file does not exist yet.
+std::string follow_links(const std::string& name) {
+  constexpr int kMostLinks = 40;  // as in Linux
+  std::error_code error;
+  std::filesystem::path path = std::filesystem::absolute(name, error);
+  for (int links = 0; links < kMostLinks && std::filesystem::is_symlink(path, error); ++links)
+    path = path.parent_path() / std::filesystem::read_symlink(path, error);
+  const std::filesystem::path real = std::filesystem::weakly_canonical(path, error);
+  return error ? name : real.string();
 }
+
+// The lock is on a second file, since the first is replaced and may not exist. Whoever holds it removes it,
+// so one that has lost its name by the time it is granted counts for nothing.
+class FileLock {
+ public:
+  explicit FileLock(const std::string& path) : path_(follow_links(path) + ".convjit-lock") {
+    for (;; ::close(descriptor_)) {
+      descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+      // Another user's lock file can only be read, which suffices except on NFS.
+      if (descriptor_ < 0 && errno == EACCES)
+        descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+      if (descriptor_ < 0) fail_file("write", path);
+      // On a file system that has no locks, a lone writer must still be able to save.
+      while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+      }
+      struct stat held {
+      }, named{};
+      if (::fstat(descriptor_, &held) == 0 && ::stat(path_.c_str(), &named) == 0 &&
+          held.st_ino == named.st_ino)
+        return;
+    }
+  }
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock() {
+    ::unlink(path_.c_str());
+    ::close(descriptor_);
+  }
+
+ private:
+  std::string path_;
+  int descriptor_ = -1;
+};
 
 }  // namespace
 
@@ -108,6 +146,20 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
   for (std::string_view part : parts) file.write(part);
   file.flush_to_disk();
   file.publish();
+}
+
+void update_file(const std::string& path, size_t limit,
+                 const std::function<std::string(const std::string&)>& change) {
+  if (file_identity(path).empty()) return write_file(path, {change("")});
+  const FileLock lock(path);
+  write_file(path, {change(::access(path.c_str(), F_OK) == 0 ? read_file(path, limit) : "")});
+}
+
+std::string file_identity(const std::string& path) {
+  struct stat status {};
+  if (path.empty()) return "";
+  if (::stat(path.c_str(), &status) != 0) return follow_links(path);
+  return S_ISREG(status.st_mode) ? format("{}:{}", status.st_dev, status.st_ino) : "";
 }
 
 }  // namespace convjit

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -52,5 +53,14 @@ class OutputFile {
 };
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
+
+// Replaces the file's contents, which are empty if it is new, by what `change` makes of them. Threads and
+// processes that update one file take turns, so none loses what another wrote.
+void update_file(const std::string& path, size_t limit,
+                 const std::function<std::string(const std::string&)>& change);
+
+// Equal for all the names of one file, even of one that does not exist yet. Empty for devices and pipes,
+// which have no contents to lose.
+std::string file_identity(const std::string& path);
 
 }  // namespace convjit

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <convjit/convjit.hpp>
 #include <cstdlib>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "support/input_error.h"
@@ -369,6 +371,47 @@ TEST(Tuning, GivesATableThatSavesLoadsAndIsUsed) {
   const Floats x = ramp(conv.src()), w = ramp(conv.weights());
   EXPECT_EQ(forward(conv, x, w), forward({cpu(), kLayer}, x, w));
   EXPECT_TRUE(refuses([] { tune(Device("sim"), kLayer); }, "real"));
+}
+
+TEST(Tuning, SavingKeepsWhatTheFileHolds) {
+  const std::string path = ::testing::TempDir() + "convjit-shared-table-" + std::to_string(::getpid());
+  const auto text_of = [](const std::string& file) {
+    return (std::ostringstream() << std::ifstream(file).rdbuf()).str();
+  };
+  std::vector<std::jthread> savers;
+  for (int i = 0; i < 4; ++i) {
+    const std::string own = path + "-" + std::to_string(i);
+    std::ofstream(own) << "convjit-table 1\n# note " << i << "\nchip" << i
+                       << " | avx2 | ic1oc1iw1kw1 | 1 | x\n";
+    savers.emplace_back([&path, table = TuningTable::load(own)] { table.save(path); });
+    ::unlink(own.c_str());
+  }
+  savers.clear();
+  EXPECT_EQ(TuningTable::load(path).size(), 4);
+  for (const char* lines : {"# note 0\nchip0", "# note 3\nchip3"})
+    EXPECT_THAT(text_of(path), HasSubstr(lines));
+
+  std::ofstream(path) << "my notes";
+  EXPECT_TRUE(refuses([&] { TuningTable().save(path); }, "a tuning table starts with"));
+  EXPECT_EQ(text_of(path), "my notes");
+  ::unlink(path.c_str());
+}
+
+TEST(Convolution, WeightsThatWerePackedOnceServeEveryLength) {
+  const auto layer = [](int64_t batch, int64_t length, const char* tag) {
+    return Description{.src = {f32, {batch, 24, length}, "nwc"}, .weights = {f32, {80, 24, 3}, tag}};
+  };
+  const Tensor plain = layer(1, 3, "oiw").weights;
+  const Tensor chosen = Convolution(cpu(), layer(1, 3, "any")).weights();
+  const Floats w = ramp(plain);
+  Floats packed(chosen.byte_size() / sizeof(float));
+  Reorder(cpu(), plain, chosen).run(w.data(), packed.data());
+  for (const auto& [batch, length] : {std::pair{1, 3}, {1, 9}, {3, 300}}) {
+    const Convolution conv(cpu(), layer(batch, length, "any"));
+    ASSERT_EQ(conv.weights().tag, chosen.tag);
+    const Floats x = ramp(conv.src());
+    EXPECT_EQ(forward(conv, x, packed), forward({cpu(), layer(batch, length, "oiw")}, x, w));
+  }
 }
 
 }  // namespace

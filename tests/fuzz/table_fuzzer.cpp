@@ -11,8 +11,14 @@ void fuzz_table(std::string_view text) {
   const std::string saved = table->text();
   ensure(Table::parse(saved, "saved").text() == saved, "a table survives saving");
   if (has_byte_order_mark(text)) return;
-  ensure(Table::parse(format("{0}\r\n\xEF\xBB\xBF{0}", text), "joined").text() == saved,
-         "joining a table to itself adds nothing");
+  Table merged = *table;
+  merged.merge(Table::parse(format("{0}\r\n\xEF\xBB\xBF{0}", text), "joined"));
+  const auto filled_lines = [](const std::string& lines) {
+    std::vector<std::string_view> filled = split(lines, '\n');
+    std::erase(filled, "");
+    return join(filled, "\n");
+  };
+  ensure(filled_lines(merged.text()) == filled_lines(saved), "joining a table to itself adds nothing");
 }
 
 }  // namespace convjit

@@ -66,7 +66,9 @@ TEST(Table, ReadsFilesAsPeopleSaveThem) {
   const std::string untidy =
       "\xEF\xBB\xBF"
       "convjit-table\t1\r\n\r\n  # note\r\na \t chip\t|avx2|\t--dt=float16\tic8oc8ih10kh3 | 1.5 |x|y z ";
-  EXPECT_EQ(Table::parse(untidy, "t").text(), table.text());
+  std::string tidy = table.text();
+  tidy.insert(tidy.find("a   chip"), "\n# note\n");
+  EXPECT_EQ(Table::parse(untidy, "t").text(), tidy);
 }
 
 TEST(Table, ErrorsNameTheFileAndTheLine) {
