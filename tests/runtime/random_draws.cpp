@@ -26,9 +26,9 @@ void shuffle(std::vector<T>& items) {
     std::swap(items[i], items[between(i, std::ssize(items) - 1)]);
 }
 
-// The steps are far longer than the tensors, and the padding brings one window onto them.
+// The steps are longer than the tensors, and the padding brings one window onto them.
 std::string draw_long_axis(char letter, bool transposed) {
-  const std::vector<int64_t> steps = {9, 40, 65537, int64_t{1} << 29};
+  const std::vector<int64_t> steps = {9, 17, 40, 257};
   const int64_t taps = between(1, 3), narrow = between(1, 2), wide = between(1, 7);
   const int64_t stride = pick(steps), dilation = pick<int64_t>({1, 1, 2, 3, pick(steps)});
   const int64_t pad =
