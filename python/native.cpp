@@ -1,5 +1,4 @@
-// convjit._native: the C++ interface over raw addresses, and DLPack. It is private to the package, and knows
-// no array library.
+// convjit._native: the C++ interface over raw addresses, and DLPack. It is private to the package.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
@@ -8,6 +7,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "convjit/convjit.hpp"
+#include "launch.h"
+#include "torch_choice.h"
+#include "torch_kernels.h"
+#include "torch_plans.h"
 
 namespace nb = nanobind;
 
@@ -90,15 +93,19 @@ nb::ndarray<nb::array_api> allocate(const Device& device, Type type, const std::
 // `quantities` is empty, or holds the scales and then the zero points of src, weights and dst.
 void run(const Convolution& convolution, uintptr_t stream, uintptr_t workspace, uintptr_t src,
          uintptr_t weights, uintptr_t bias, uintptr_t dst, const std::vector<uintptr_t>& quantities,
-         const std::vector<uintptr_t>& operands) {
+         const std::vector<uintptr_t>& operands, bool on_torch_threads) {
   const auto quantity = [&](size_t i) { return i < quantities.size() ? pointer(quantities[i]) : nullptr; };
   std::vector<const void*> operand_pointers;
   operand_pointers.reserve(operands.size());
   for (const uintptr_t operand : operands) operand_pointers.push_back(pointer(operand));
-  convolution.run(
-      {pointer(src), pointer(weights), pointer(bias), pointer(dst), pointer(workspace), quantity(0),
-       quantity(1), quantity(2), quantity(3), quantity(4), quantity(5), operand_pointers},
-      pointer(stream));
+  const Arguments arguments{pointer(src),       pointer(weights), pointer(bias), pointer(dst),
+                            pointer(workspace), quantity(0),      quantity(1),   quantity(2),
+                            quantity(3),        quantity(4),      quantity(5),   operand_pointers};
+  if (on_torch_threads) {
+    launch_on_torch_threads(convolution, arguments);
+  } else {
+    launch(convolution, arguments, pointer(stream));
+  }
 }
 
 void translate_error(const std::exception_ptr& thrown, void*) {
@@ -181,6 +188,8 @@ void bind_operations(nb::module_& m) {
       .def_ro("tensor", &View::tensor);
   nb::class_<Device>(m, "Device")
       .def(nb::init<std::string>(), WithoutGil())
+      .def_static(
+          "cpu", [](int threads) { return Device::cpu(threads); }, WithoutGil())
       .def("allocate", allocate)
       .def(
           "wait",  // for the default stream, as a copy does
@@ -219,4 +228,8 @@ NB_MODULE(_native, m) {
   convjit::bind_enums(m);
   convjit::bind_description(m);
   convjit::bind_operations(m);
+  m.def("pinned_count", convjit::pinned_count);
+  convjit::pytorch::bind_choice(m);
+  convjit::pytorch::bind_plans(m);
+  convjit::pytorch::bind_kernels(m);
 }

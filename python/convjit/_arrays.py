@@ -103,6 +103,10 @@ class Library:
     def current_stream(self) -> int:
         return 0
 
+    def threads(self) -> int | None:
+        """Where the library has CPU threads of its own for convjit to run on, their present number."""
+        return None
+
     def given_stream(self, stream: Any) -> int:
         raise InputError(f"stream is given, but a {type(self.like).__name__} runs on the default stream")
 
@@ -110,7 +114,7 @@ class Library:
         if (device := device_of(array, name)) != self.device:
             raise InputError(f"{name} is on {device}, but x is on {self.device}")
         if _is_instance(array, "torch", "Tensor"):
-            array = _plain_tensor(array, name)
+            array = _plain_tensor(array, name, writable)
         if writable and _is_instance(array, "jax", "Array"):
             raise InputError(f"{name} is a JAX array, which must not be written")
         operand = Operand(array, name, self.stream, writable)
@@ -193,6 +197,9 @@ class _Torch(_Strided):
     def current_stream(self) -> int:
         return int(self.module().cuda.current_stream(self.like.device).cuda_stream)
 
+    def threads(self) -> int | None:
+        return int(self.module().get_num_threads()) if self.device == "cpu" else None
+
     def share(self, array: Any, name: str, writable: bool = False) -> Operand:
         # PyTorch exports only from its current device.
         with contextlib.nullcontext() if self.stream is None else self.module().cuda.device(self.like.device):
@@ -214,12 +221,24 @@ def _is_instance(array: Any, module: str, kind: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), kind, ()))
 
 
-def _plain_tensor(tensor: Any, name: str) -> Any:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+def _plain_tensor(tensor: Any, name: str, writable: bool) -> Any:
+    torch = sys.modules["torch"]
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
         raise InputError(
             f"{name} requires a gradient, which only convjit.torch computes; use that, or detach it"
         )
+    if writable and tensor.is_neg():
+        raise InputError(f"{name} is a negated view, which cannot be written through DLPack")
+    if writable and tensor.is_inference() and not torch.is_inference_mode_enabled():
+        raise InputError(f"{name} is an inference tensor, which may be written only in inference mode")
     return tensor.detach().resolve_neg()
+
+
+def note_written(array: Any) -> None:
+    """Autograd must learn that a tensor has changed, in case it saved that one for a backward pass."""
+    if _is_instance(array, "torch", "Tensor") and not array.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 def library_of(x: Any, stream: Any) -> Library:

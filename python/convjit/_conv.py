@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from . import _geometry, _native
-from ._arrays import Library, Operand, library_of
+from ._arrays import Library, Operand, library_of, note_written
+from ._devices import open_device
 from ._errors import InputError
 from ._geometry import Format, Geometry, Padding, PerAxis
 
@@ -66,6 +67,7 @@ class _Step(NamedTuple):
 
 class _Problem(NamedTuple):
     device: str
+    threads: int | None
     x: Format
     w: Format
     bias: Format | None
@@ -78,11 +80,10 @@ class _Problem(NamedTuple):
     algorithm: _native.Algorithm
 
 
-# A CUDA graph may hold a kernel for longer than this cache does. The library keeps a cache of its own, of as
-# many kernels as there are plans here.
+# A plan that a CUDA graph has captured outlives this cache, since its run pins it.
 @functools.lru_cache(maxsize=1024)
 def _plan(problem: _Problem) -> _native.Convolution:
-    description = _geometry.describe(*problem[1:7])
+    description = _geometry.describe(*problem[2:8])
     description.math = problem.math
     description.algorithm = problem.algorithm
     description.post_ops = [
@@ -90,7 +91,9 @@ def _plan(problem: _Problem) -> _native.Convolution:
     ]
     for field, kind, per_channel in problem.quantities:
         setattr(description, field, _native.Quantization(kind, per_channel))
-    return _native.Convolution(_native.Device(problem.device), description, _native.TuningTable())
+    return _native.Convolution(
+        open_device(problem.device, problem.threads), description, _native.TuningTable()
+    )
 
 
 def _choose(name: str, value: object, known: Mapping[str, Any]) -> Any:
@@ -173,7 +176,6 @@ def _convolve(
     src, weights = library.share(x, "x"), library.share(w, "w")
     offsets = None if bias is None else library.share(bias, "bias")
     geometry = _geometry.make_geometry(weights.format.sizes, *shape_arguments)
-    _geometry.require_integers(geometry)
     rank = len(weights.format.sizes)
     batched = len(src.format.sizes) != rank - 1
     x_format = src.format if batched else _with_rank(src.format, rank)
@@ -204,6 +206,7 @@ def _convolve(
 
     problem = _Problem(
         library.device,
+        library.threads(),
         x_format,
         weights.format,
         offsets.format if offsets else None,
@@ -232,7 +235,9 @@ def _convolve(
         dst.address,
         [quantities[field].address if field in quantities else 0 for field in _QUANTITY_FIELDS.values()],
         [operand.address for operand in operands],
+        problem.threads is not None,
     )
+    note_written(out)
     library.wait(dst)
     return library.adopt(result) if out is None else out
 

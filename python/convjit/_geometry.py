@@ -1,7 +1,4 @@
-"""PyTorch's rules for the arguments and shapes of a convolution, and their translation into a description.
-
-The arithmetic also serves symbolic sizes, and torch.compile traces it.
-"""
+"""PyTorch's rules for the arguments and shapes of a convolution, and their translation into a description."""
 
 import operator
 from collections.abc import Sequence
@@ -32,27 +29,48 @@ class Format(NamedTuple):
     strides: Sizes  # in elements
 
 
-def per_axis(value: Any, rank: int, name: str) -> Sizes:
-    if isinstance(value, (tuple, list)):
-        if len(value) == rank:
-            return tuple(value)
-        if len(value) != 1:
-            raise InputError(f"{name} is {value}, but needs one value, or one for each of the {rank} axes")
-        value = value[0]
-    return (value,) * rank
+def _integer(value: Any, name: str) -> int:
+    """Plans are looked up by these, so a tensor, which may change later, must not stand for its value."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} holds {value!r}, but must hold integers") from None
+    if abs(number) >= 2**62:
+        raise InputError(f"{name} holds {value}, which is past every limit")
+    return number
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _spread(value: Any, rank: int, name: str) -> list[Any]:
+    value = _listed(value)
+    if not isinstance(value, (tuple, list)):
+        return [value] * rank
+    if len(value) not in (1, rank):
+        raise InputError(f"{name} is {value}, but needs one value, or one for each of the {rank} axes")
+    return list(value) * (rank // len(value))
+
+
+def _per_axis(value: Any, rank: int, name: str) -> Sizes:
+    return tuple([_integer(one, name) for one in _spread(value, rank, name)])
+
+
+def padding_sides(padding: Any, rank: int) -> Sizes:
+    """From numbers or (before, after) pairs: the padding before each axis, and then after each."""
+    sides = [_listed(side) for side in _spread(padding, rank, "padding")]
+    if not any(isinstance(side, (tuple, list)) for side in sides):
+        return _per_axis(sides, rank, "padding") * 2
+    if any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in sides):
+        raise InputError(f"padding is {padding}, but must hold only numbers or only (before, after) pairs")
+    return tuple([_integer(pair[end], "padding") for end in (0, 1) for pair in sides])
 
 
 def _padding_of(padding: Any, taps: Sequence[int], stride: Sizes, dilation: Sizes, transposed: bool) -> Sizes:
     rank = len(stride)
     if not isinstance(padding, str):
-        sides: tuple[Any, ...] = per_axis(padding, rank, "padding")
-        if not isinstance(sides[0], (tuple, list)):
-            return sides + sides
-        if any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in sides):
-            raise InputError(
-                f"padding is {padding}, but must hold only numbers or only (before, after) pairs"
-            )
-        return tuple([pair[0] for pair in sides] + [pair[1] for pair in sides])
+        return padding_sides(padding, rank)
     if transposed:
         raise InputError(f"padding is {padding!r}, but a transposed convolution needs numbers")
     if padding == "valid":
@@ -77,21 +95,11 @@ def make_geometry(
     rank = len(weight_sizes) - 2
     if not 1 <= rank <= 3:
         raise InputError(f"weight has shape {tuple(weight_sizes)}, but needs 3 to 5 dimensions")
-    steps = per_axis(stride, rank, "stride")
-    gaps = per_axis(dilation, rank, "dilation")
+    steps = _per_axis(stride, rank, "stride")
+    gaps = _per_axis(dilation, rank, "dilation")
     sides = _padding_of(padding, weight_sizes, steps, gaps, transposed)
-    return Geometry(steps, sides, gaps, transposed, per_axis(output_padding, rank, "output_padding"), groups)
-
-
-def require_integers(geometry: Geometry) -> None:
-    for name, values in zip(geometry._fields, geometry, strict=True):
-        for value in values if isinstance(values, tuple) else (values,):
-            try:
-                number = operator.index(value)
-            except TypeError:
-                raise TypeError(f"{name} holds {value!r}, but must hold integers") from None
-            if abs(number) >= 2**62:
-                raise InputError(f"{name} holds {value}, which is past every limit")
+    extra = _per_axis(output_padding, rank, "output_padding")
+    return Geometry(steps, sides, gaps, transposed, extra, _integer(groups, "groups"))
 
 
 def output_sizes(x: Sequence[int], weight: Sequence[int], geometry: Geometry) -> Sizes:

@@ -45,6 +45,11 @@ Device Device::from_opencl_queue(void* queue, std::string_view target) {
   return Device(std::make_shared<const detail::DeviceState>(open_opencl_queue(queue, target)));
 }
 
+Device Device::cpu(int threads, std::string_view target) {
+  const ForkGuard guard;
+  return Device(std::make_shared<const detail::DeviceState>(open_cpu(threads, target)));
+}
+
 std::shared_ptr<void> Device::from_opencl_buffer(void* buffer) const {
   return adopt_opencl_buffer(state_->device, buffer);
 }

@@ -1,5 +1,6 @@
 """These tests run against the installed package, on the CPU and, where there is one, on a GPU."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import hypothesis
 import pytest
 import torch
+from convjit import _native
 
 hypothesis.settings.register_profile(
     "convjit",
@@ -37,6 +39,30 @@ def exact_and_seeded():
     torch.manual_seed(0)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
+
+
+@pytest.fixture(scope="session")
+def served():
+    """`with served() as calls:` leaves in `calls` the forward and backward calls that convjit ran."""
+
+    @contextlib.contextmanager
+    def count():
+        before, calls = _native.served(), []
+        yield calls
+        calls += [now - then for now, then in zip(_native.served(), before, strict=True)]
+
+    return count
+
+
+@pytest.fixture
+def mesh():
+    """One rank, with collectives that do nothing."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    yield init_device_mesh("cpu", (1,))
+    torch.distributed.destroy_process_group()
 
 
 @pytest.fixture

@@ -228,7 +228,8 @@ def test_winograd_differs_by_rounding_alone(function):
         {"x": [[[1.0]]]},
         {"stride": 1.5},
         {"padding": [1, 0.5]},
-        {"stride": np.array([1, 2])},
+        {"stride": np.array([1.0, 2.0])},
+        {"groups": torch.tensor(1.0)},
         {"post_ops": None},
         {"quantization": [1]},
     ],
@@ -236,6 +237,51 @@ def test_winograd_differs_by_rounding_alone(function):
 def test_wrong_kinds_of_argument_are_named(arguments):
     with pytest.raises(TypeError, match=f"^{next(iter(arguments))} "):
         convjit.conv(**{"x": X, "w": W, **arguments})
+
+
+@pytest.mark.parametrize("name", ["stride", "padding", "dilation", "groups", "output_padding"])
+@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: [one]], ids=["bare", "listed"])
+@pytest.mark.parametrize("library", [np.array, torch.tensor], ids=["numpy", "torch"])
+def test_an_array_stands_for_its_present_value(name, wrap, library):
+    x, w, value = normal(1, 2, 9), normal(2, 1, 3), library(1)
+    for now in (1, 2):
+        given = value if name == "groups" else wrap(value)
+        y = convjit.conv_transpose(x, w, **{"stride": 3, name: given})
+        assert_close(y, expected(x, w, function=F.conv_transpose1d, **{"stride": 3, name: now}))
+        value += 1
+
+
+def test_an_array_may_list_the_axes_or_their_pairs():
+    x, w = normal(1, 2, 7, 7), normal(2, 2, 3, 3)
+    y = convjit.conv(x, w, stride=np.array([1, 2]), padding=torch.tensor([[1, 1], [2, 2]]))
+    assert_close(y, expected(x, w, stride=(1, 2), padding=(1, 2)))
+
+
+@pytest.mark.parametrize("function", [convjit.conv, convjit.conv_transpose])
+@pytest.mark.parametrize("library", [np.asarray, torch.as_tensor], ids=["numpy", "torch"])
+@pytest.mark.parametrize("channels", [1, 3], ids=["whole", "view"])
+def test_out_is_seen_by_autograd(function, library, channels):
+    a, buffer = torch.ones(1, channels, 4, requires_grad=True), torch.ones(1, channels, 4)
+    loss = (a * buffer).sum()
+    function(library(normal(1, 1, 4)), library(normal(1, 1, 1)), out=buffer[:, :1])
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+def test_out_follows_pytorchs_other_rules_for_writing():
+    x, w = torch.ones(1, 1, 4), torch.ones(1, 1, 1)
+    with torch.inference_mode():
+        frozen = convjit.conv(x, w, out=torch.zeros(1, 1, 4))
+    assert frozen.sum() == 4
+    with pytest.raises(convjit.InputError, match="out is an inference tensor"):
+        convjit.conv(x, w, out=frozen)
+    with pytest.raises(convjit.InputError, match="out is a negated view"):
+        convjit.conv(x, w, out=torch.zeros(1, 1, 4, dtype=torch.complex64).conj().imag)
+    with (
+        torch.autograd.forward_ad.dual_level(),
+        pytest.raises(convjit.InputError, match="out requires a gradient"),
+    ):
+        convjit.conv(x, w, out=torch.autograd.forward_ad.make_dual(x.clone(), x.clone()))
 
 
 def test_other_threads_run_during_a_call():

@@ -5,6 +5,8 @@ import convjit.torch as cj
 import pytest
 import torch
 import torch.nn.functional as F
+from convjit import _conv, _native
+from convjit.torch import _plans
 from torch import nn
 from torch.testing import assert_close
 
@@ -49,6 +51,31 @@ def test_a_graph_replays_a_training_step_on_new_values():
     assert_close(captured, step())
 
 
+@pytest.mark.parametrize("function", [cj.conv2d, convjit.conv], ids=["torch", "arrays"])
+def test_a_captured_plan_outlives_the_caches(function):
+    x, weight = whole_numbers(2, 24, 9, 9), whole_numbers(40 if function is cj.conv2d else 56, 24, 3, 3)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        before = _native.pinned_count()
+        function(x, weight)
+    assert _native.pinned_count() == before
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        function(x, weight)
+        y = function(x, weight)
+    assert _native.pinned_count() == before + 1
+    _conv._plan.cache_clear()
+    _plans.extend_table(_native.TuningTable())
+    x.copy_(whole_numbers(*x.shape))
+    graph.replay()
+    assert_close(y, F.conv2d(x.double(), weight.double()).half(), rtol=0, atol=0)
+
+
+def test_a_lack_of_memory_is_pytorchs_error():
+    x, weight = whole_numbers(16, 1, 1024, 1024), whole_numbers(32768, 1, 1, 1)
+    with cj.enable(), pytest.raises(torch.OutOfMemoryError):
+        F.conv2d(x, weight)
+
+
 def test_float32_is_exact_unless_pytorch_allows_tf32():
     x, weight = (
         torch.full((8, 64, 32, 32), 1 + 2**-15, device="cuda"),
@@ -60,8 +87,10 @@ def test_float32_is_exact_unless_pytorch_allows_tf32():
         assert (cj.conv2d(x, weight) == 64).all()
 
 
-def test_importing_does_not_start_cuda(python):
-    python("""
+def test_enabling_is_silent_and_does_not_start_cuda(python):
+    done = python("""
 import ctypes, convjit.torch
+convjit.torch.enable()
 assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 3  # not initialised
 """)
+    assert done.stderr == ""

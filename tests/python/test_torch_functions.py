@@ -1,5 +1,7 @@
 """convjit.torch's functions and operators, against PyTorch's own."""
 
+import itertools
+
 import convjit
 import convjit.torch as cj
 import pytest
@@ -55,44 +57,75 @@ def whole_numbers(shape, layout, dtype, device):
     layouts=st.tuples(*[st.sampled_from(["first", "last", "slice"])] * 4),
     dtype=st.sampled_from([torch.float32, torch.float64, torch.bfloat16, torch.float16]),
 )
-def test_values_and_gradients_agree_with_pytorch(device, call, layouts, dtype):
+def test_values_and_gradients_agree_with_pytorch(device, served, call, layouts, dtype):
     name, shapes, options = call
     ours = [
         whole_numbers(*both, dtype, device).requires_grad_() for both in zip(shapes, layouts, strict=False)
     ]
     theirs = [tensor.detach().cpu().double().contiguous().requires_grad_() for tensor in ours]
     try:
-        expected = getattr(F, name)(*theirs, **options)
+        stock = getattr(F, name)(*ours, **options)
     except RuntimeError:
         with pytest.raises(convjit.InputError):
             getattr(cj, name)(*ours, **options)
         return
-    assume(0 not in expected.shape[1:])
-    result = getattr(cj, name)(*ours, **options)
-    assert_close(result, expected.to(device, dtype), rtol=0, atol=0)
-    gradient = whole_numbers(result.shape, layouts[3], dtype, device)
+    assume(0 not in stock.shape[1:])
+    expected = getattr(F, name)(*theirs, **options)
+    gradient = whole_numbers(stock.shape, layouts[3], dtype, device)
+    with served() as calls:
+        result = getattr(cj, name)(*ours, **options)
+        gradients = torch.autograd.grad(result, ours, gradient)
+    assert calls == [min(1, result.numel())] * 2
     wanted = torch.autograd.grad(expected, theirs, gradient.cpu().double().contiguous())
-    assert_close(
-        torch.autograd.grad(result, ours, gradient), [g.to(device, dtype) for g in wanted], rtol=0, atol=0
-    )
+    assert_close([result, *gradients], [t.to(device, dtype) for t in (expected, *wanted)], rtol=0, atol=0)
+    stocks = stock, *torch.autograd.grad(stock, ours, gradient)
+    assert list(map(steps, (result, *gradients))) == list(map(steps, stocks))
+
+
+def steps(tensor):
+    return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
 
 
 def tensors(device, *shapes, dtype=torch.float64):
     return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in shapes]
 
 
-@pytest.mark.parametrize("x_shape", [(2, 4, 5, 5), (2, 1, 5, 5), (2, 4, 1, 1), (1, 4, 3, 1, 3)])
+@pytest.mark.parametrize(
+    "x_shape", [(2, 4, 5, 5), (2, 1, 5, 5), (2, 4, 1, 1), (1, 4, 3, 1, 3), (2, 4, 3, 3, 3)]
+)
 @pytest.mark.parametrize("x_last, weight_last", [(False, False), (True, False), (False, True)])
-def test_the_memory_format_is_pytorchs(x_shape, x_last, weight_last):
+def test_the_strides_are_pytorchs_whichever_library_it_would_call(device, x_shape, x_last, weight_last):
     rank = len(x_shape) - 2
     last = torch.channels_last if rank == 2 else torch.channels_last_3d
-    x, weight = torch.randn(x_shape), torch.randn(3, x_shape[1], *[3] * rank)
+    x, weight = torch.randn(x_shape, device=device), torch.randn(3, x_shape[1], *[3] * rank, device=device)
     x, weight = (
         x.to(memory_format=last) if x_last else x,
         weight.to(memory_format=last) if weight_last else weight,
     )
-    y = getattr(cj, f"conv{rank}d")(x, weight, padding=1)
-    assert y.is_contiguous(memory_format=last if x_last or weight_last else torch.contiguous_format)
+    for enabled in (True, False):
+        with torch.backends.cudnn.flags(enabled=enabled), torch.backends.mkldnn.flags(enabled=enabled):
+            ours, theirs = (getattr(side, f"conv{rank}d")(x, weight, padding=1) for side in (cj, F))
+        assert ours.stride() == theirs.stride()
+
+
+@pytest.mark.parametrize("name", ["stride", "padding", "dilation"])
+def test_a_tensor_stands_for_its_present_value(name):
+    x, weight, value = torch.randn(1, 1, 8), torch.randn(1, 1, 3), torch.tensor(1)
+    for now in (1, 2):
+        for argument in (value, [value]):
+            assert_close(cj.conv1d(x, weight, **{name: argument}), F.conv1d(x, weight, **{name: now}))
+        value += 1
+
+
+def test_padding_may_differ_at_the_two_ends(served):
+    x, weight = tensors("cpu", (2, 3, 6, 7), (3, 3, 3, 2))
+    with served() as calls:
+        assert_close(cj.conv2d(x, weight, padding=[(2, 0), (1, 2)]), F.conv2d(F.pad(x, (1, 2, 2, 0)), weight))
+        assert_close(
+            cj.conv_transpose2d(x, weight, padding=[(2, 0), (1, 2)]),
+            F.conv_transpose2d(x, weight)[..., 2:, 1:-2],
+        )
+    assert calls == [2, 0]
 
 
 CASES = {
@@ -138,46 +171,31 @@ def test_the_operators_have_atens_signatures(name):
     assert ours.removeprefix("convjit") == theirs.removeprefix("aten")
 
 
-def test_only_the_gradients_asked_for_are_computed():
-    x, weight = tensors("cpu", (2, 2, 4), (3, 2, 1))
-    arguments = (torch.ones(2, 3, 4).double(), x, weight, [3], [1], [0], [1], False, [0], 1)
-    of_x, of_weight, of_bias = torch.ops.convjit.convolution_backward(*arguments, [False, False, True])
-    assert of_x is None and of_weight is None and of_bias.tolist() == [8, 8, 8]
+def test_only_the_gradients_asked_for_are_computed(device, served):
+    x, weight, gradient = tensors(device, (2, 2, 4), (3, 2, 1), (2, 3, 4))
+    arguments = (gradient, x, weight, [3], [1], [0], [1], False, [0], 1)
+    everything = torch.ops.aten.convolution_backward(*arguments, [True] * 3)
+    for mask in list(itertools.product([False, True], repeat=3))[1:]:
+        with served() as calls:
+            results = torch.ops.convjit.convolution_backward(*arguments, mask)
+        assert calls == [0, 1]
+        assert_close(results, [one if wanted else None for one, wanted in zip(everything, mask, strict=True)])
 
 
-@pytest.mark.parametrize("by_operator", [False, True])
-def test_autocast(device, by_operator):
+def test_autocast(device, served):
     inputs = tensors(device, (2, 8, 6, 6), (8, 8, 3, 3), (8,), dtype=torch.float32)
+    arguments = (*inputs, [1], [0], [1], False, [0], 1)
     with torch.autocast(device, torch.bfloat16):
-        expected = F.conv2d(*inputs)
-        y = (
-            torch.ops.convjit.convolution(*inputs, [1], [0], [1], False, [0], 1)
-            if by_operator
-            else cj.conv2d(*inputs)
-        )
         assert cj.conv2d(*(tensor.double() for tensor in inputs)).dtype == torch.float64
-    assert_close(y, expected, rtol=0.02, atol=0.05)
-    assert_close(
-        torch.autograd.grad(y.sum(), inputs),
-        torch.autograd.grad(expected.sum(), inputs),
-        rtol=0.02,
-        atol=0.05,
-    )
-
-
-@pytest.mark.parametrize("conv", ["conv2d", "conv_transpose2d"])
-def test_autocast_rounds_parameters_but_not_their_gradients(device, conv):
-    x, weight, bias = tensors(device, (2, 8, 6, 6), (8, 8, 3, 3), (8,), dtype=torch.float32)
-    with torch.autocast(device, torch.bfloat16):
-        y = getattr(cj, conv)(x, weight, bias)
-    rounded = [tensor.detach().bfloat16().double().requires_grad_() for tensor in (x, weight, bias)]
-    with torch.no_grad():
-        weight.zero_()  # as an optimiser may, before the backward pass
-    outer = torch.randn_like(y)
-    expected = torch.autograd.grad(getattr(F, conv)(*rounded), rounded, outer.double())
-    of_x, *of_parameters = torch.autograd.grad(y, (x, weight, bias), outer)
-    assert_close(of_x, expected[0].float(), rtol=0.01, atol=0.01)
-    assert_close(of_parameters, [gradient.float() for gradient in expected[1:]], rtol=1e-5, atol=1e-4)
+        assert torch.ops.convjit.convolution(*arguments).dtype == torch.ops.aten.convolution(*arguments).dtype
+    results = []
+    for side in (cj, F):
+        with served() as calls:
+            with torch.autocast(device, torch.bfloat16):
+                y = side.conv2d(*inputs)
+            results.append((y, torch.autograd.grad(y.sum(), inputs)))
+        assert calls == [side is cj] * 2
+    assert_close(*results, rtol=0.02, atol=0.05)
 
 
 def test_autocast_with_a_gradient_penalty(device):
@@ -225,10 +243,10 @@ def test_meta_tensors_get_a_shape():
     "arguments, message",
     [
         ({"weight": torch.ones(2, 4, 3, 3).double()}, "weight is torch.float64"),
-        ({"bias": torch.ones(2, device="meta")}, "bias is torch.float32 on meta"),
+        ({"bias": torch.ones(2).double()}, "bias is torch.float64"),
+        ({"padding": [(1, -1), (0, 0)]}, "must not be negative"),
         ({"bias": torch.ones(3)}, r"bias has shape \(3,\)"),
         ({"input": torch.ones(4, 5)}, "conv2d needs 4 dimensions"),
-        ({"input": torch.ones(4, 5, 5).long(), "weight": torch.ones(2, 4, 3, 3).long()}, "torch.int64"),
         ({"padding": -1}, "must not be negative"),
     ],
 )

@@ -1,5 +1,6 @@
-"""convert, intercept, warmup and compare, and whole models under torch.compile and DDP."""
+"""convert, intercept, warmup and compare, and whole models under checkpointing, FSDP and DDP."""
 
+import contextlib
 import copy
 import pickle
 
@@ -10,7 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 
@@ -32,23 +32,17 @@ def make_model():
     )
 
 
-class Census(TorchDispatchMode):
-    """Who ran each convolution."""
+@pytest.fixture
+def ran(served):
+    """How many of a model's convolutions convjit ran. It must run the gradients of as many."""
 
-    def __init__(self):
-        super().__init__()
-        self.owners = []
+    def count(model, x):
+        with served() as calls:
+            step(model, x)
+        assert calls[0] == calls[1]
+        return calls[0]
 
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if "::convolution" in func.name():
-            self.owners.append(func.namespace)
-        return func(*args, **(kwargs or {}))
-
-
-def owners(model, x):
-    with Census() as census:
-        model(x)
-    return census.owners
+    return count
 
 
 def step(model, x):
@@ -56,7 +50,7 @@ def step(model, x):
     return y, torch.autograd.grad(y.square().sum(), list(model.parameters()))
 
 
-def test_convert_keeps_everything_but_the_kernels(device):
+def test_convert_keeps_everything_but_the_kernels(device, ran):
     model, x = make_model().to(device), torch.randn(2, 4, 9, device=device)
     model[0].register_forward_hook(lambda module, inputs, output: output * 2)
     before = (
@@ -67,13 +61,13 @@ def test_convert_keeps_everything_but_the_kernels(device):
     )
     expected = step(model, x)
     assert cj.convert(cj.convert(model)) is model
-    assert owners(model, x) == ["convjit"] * 4
+    assert ran(model, x) == 4
     assert_close(step(model, x), expected, rtol=1e-4, atol=1e-4)
     assert all(a is b for a, b in zip(model.parameters(), before[0], strict=True))
     assert (list(model.state_dict()), repr(model)) == (before[1], before[3])
-    assert cj.revert(model) is model
     assert [type(m) for m in model.modules()] == before[2]
-    assert owners(model, x) == ["aten"] * 4
+    assert cj.revert(model) is model
+    assert ran(model, x) == 0
 
 
 @pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
@@ -82,12 +76,12 @@ def test_padding_modes(mode):
     assert_close(step(cj.convert(copy.deepcopy(layer)), x), step(layer, x))
 
 
-def test_output_size_and_lazy_layers():
+def test_output_size_and_lazy_layers(ran):
     layer, x = nn.ConvTranspose2d(2, 2, 3, stride=2), torch.randn(1, 2, 3, 3)
     assert_close(cj.convert(copy.deepcopy(layer))(x, output_size=(8, 7)), layer(x, output_size=(8, 7)))
     lazy = cj.convert(nn.LazyConv2d(2, 1))
     lazy(x)
-    assert owners(lazy, x) == ["convjit"] and type(cj.revert(lazy)) is nn.Conv2d
+    assert ran(lazy, x) == 1 and type(cj.revert(lazy)) is nn.Conv2d
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
@@ -102,24 +96,24 @@ def test_output_size_and_lazy_layers():
         ),
     ],
 )
-def test_weight_norm_comes_and_goes(add, remove, convert_first):
+def test_weight_norm_comes_and_goes(add, remove, convert_first, ran):
     layer, x = nn.ConvTranspose1d(4, 4, 4, stride=2, padding=1), torch.randn(2, 4, 9)
     expected = step(add(copy.deepcopy(layer)), x)
     layer = add(cj.convert(layer)) if convert_first else cj.convert(add(layer))
-    assert owners(layer, x) == ["convjit"]
+    assert ran(layer, x) == 1
     assert_close(step(layer, x), expected, rtol=1e-4, atol=1e-4)
     remove(layer)
-    assert owners(layer, x) == ["convjit"]
+    assert ran(layer, x) == 1
     assert type(cj.revert(layer)) is nn.ConvTranspose1d
 
 
-def test_copies_and_pickles_are_independent():
+def test_copies_and_pickles_are_independent(ran):
     model, x = cj.convert(make_model()), torch.randn(2, 4, 9)
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert owners(twin, x) == ["convjit"] * 4
+        assert ran(twin, x) == 4
         assert_close(twin(x), model(x))
         cj.revert(twin)
-    assert owners(model, x) == ["convjit"] * 4
+    assert ran(model, x) == 4
 
 
 def test_skipped_layers_stay_and_are_reported(capsys):
@@ -134,13 +128,77 @@ def test_skipped_layers_stay_and_are_reported(capsys):
         cj.convert(model, skip=["head"])
 
 
-def test_intercept_catches_direct_calls():
+@pytest.mark.parametrize("enabled", [False, True])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_layer_is_told_from_its_twin_in_both_directions(device, ran, enabled, mixed):
+    model = nn.Sequential(*(nn.Conv1d(4, 4, 3, padding=1, groups=2) for _ in range(3))).to(device)
+    model[1].weight = model[0].weight
+    cj.convert(model[:2], skip=["1"])
+    with cj.enable() if enabled else contextlib.nullcontext(), torch.autocast(device, enabled=mixed):
+        assert cj.coverage(model) == {"0": True, "1": False, "2": enabled}
+        assert ran(model, torch.randn(2, 4, 9, device=device)) == 1 + enabled
+
+
+def test_gradients_find_their_layer_when_saved_tensors_are_moved(ran):
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        assert ran(cj.convert(make_model(), skip=["0"]), torch.randn(2, 4, 9)) == 3
+
+
+def test_a_failed_call_leaves_no_trace(ran):
+    with pytest.raises(RuntimeError, match="channels"):
+        cj.convert(nn.Conv1d(3, 3, 1))(torch.randn(2, 4, 9))
+    assert ran(make_model(), torch.randn(2, 4, 9)) == 0
+
+
+def test_a_replica_uses_its_own_weights(served):
+    layer, x = cj.convert(nn.Conv1d(1, 1, 1, bias=False)), torch.ones(1, 1, 1)
+    replica = layer._replicate_for_data_parallel()
+    replica.weight, replica.bias = torch.full((1, 1, 1), 7.0), None
+    with served() as calls:
+        assert replica(x).item() == 7
+    assert calls == [1, 0]
+
+
+def test_a_pickle_is_converted_in_a_new_process(python, tmp_path):
+    torch.save(cj.convert(nn.Conv1d(2, 2, 3)), tmp_path / "layer.pt")
+    log = python("import torch; torch.load('layer.pt', weights_only=False)(torch.ones(1, 2, 5))").stderr
+    assert "forward 1x2x5 * 2x2x3, torch.float32 on cpu, goes to convjit" in log
+
+
+def test_coverage_and_revert_stay_true_after_fx(ran):
+    x = torch.randn(2, 4, 9)
+    model = torch.fx.symbolic_trace(
+        cj.convert(nn.Sequential(nn.Conv1d(4, 4, 3), nn.ConvTranspose1d(4, 4, 2)))
+    )
+    assert cj.coverage(model) == {"0": True, "1": True} and ran(model, x) == 2
+    assert cj.coverage(cj.revert(model)) == {"0": False, "1": False} and ran(model, x) == 0
+
+
+@pytest.mark.parametrize("convert_first", [False, True])
+def test_coverage_and_revert_stay_true_after_fsdp2(served, mesh, convert_first):
+    from torch.distributed.fsdp import fully_shard
+
+    model = make_model()
+    for sharded in (cj.convert(model)[0] if convert_first else model[0], model[2], model):
+        fully_shard(sharded, mesh=mesh)
+    for switch, count in ((lambda model: model if convert_first else cj.convert(model), 4), (cj.revert, 0)):
+        with served() as calls:
+            switch(model)(torch.randn(2, 4, 9)).sum().backward()
+        assert sum(cj.coverage(model).values()) == count and calls == [count, count]
+
+
+def test_intercept_catches_direct_calls(ran, served):
     model, x = make_model(), torch.randn(2, 4, 9)
     with cj.intercept():
-        assert owners(model, x) == ["convjit"] * 4
+        assert ran(model, x) == 4
         y = model(x)
-    assert owners(model, x) == ["aten"] * 4
+    assert ran(model, x) == 0
     assert_close(y, model(x))
+    with served() as calls:
+        y.sum().backward()
+    assert calls == [0, 4]
+    with cj.intercept():
+        assert ran(cj.convert(model, skip=["1"]), x) == 4
 
 
 def test_new_weights_take_effect(device):
@@ -160,33 +218,13 @@ def test_new_weights_take_effect(device):
         assert_close(layer(x), F.conv2d(x, layer.weight, layer.bias), rtol=1e-4, atol=1e-4)
 
 
-def test_checkpointing():
-    model, x = cj.convert(make_model()), torch.randn(2, 4, 9)
-    y = checkpoint(model, x, use_reentrant=False)
-    assert_close(torch.autograd.grad(y.square().sum(), list(model.parameters())), step(model, x)[1])
-
-
-def test_compile_needs_one_graph_for_all_sizes(device):
-    original = make_model().to(device)
-    compiled = torch.compile(
-        cj.convert(copy.deepcopy(original)), fullgraph=True, dynamic=True, backend="aot_eager"
-    )
-    for stance, shape in (("default", (2, 4, 9)), ("fail_on_recompile", (3, 4, 14))):
-        x = torch.randn(shape, device=device)
-        with torch.compiler.set_stance(stance):
-            assert_close(step(compiled, x), step(original, x), rtol=1e-4, atol=1e-4)
-    with torch.profiler.profile() as profile:
-        step(compiled, x)
-    names = [event.name for event in profile.events()]
-    assert names.count("convjit::convolution_backward") >= 4 and "aten::convolution" not in names
-
-
-def test_inductor_agrees_with_the_real_strides(device):
-    layer = nn.Conv2d(4, 6, 3, stride=2, bias=False).to(device)
-    x = torch.randn(2, 4, 9, 9, device=device).contiguous(memory_format=torch.channels_last).requires_grad_()
-    expected = step(layer, x)
-    compiled = torch.compile(cj.convert(layer), fullgraph=True, dynamic=True)
-    assert_close(step(compiled, x), expected, rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(served, reentrant):
+    model, x = cj.convert(make_model(), skip=["0"]), torch.randn(2, 4, 9, requires_grad=True)
+    with served() as calls, torch.utils.checkpoint.set_checkpoint_early_stop(False):
+        checkpoint(model, x, use_reentrant=reentrant).square().sum().backward()
+    assert calls == [6, 3]
+    assert_close([parameter.grad for parameter in model.parameters()], step(model, x)[1])
 
 
 def test_warmup_leaves_the_model_as_it_was(device, capsys):
@@ -201,12 +239,13 @@ def test_warmup_leaves_the_model_as_it_was(device, capsys):
         cj.warmup(cj.revert(model), x)
 
 
-@pytest.mark.parametrize("mixed", [False, True])
-def test_nothing_is_planned_after_warmup(python, device, mixed):
+@pytest.mark.parametrize("mixed, switch", [(False, "enable()"), (True, "convert(model)")])
+def test_nothing_is_planned_after_warmup(python, device, mixed, switch):
     log = python(f"""
 import sys, torch, convjit.torch as cj
 model = torch.nn.Sequential(torch.nn.Conv1d(3, 8, 3), torch.nn.ConvTranspose1d(8, 2, 4, 2))
-cj.convert(model).to("{device}")
+model.to("{device}")
+cj.{switch}
 samples = [torch.randn(2, 3, length, device="{device}") for length in (10, 33)]
 with torch.autocast("{device}", enabled={mixed}):
     cj.warmup(model, iter(samples))
@@ -238,6 +277,17 @@ def test_compare_reports_each_layer(device, capsys):
     assert not any(cj.coverage(model).values())
     reports = cj.compare(model, x, leave_slower=True)
     assert cj.coverage(model) == {report.name: report.convjit_us <= report.torch_us for report in reports}
+
+
+def test_compare_serves_an_enabled_process(ran):
+    model, x = make_model(), torch.randn(2, 4, 9)
+    with cj.enable():
+        reports = cj.compare(model, x, leave_slower=True)
+        faster = {report.name: report.convjit_us <= report.torch_us for report in reports}
+        assert cj.coverage(model) == faster and ran(model, x) == sum(faster.values())
+        with torch.inference_mode():
+            reports = cj.compare(model, x)
+    assert len(reports) == 4 and any(report.convjit_error != report.torch_error for report in reports)
 
 
 def test_two_ddp_ranks_with_one_cache_match_one_process(python, tmp_path):

@@ -1,11 +1,12 @@
 """convjit's convolutions for PyTorch.
 
-    model = convjit.torch.convert(model)
+    convjit.torch.enable()
 
 Importing this registers `torch.ops.convjit.convolution` and `convolution_backward`, which have the signatures
-of their `aten` namesakes.
+of their `aten` namesakes. It changes nothing else in PyTorch.
 """
 
+from . import _operators as _operators
 from ._compare import LayerReport, compare
 from ._convert import convert, coverage, revert
 from ._functional import (
@@ -17,6 +18,7 @@ from ._functional import (
     conv_transpose3d,
     intercept,
 )
+from ._kernels import disable, enable
 from ._warmup import warmup
 
 __all__ = [
@@ -30,6 +32,8 @@ __all__ = [
     "conv_transpose3d",
     "convert",
     "coverage",
+    "disable",
+    "enable",
     "intercept",
     "revert",
     "warmup",

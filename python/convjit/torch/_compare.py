@@ -3,19 +3,16 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._geometry import Geometry
-from . import _convert, _kernels, _operators, _warmup
-from ._functional import Interception
-from ._kernels import Parameters
-from ._plans import Key
+from .._native import Route
+from . import _convert, _plans, _private, _scope, _warmup
+from ._plans import Tensors
 
 _ROUNDS = 3
 _SECONDS_PER_ROUND = 0.01
@@ -34,18 +31,6 @@ class LayerReport:
     torch_error: float
 
 
-def _pytorch_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    rank = len(geometry.stride)
-    before, after = geometry.padding[:rank], geometry.padding[rank:]
-    if before == after:
-        return torch.convolution(x, weight, bias, geometry.stride, before, *geometry[2:])
-    sides = [side for i in reversed(range(rank)) for side in (before[i], after[i])]
-    arguments = (geometry.stride, (0,) * rank, *geometry[2:])
-    if geometry.transposed:
-        return F.pad(torch.convolution(x, weight, bias, *arguments), [-side for side in sides])
-    return torch.convolution(F.pad(x, sides), weight, bias, *arguments)
-
-
 def _microseconds(step: Callable[[], object], device: torch.device) -> float:
     """Back to back on the wall clock, so that the host's cost counts as it does in an eager model."""
 
@@ -62,46 +47,41 @@ def _microseconds(step: Callable[[], object], device: torch.device) -> float:
     return min(seconds(repeats) for _ in range(_ROUNDS)) * 1e6
 
 
-def _measure(key: Key, x: Tensor, used: Parameters, learnt: Parameters, backward: bool) -> tuple[float, ...]:
-    first_sample: list[Any] = [None if t is None else t.detach().double() for t in (x[:1], *used)]
-    exact = _pytorch_convolution(first_sample[0], first_sample[1], first_sample[2], key.geometry)
-    inputs = [
-        None if t is None else t.detach().requires_grad_(backward and t.requires_grad) for t in (x, *learnt)
-    ]
-    learning = [t for t in inputs if t is not None and t.requires_grad]
+def _copy_of(tensor: Tensor) -> Tensor:
+    """With the same strides. The model may overwrite or free the original before it is measured."""
+    extent = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.detach().as_strided([extent], [1]).clone().as_strided(tensor.shape, tensor.stride())
 
-    def time_and_error(convolve: Callable[..., Tensor]) -> tuple[float, float]:
-        result = convolve(*inputs, key.geometry).detach()
+
+def _measure(tensors: Tensors, arguments: Sequence[Any], learns: Sequence[bool]) -> tuple[float, ...]:
+    """convjit's and PyTorch's time, and then their errors."""
+    x = tensors[0]
+    inputs = [
+        None if tensor is None else tensor.detach().requires_grad_(wanted)
+        for tensor, wanted in zip(tensors, learns, strict=True)
+    ]
+    learning = [tensor for tensor in inputs if tensor is not None and tensor.requires_grad]
+
+    def convolve(on_convjit: bool, operands: Sequence[Tensor | None]) -> Any:
+        return _scope.call(on_convjit, True, torch.convolution, (*operands, *arguments), {})
+
+    exact = convolve(False, [None if t is None else t.detach().double() for t in (x[:1], *tensors[1:])])
+
+    def time_and_error(on_convjit: bool) -> tuple[float, float]:
+        result = convolve(on_convjit, inputs).detach()
 
         def step() -> None:
-            output = convolve(*inputs, key.geometry)
+            output = convolve(on_convjit, inputs)
             if learning:
                 torch.autograd.grad(output, learning, result)
 
-        error = (result[:1] - exact).abs().max() / exact.abs().max().clamp_min(1e-300) if len(x) else 0
-        with torch.set_grad_enabled(bool(learning)):
-            return _microseconds(step, x.device), float(error)
+        error = (result[:1] - exact).abs().max() / exact.abs().max().clamp_min(1e-300)
+        return _microseconds(step, x.device), float(error)
 
-    # In training each step rounds the parameters anew, so autocast must not keep them.
-    with torch.autocast(x.device.type, enabled=torch.is_autocast_enabled(x.device.type), cache_enabled=False):
-        ours, theirs = time_and_error(_operators.convolve), time_and_error(_pytorch_convolution)
+    # Autocast has already had its say on the types.
+    with torch.autocast(x.device.type, enabled=False), torch.set_grad_enabled(bool(learning)):
+        ours, theirs = time_and_error(True), time_and_error(False)
     return ours[0], theirs[0], ours[1], theirs[1]
-
-
-def _problem_text(key: Key) -> str:
-    parts = [
-        "x".join(map(str, key.x_sizes)),
-        "*T" if key.geometry.transposed else "*",
-        "x".join(map(str, key.weight_sizes)),
-    ]
-    for letter, values in (
-        ("s", key.geometry.stride),
-        ("d", key.geometry.dilation),
-        ("g", (key.geometry.groups,)),
-    ):
-        if max(values) > 1:
-            parts.append(letter + ",".join(map(str, values if len(set(values)) > 1 else values[:1])))
-    return " ".join(parts)
 
 
 @contextlib.contextmanager
@@ -155,42 +135,43 @@ def compare(
 ) -> list[LayerReport]:
     """Prints and returns, for each module that convolves, convjit's and PyTorch's time and error.
 
-    The model may be converted or not. Direct `F.conv*` calls count under the module that makes them.
+    It makes no difference whether the model is converted or the process enabled. Direct `F.conv*` calls
+    count under the module that makes them.
 
     Args:
         inputs: A tensor, a tuple of arguments or a dictionary of them.
         backward: Whether the times include the gradients; by default, if the model is being trained.
-        leave_slower: Afterwards converts the layers that convjit ran faster, and reverts the others.
+        leave_slower: Afterwards converts the layers that convjit ran faster, and leaves the others to
+            PyTorch, even in an enabled process.
     """
     model = _warmup.unwrapped(model)
     backward = model.training and torch.is_grad_enabled() if backward is None else backward
-    with Interception():
-        _warmup.warmup(model, inputs, backward=backward)
-    measured: dict[Any, tuple[float, ...]] = {}
-    calls: dict[str, list[tuple[Key, tuple[float, ...]]]] = {}
+    examples: dict[Any, tuple[Tensors, Sequence[Any], list[bool]]] = {}
+    calls: dict[str, list[tuple[str, Any]]] = {}
+    keys: dict[_plans.Key, None] = {}
 
-    def measure(key: Key, x: Tensor, used: Parameters, learnt: Parameters) -> Tensor:
-        kind = key, x.requires_grad, learnt[0].requires_grad
-        if kind not in measured:
-            # Hooks on saved tensors, as in checkpointing, must not see what the measurement saves.
-            with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t), torch.enable_grad():
-                measured[kind] = _measure(key, x, used, learnt, backward)
-        calls.setdefault(running[-1], []).append((key, measured[kind]))
-        return _pytorch_convolution(x, *used, key.geometry)
+    def collect(tensors: Tensors, arguments: Sequence[Any], wanted: Any, _: Route) -> None:
+        outlines = [] if wanted else _warmup.outlines_of(tensors, arguments, Route.convjit, backward)
+        if not outlines:
+            return
+        kind = tuple(key for outline in outlines for key, _ in outline.steps)
+        keys.update(dict.fromkeys(kind))
+        with _private.without_torch_function():
+            if kind not in examples:
+                learns = [backward and tensor is not None and tensor.requires_grad for tensor in tensors]
+                copies: Any = tuple(None if tensor is None else _copy_of(tensor) for tensor in tensors)
+                examples[kind] = copies, arguments, learns
+            calls.setdefault(running[-1], []).append((_plans.problem_text(*tensors[:2], arguments), kind))
 
-    with (
-        _warmup.state_kept(model),
-        torch.set_grad_enabled(backward),
-        _names_of_running_modules(model) as running,
-        _kernels.replaced_by(measure),
-        Interception(),
-    ):
-        _warmup.call(model, inputs)
+    with torch.set_grad_enabled(backward), _names_of_running_modules(model) as running:
+        _warmup.watch(model, inputs, collect)
+    _warmup.compile_all(list(keys), progress=False)
+    measured = {kind: _measure(*example) for kind, example in examples.items()}
 
     reports = []
     for name, made in calls.items():
-        ours, theirs, our_errors, their_errors = zip(*(figures for _, figures in made), strict=True)
-        problem = _problem_text(made[0][0]) + (f" and {len(made) - 1} more" if len(made) > 1 else "")
+        ours, theirs, our_errors, their_errors = zip(*(measured[kind] for _, kind in made), strict=True)
+        problem = made[0][0] + (f" and {len(made) - 1} more" if len(made) > 1 else "")
         reports.append(LayerReport(name, problem, sum(ours), sum(theirs), max(our_errors), max(their_errors)))
     if reports:
         _print_table(reports, backward)

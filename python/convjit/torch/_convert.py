@@ -1,120 +1,92 @@
-"""Moves a model's convolution layers to convjit and back.
+"""Chooses, layer by layer, who runs a model's convolutions.
 
-A layer stays the same object, with the same parameters, buffers and hooks. Only its class changes, to a
-subclass of the same name.
+The choice is one attribute of the layer, which its class, parameters, hooks and `forward` know nothing of. So
+it lasts through whatever copies, wraps, shards or traces the layer.
 """
 
+import enum
 import fnmatch
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.nn.modules.conv import _ConvNd
-from torch.nn.utils import parametrize
+import torch
+from torch import nn
 
+from .. import _native
 from .._errors import InputError
-from ._functional import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS, Interception
+from . import _kernels, _log, _policy, _private, _scope
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_PLAIN = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+_ATTRIBUTE = "_convjit_owner"
+_STOCK = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
-def _stock_class(cls: type) -> Any:
-    return next((stock for stock in (*_PLAIN, *_TRANSPOSED) if issubclass(cls, stock)), None)
+class _Owner(enum.Enum):
+    PYTORCH = False
+    CONVJIT = True
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Unpickling a layer must prepare the process as converting it did.
+        return _owner, (self.value,)
 
 
-def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    padding = self.padding
-    if self.padding_mode != "zeros":
-        input, padding = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode), 0
-    convolution = CONVOLUTIONS[len(self.kernel_size) - 1]
-    return convolution(input, weight, bias, self.stride, padding, self.dilation, self.groups)
-
-
-def _transposed_forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-    if self.padding_mode != "zeros":
-        raise InputError(f"padding_mode is {self.padding_mode!r}, but a transposed layer pads with zeros")
-    rank = len(self.kernel_size)
-    extra = self._output_padding(
-        input, output_size, self.stride, self.padding, self.kernel_size, rank, self.dilation
+@_private.never_a_graph_of_its_own
+def _call_layer(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+    owner = layer._convjit_owner
+    if owner is None:
+        return _private.call_module(layer, *arguments, **keywords)
+    return _scope.call(
+        owner is _Owner.CONVJIT, type(layer) in _STOCK, _private.call_module, (layer, *arguments), keywords
     )
-    convolution = TRANSPOSED_CONVOLUTIONS[rank - 1]
-    return convolution(
-        input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
-    )
-
-
-def _blank_layer(original: type) -> Any:
-    return object.__new__(_converted_class(original))
-
-
-def _reduce(self: Any, protocol: int) -> Any:
-    # No module holds the converted class, so pickle could not find it by name.
-    return _blank_layer, (self._convjit_original,), self.__getstate__()
 
 
 @functools.cache
-def _converted_class(original: Any) -> type:
-    stock = _stock_class(original)
-    members: dict[str, Any] = {
-        "_convjit_original": original,
-        "__reduce_ex__": _reduce,
-        "__module__": __name__,
-    }
-    if original.forward is not stock.forward or original._conv_forward is not stock._conv_forward:
-        # A subclass may reach PyTorch's convolution by any way, so all of its own code runs intercepted.
-        def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-            with Interception():
-                return original.forward(self, *args, **kwargs)
-
-        members["forward"] = forward
-    elif stock in _PLAIN:
-        members["_conv_forward"] = _conv_forward
-    else:
-        members["forward"] = _transposed_forward
-    if getattr(original, "cls_to_become", None):  # a lazy layer, which changes its class on its first call
-        members["cls_to_become"] = _converted_class(original.cls_to_become)
-    return type(original)(original.__name__, (original,), members)  # type: ignore[no-any-return]
+def _prepare_process() -> None:
+    _kernels.install()
+    setattr(_private.ConvolutionLayer, _ATTRIBUTE, None)
+    _private.wrap_layer_calls(_call_layer)
 
 
-def _own_class(layer: nn.Module) -> type:
-    # A parametrisation, such as weight norm, puts a class of its own on top.
-    return type(layer).__bases__[0] if parametrize.is_parametrized(layer) else type(layer)
-
-
-def _set_own_class(layer: nn.Module, cls: type) -> None:
-    if parametrize.is_parametrized(layer):
-        # Copies of a layer share that class, so it is replaced rather than changed.
-        cls = type(type(layer).__name__, (cls,), dict(vars(type(layer))))
-    layer.__class__ = cls
-
-
-def is_converted(layer: nn.Module) -> bool:
-    return "_convjit_original" in vars(_own_class(layer))
-
-
-def _obstacle(layer: nn.Module) -> str | None:
-    if _stock_class(type(layer)) is None:
-        return "it is not derived from nn.Conv1d to nn.ConvTranspose3d"
-    if "forward" in vars(layer) and not is_converted(layer):
-        return "its forward was replaced on the instance; convert before that"
-    return None
+def _owner(to_convjit: bool) -> _Owner:
+    _prepare_process()
+    return _Owner(to_convjit)
 
 
 def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
-    return ((name, layer) for name, layer in model.named_modules() if isinstance(layer, _ConvNd))
+    modules = model.named_modules()
+    return ((name, layer) for name, layer in modules if isinstance(layer, _private.ConvolutionLayer))
+
+
+def _obstacle(layer: nn.Module) -> str | None:
+    return None if isinstance(layer, _STOCK) else "it is not derived from nn.Conv1d to nn.ConvTranspose3d"
 
 
 def switch(layer: nn.Module, to_convjit: bool) -> None:
-    if to_convjit != is_converted(layer) and _obstacle(layer) is None:
-        own: Any = _own_class(layer)
-        _set_own_class(layer, _converted_class(own) if to_convjit else own._convjit_original)
+    if _obstacle(layer) is None:
+        vars(layer)[_ATTRIBUTE] = _owner(to_convjit)
+
+
+def _runs_on_convjit(layer: Any) -> bool:
+    owner = vars(layer).get(_ATTRIBUTE)
+    if owner is _Owner.PYTORCH or _obstacle(layer) or (owner is None and not _native.is_enabled()):
+        return False
+    # Not `layer.weight`, which a parametrisation would have to compute.
+    like = next(layer.parameters(), None)
+    if like is None or like.is_meta:
+        return True
+    dtype = like.dtype.to_real()
+    if _policy.inability(like.device, dtype):
+        return False
+    kind = like.device.type
+    if dtype is not torch.float64 and torch.is_autocast_enabled(kind):
+        dtype = torch.get_autocast_dtype(kind)
+    tf32 = dtype is torch.float32 and _private.allows_tf32()
+    sizes = layer.out_channels, layer.in_channels // layer.groups
+    return owner is _Owner.CONVJIT or not _policy.disadvantage(like.device, dtype, tf32, sizes, layer.groups)
 
 
 def _skipped(model: nn.Module, skip: Any) -> set[nn.Module]:
@@ -139,29 +111,36 @@ def convert(model: Model, skip: Iterable[str | type | nn.Module] = (), *, verbos
     """Makes the model's convolution layers run on convjit, in place, and returns the model.
 
     Args:
-        skip: Modules to leave to PyTorch, with all inside them: objects, classes, or names as
-            `named_modules` gives them, which may hold `*` and `?`.
+        skip: Modules to leave to PyTorch, even in an enabled process, with all inside them: objects, classes,
+            or names as `named_modules` gives them, which may hold `*` and `?`.
         verbose: Prints how many layers were converted, and those that were not.
     """
     layers = list(layers_of(model))
     skipped = _skipped(model, skip)
     for _, layer in layers:
         switch(layer, layer not in skipped)
+    reasons = {
+        name: _obstacle(layer) or ("skipped" if layer in skipped else "convjit cannot run its type or device")
+        for name, layer in layers
+        if not _runs_on_convjit(layer)
+    }
+    lines = [f"{name} stays on PyTorch: {reason}" for name, reason in reasons.items()]
+    for line in lines:
+        _log.note(f"the layer {line}")
     if verbose:
-        left = [(name, layer) for name, layer in layers if not is_converted(layer)]
-        print(f"convjit runs {len(layers) - len(left)} of {len(layers)} convolution layers")
-        for name, layer in left:
-            print(f"  {name} stays on PyTorch: {_obstacle(layer) or 'skipped'}")
+        print(
+            f"convjit runs {len(layers) - len(lines)} of {len(layers)} convolution layers", *lines, sep="\n  "
+        )
     return model
 
 
 def revert(model: Model) -> Model:
     """Undoes `convert`, in place, and returns the model."""
     for _, layer in layers_of(model):
-        switch(layer, False)
+        vars(layer).pop(_ATTRIBUTE, None)
     return model
 
 
 def coverage(model: nn.Module) -> dict[str, bool]:
-    """For each convolution layer, by name, whether it runs on convjit."""
-    return {name: is_converted(layer) for name, layer in layers_of(model)}
+    """For each convolution layer, by name, whether it runs on convjit: by `convert`, or by `enable`."""
+    return {name: _runs_on_convjit(layer) for name, layer in layers_of(model)}

@@ -1,136 +1,211 @@
-"""From a description of PyTorch's tensors to a compiled convolution, and the cache of those.
+"""From one call of aten::convolution or its backward to the plan that the native kernels replay.
 
 Nothing is kept that depends on a tensor's values. Where weights need packing, each run packs them into its
 workspace, so they cannot be stale.
 """
 
-import os
-import threading
+import functools
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from torch import Tensor
 
 from .. import _geometry, _native
-from .._errors import InputError
+from .._devices import open_device
+from .._errors import Error, InputError
 from .._geometry import Format, Geometry, Sizes
+from .._native import Direction, Route
+from . import _log, _policy, _private
 
-FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS = (direction.value for direction in _native.Direction)
-_TYPES = {
-    torch.float64: _native.Type.float64,
-    torch.float32: _native.Type.float32,
-    torch.float16: _native.Type.float16,
-    torch.bfloat16: _native.Type.bfloat16,
-}
-_CAPACITY = 8192
+# As the kernels hand a call over. The third tensor is the bias, or backward the output's gradient.
+Tensors: TypeAlias = tuple[Tensor, Tensor, Tensor | None]
+Wanted: TypeAlias = Sequence[bool] | None  # backward, which gradients
+
+# The slots by which a plan names the call's tensors and its results.
+_NONE, _INPUT, _WEIGHT, _THIRD, _FIRST_RESULT, _SECOND_RESULT, _THIRD_RESULT = range(-1, 6)
 
 
 class Key(NamedTuple):
-    """All that a plan depends on. A call looks its plan up by a plain tuple, which is equal and quicker."""
+    """All that one convolution depends on."""
 
-    direction: int
-    bias: tuple[Sizes, Sizes] | bool  # its sizes and strides; backward, whether it has a gradient
-    wide: bool  # the gradients of weight and bias are float32
-    device: torch.device
-    dtype: torch.dtype
-    x_sizes: Sizes
-    x_strides: Sizes
-    weight_sizes: Sizes
-    weight_strides: Sizes
+    direction: Direction
+    device: str
+    threads: int | None
+    x: Format
+    weight: Format
+    bias: Format | None
+    y: Format
     geometry: Geometry
     alignment: int
     tf32: bool
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Plan:
-    convolution: _native.Convolution
-    workspace_bytes: int
-    sizes: Sizes  # of the direction's result
-    strides: Sizes
-    output_sizes: Sizes  # of the forward result
-    output_strides: Sizes
+class Outline(NamedTuple):
+    """A plan before anything is compiled."""
+
+    buffers: list[_native.Buffer]
+    steps: list[tuple[Key, tuple[int, int, int, int]]]  # with the slots of src, weights, bias and dst
 
 
-cache: dict[tuple[Any, ...], Plan] = {}
-captured: set[Plan] = set()  # a CUDA graph may launch their kernels at any later time
+class _Declined(Exception):
+    """Says why PyTorch's kernel takes a call."""
+
+
 table = _native.TuningTable()
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def keeps_channels_last(
-    x_sizes: Sequence[int],
-    x_strides: Sequence[int],
-    weight_sizes: Sequence[int],
-    weight_strides: Sequence[int],
-) -> bool:
-    """PyTorch's rule for the format of the result and of the input's gradient."""
-    return len(x_sizes) > 3 and (
-        _geometry.is_channels_last(x_sizes, x_strides)
-        or _geometry.is_channels_last(weight_sizes, weight_strides)
-    )
-
-
-def checked_output_sizes(x_sizes: Sequence[int], weight_sizes: Sequence[int], geometry: Geometry) -> Sizes:
-    if any(side < 0 for side in geometry.padding):
-        raise InputError(f"padding is {geometry.padding}, but must not be negative")
-    return _geometry.output_sizes(x_sizes, weight_sizes, geometry)
-
-
-def weight_gradient_strides(sizes: Sequence[int], strides: Sequence[int]) -> Sizes:
-    """Dense in the weight's own format, so that autograd takes the gradient over without a copy."""
-    return _geometry.dense_strides(sizes, len(sizes) > 3 and _geometry.is_channels_last(sizes, strides))
 
 
 def describe(key: Key) -> _native.Description:
-    if key.dtype not in _TYPES:
-        raise InputError(f"the tensors are {key.dtype}, but must be one of {', '.join(map(str, _TYPES))}")
-    _geometry.require_integers(key.geometry)
-    kind = _TYPES[key.dtype]
-    x = Format(kind, tuple(key.x_sizes), key.x_strides)
-    weight = Format(kind, tuple(key.weight_sizes), key.weight_strides)
-    channels_last = keeps_channels_last(*x[1:], *weight[1:])
-    sizes = checked_output_sizes(x.sizes, weight.sizes, key.geometry)
-    y = Format(kind, sizes, _geometry.dense_strides(sizes, channels_last))
-    if key.direction == BACKWARD_DATA:
-        x = x._replace(strides=_geometry.dense_strides(x.sizes, channels_last))
-    if key.direction == BACKWARD_WEIGHTS:
-        kind = _native.Type.float32 if key.wide else kind
-        weight = Format(kind, weight.sizes, weight_gradient_strides(*weight[1:]))
-    bias = Format(kind, sizes[1:2], (1,)) if key.bias else None
-    if isinstance(key.bias, tuple):
-        bias = Format(kind, tuple(key.bias[0]), key.bias[1])
-    description = _geometry.describe(x, weight, bias, y, key.geometry, key.alignment)
-    description.direction = _native.Direction(key.direction)
+    description = _geometry.describe(key.x, key.weight, key.bias, key.y, key.geometry, key.alignment)
+    description.direction = key.direction
     description.math = _native.MathMode.tf32 if key.tf32 else _native.MathMode.strict
     return description
 
 
-def native_device(device: torch.device) -> _native.Device:
-    return _native.Device(str(device) if device.type == "cuda" else device.type)
-
-
-def create(fields: tuple[Any, ...]) -> Plan:
-    key = Key(*fields)
-    description = describe(key)
-    convolution = _native.Convolution(native_device(key.device), description, table)
-    if key.direction == BACKWARD_WEIGHTS:
-        result = tuple(key.weight_sizes), weight_gradient_strides(key.weight_sizes, key.weight_strides)
-    else:
-        tensor = description.dst if key.direction == FORWARD else description.src
-        result = tuple(tensor.sizes), tuple(tensor.strides)
-    output = tuple(description.dst.sizes), tuple(description.dst.strides)
-    plan = Plan(convolution, convolution.workspace_bytes, *result, *output)
-    with _lock:
-        if len(cache) >= _CAPACITY:
-            del cache[next(iter(cache))]
-        cache[fields] = plan
-    return plan
+@functools.lru_cache(maxsize=8192)
+def convolution_of(key: Key) -> _native.Convolution:
+    return _native.Convolution(open_device(key.device, key.threads), describe(key), table)
 
 
 def extend_table(entries: _native.TuningTable) -> None:
-    with _lock:
-        table.merge(entries)
-        cache.clear()
+    table.merge(entries)
+    convolution_of.cache_clear()
+    _native.forget_plans()
+
+
+def problem_text(x: Tensor, weight: Tensor, arguments: Sequence[Any]) -> str:
+    stride, _, dilation, transposed, _, groups = arguments
+    parts = ["x".join(map(str, x.shape)), "*T" if transposed else "*", "x".join(map(str, weight.shape))]
+    for letter, values in (("s", stride), ("d", dilation), ("g", [groups])):
+        if max(values, default=1) > 1:
+            parts.append(letter + ",".join(map(str, values if len(set(values)) > 1 else values[:1])))
+    return " ".join(parts)
+
+
+def _format_of(tensor: Tensor) -> Format:
+    return Format(_policy.TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
+
+
+def _dense(like: Format, sizes: Sizes, channels_last: bool) -> Format:
+    return Format(like.type, sizes, _geometry.dense_strides(sizes, channels_last))
+
+
+def _alignment(*tensors: Tensor | None) -> int:
+    return min(_geometry.alignment_of(one.data_ptr()) for one in tensors if one is not None)
+
+
+def _forward_key(tensors: Tensors, arguments: Sequence[Any], route: Route) -> tuple[Key, bool]:
+    """Also says whether the results are channels-last. Whatever PyTorch might refuse is declined."""
+    x, weight, bias = tensors
+    if reason := _policy.inability(x.device, x.dtype):
+        raise _Declined(reason)
+    if any(one is not None and (one.dtype, one.device) != (x.dtype, x.device) for one in tensors):
+        raise _Declined("its tensors differ in type or device")
+    try:
+        channels_last = _private.gives_channels_last(x, weight, bias, arguments)
+    except (RuntimeError, ValueError) as error:
+        raise _Declined("PyTorch refuses its arguments") from error
+    geometry = _geometry.make_geometry(weight.shape, *arguments)
+    sizes = _geometry.output_sizes(x.shape, weight.shape, geometry)
+    limits = map(max, geometry.stride, geometry.dilation) if geometry.transposed else [1] * (x.dim() - 2)
+    if any(not 0 <= extra < limit for extra, limit in zip(geometry.output_padding, limits, strict=True)):
+        raise _Declined("its output_padding is out of range")
+    if 0 in (*x.shape, *weight.shape):
+        raise _Declined("it is empty")
+    tf32 = x.is_cuda and x.dtype is torch.float32 and _private.allows_tf32()
+    if route is Route.preferred and (
+        reason := _policy.disadvantage(x.device, x.dtype, tf32, weight.shape, geometry.groups)
+    ):
+        raise _Declined(reason)
+    formats = _format_of(x), _format_of(weight), None if bias is None else _format_of(bias)
+    y = _dense(formats[0], sizes, channels_last)
+    threads = None if x.is_cuda else torch.get_num_threads()
+    key = Key(Direction.forward, str(x.device), threads, *formats, y, geometry, _alignment(*tensors), tf32)
+    return key, channels_last
+
+
+def _is_in_format(gradient: Tensor, y: Format) -> bool:
+    axes = zip(y.sizes, gradient.stride(), y.strides, strict=True)
+    return _alignment(gradient) == 16 and all(size == 1 or have == want for size, have, want in axes)
+
+
+def _backward_outline(tensors: Tensors, forward: Key, channels_last: bool, wanted: Sequence[bool]) -> Outline:
+    x, weight, gradient = tensors
+    y = forward.y
+    outline = Outline([], [])
+
+    def add_buffer(slot: int, sizes: Sizes) -> Format:
+        made = _dense(y, sizes, channels_last and len(sizes) > 1)
+        outline.buffers.append(_native.Buffer(slot, made.sizes, made.strides))
+        return made
+
+    if gradient is not None:
+        if (gradient.shape, gradient.dtype, gradient.device) != (y.sizes, x.dtype, x.device):
+            raise _Declined("grad_output is unlike the output")
+        # A gradient may come in any format, or with stride 0. One copy spares a slow kernel for each.
+        if not _is_in_format(gradient, y):
+            add_buffer(_THIRD, y.sizes)
+    if wanted[0]:
+        of_x = add_buffer(_FIRST_RESULT, forward.x.sizes)
+        key = forward._replace(direction=Direction.backward_data, x=of_x, alignment=_alignment(weight))
+        outline.steps.append((key, (_FIRST_RESULT, _WEIGHT, _NONE, _THIRD)))
+    if wanted[1] or wanted[2]:
+        key, source = forward._replace(direction=Direction.backward_weights, alignment=_alignment(x)), _INPUT
+        sizes = forward.weight.sizes
+        if not wanted[1]:
+            # The bias's gradient comes with a weight's, so take the cheapest: one tap for each channel.
+            sizes, source = (y.sizes[1], *[1] * (len(sizes) - 1)), _THIRD
+            pointwise = _geometry.make_geometry(sizes, 1, 0, 1, False, 0, sizes[0])
+            key = key._replace(x=y, geometry=pointwise, alignment=16)
+        key = key._replace(
+            weight=add_buffer(_SECOND_RESULT, sizes),
+            bias=add_buffer(_THIRD_RESULT, y.sizes[1:2]) if wanted[2] else None,
+        )
+        outline.steps.append((key, (source, _SECOND_RESULT, _THIRD_RESULT if wanted[2] else _NONE, _THIRD)))
+    return outline
+
+
+def _call_text(tensors: Tensors, arguments: Sequence[Any], wanted: Wanted) -> str:
+    x, weight, _ = tensors
+    direction = "forward" if wanted is None else "backward"
+    return f"{direction} {problem_text(x, weight, arguments)}, {x.dtype} on {x.device},"
+
+
+def outline_of(tensors: Tensors, arguments: Sequence[Any], wanted: Wanted, route: Route) -> Outline | None:
+    """None if the call is PyTorch's. `arguments` are the operator's, from `stride` to `groups`. Backward,
+    None for the gradient stands for one in the output's format."""
+    if route is Route.pytorch:
+        return None
+    with _private.without_torch_function():
+        text = _call_text(tensors, arguments, wanted)
+        try:
+            key, last = _forward_key(tensors if wanted is None else (*tensors[:2], None), arguments, route)
+            if wanted is None:
+                slots = (_INPUT, _WEIGHT, _THIRD if key.bias else _NONE, _FIRST_RESULT)
+                outline = Outline([_native.Buffer(_FIRST_RESULT, *key.y[1:])], [(key, slots)])
+            else:
+                outline = _backward_outline(tensors, key, last, wanted)
+        except (_Declined, InputError) as reason:
+            _log.note(f"{text} stays with PyTorch: {reason}")
+            return None
+    cause = "the process is enabled" if route is Route.preferred else "it was asked for"
+    _log.note(f"{text} goes to convjit: {cause}")
+    return outline
+
+
+def plan(tensors: Tensors, arguments: Sequence[Any], wanted: Wanted, route: Route) -> _native.Plan | None:
+    """What the kernels call for each kind of call that they have not seen."""
+    outline = outline_of(tensors, arguments, wanted, route)
+    if outline is None:
+        return None
+    try:
+        steps = [_native.Step(convolution_of(key), slots) for key, slots in outline.steps]
+    except Error as error:
+        with _private.without_torch_function():
+            _log.note(f"{_call_text(tensors, arguments, wanted)} stays with PyTorch after all: {error}")
+        # A problem past the limits is no fault, but a missing compiler should not go unnoticed.
+        if not isinstance(error, InputError):
+            warnings.warn(f"a convolution stays with PyTorch, since convjit failed: {error}", stacklevel=2)
+        return None
+    return _native.Plan(outline.buffers, steps)

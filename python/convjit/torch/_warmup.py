@@ -5,6 +5,7 @@ all cores. A second, real pass then meets whatever the zeros hid, such as length
 """
 
 import contextlib
+import functools
 import os
 import sys
 import warnings
@@ -16,10 +17,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import _native
-from .._errors import Error
-from . import _kernels, _plans
-from ._kernels import Parameters
-from ._plans import Key
+from .._devices import open_device
+from .._errors import Error, InputError
+from .._native import Route
+from . import _kernels, _plans, _private
+from ._plans import Key, Tensors
 
 Sample: TypeAlias = Tensor | tuple[Any, ...] | Mapping[str, Any]
 
@@ -27,25 +29,27 @@ Sample: TypeAlias = Tensor | tuple[Any, ...] | Mapping[str, Any]
 def unwrapped(model: nn.Module) -> nn.Module:
     """These wrappers expect real steps: one would wait for gradients, and the other trace the stand-ins."""
     while True:
-        inner = (
-            model.module
-            if isinstance(model, nn.parallel.DistributedDataParallel)
-            else getattr(model, "_orig_mod", None)
-        )
+        distributed = isinstance(model, nn.parallel.DistributedDataParallel)
+        inner: Any = model.module if distributed else _private.uncompiled(model)
         if inner is None:
             return model
         model = inner
 
 
-def call(model: nn.Module, sample: Sample) -> None:
+def watch(model: nn.Module, sample: Sample, planner: Callable[..., _native.Plan | None]) -> None:
+    """Runs the model, and leaves it as it was. `planner` sees each convolution, as `_plans.plan` would."""
+    _kernels.install()
     if isinstance(sample, Mapping):
-        model(**sample)
+        step = functools.partial(model, **sample)
     else:
-        model(*(sample if isinstance(sample, tuple) else (sample,)))
+        step = functools.partial(model, *(sample if isinstance(sample, tuple) else (sample,)))
+    # A compiled part of the model might capture the planner's answers in a CUDA graph.
+    with _state_kept(model), _private.without_compilation():
+        _native.call_watched(planner, step)
 
 
 @contextlib.contextmanager
-def state_kept(model: nn.Module) -> Iterator[None]:
+def _state_kept(model: nn.Module) -> Iterator[None]:
     """A forward pass moves running statistics and random numbers on."""
     buffers = [
         (module, name, buffer, buffer.clone())
@@ -85,13 +89,31 @@ def _for_each(
             pool.shutdown(cancel_futures=True)
 
 
+def outlines_of(tensors: Tensors, arguments: Any, route: Route, backward: bool) -> list[_plans.Outline]:
+    """Of a forward call and the backward call that will follow it. Empty if they are PyTorch's."""
+    forward = _plans.outline_of(tensors, arguments, None, route)
+    learning = [tensor is not None and tensor.requires_grad for tensor in tensors]
+    if forward is None or not (backward and any(learning)):
+        return [forward] if forward else []
+    gradients = _plans.outline_of((*tensors[:2], None), arguments, learning, route)
+    return [forward, gradients] if gradients else [forward]
+
+
+def compile_all(keys: Sequence[Key], progress: bool) -> None:
+    def compile_one(key: Key) -> None:
+        with contextlib.suppress(InputError):  # a problem past the limits stays with PyTorch
+            _plans.convolution_of(key)
+
+    _for_each(keys, compile_one, len(os.sched_getaffinity(0)), "prepared", progress)
+
+
 def _tune(keys: Sequence[Key], seconds: float, progress: bool) -> None:
     found = _native.TuningTable()
 
     def tune_one(key: Key) -> None:
-        found.merge(_native.tune(_plans.native_device(key.device), _plans.describe(key), seconds))
+        found.merge(_native.tune(open_device(key.device, key.threads), _plans.describe(key), seconds))
 
-    _for_each([key for key in keys if key.x_sizes[0] > 0], tune_one, 1, "tuned", progress)
+    _for_each(keys, tune_one, 1, "tuned", progress)
     _plans.extend_table(found)
 
 
@@ -104,7 +126,7 @@ def warmup(
     tune: float = 0,
     table: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Compiles, on all cores, the kernels that a converted model needs for these inputs.
+    """Compiles, on all cores, the kernels that a model needs for these inputs, after `enable` or `convert`.
 
     Call it under the same autocast as the real steps. It leaves parameters, gradients, buffers and the random
     state as they were.
@@ -124,37 +146,44 @@ def warmup(
     if table is not None and (not tune or os.path.exists(table)):
         _plans.extend_table(_native.TuningTable.load(os.fspath(table)))
     needed: dict[Key, None] = {}
+    compiled: set[Key] = set()
 
-    def note(key: Key, *tensors: Any) -> None:
-        needed.update(dict.fromkeys([key, *(_kernels.backward_keys(key, *tensors) if backward else ())]))
+    def note(tensors: Tensors, arguments: Any, wanted: Any, route: Route) -> _plans.Outline | None:
+        if wanted:  # the model takes a gradient in its forward pass
+            return None
+        outlines = outlines_of(tensors, arguments, route, backward)
+        needed.update(dict.fromkeys(key for outline in outlines for key, _ in outline.steps))
+        return outlines[0] if outlines else None
 
-    def answer_with_zeros(key: Key, x: Tensor, used: Parameters, learnt: Parameters) -> Tensor:
-        result = _plans.describe(key).dst
-        note(key, x, used, learnt)
-        return x.new_empty_strided(result.sizes, result.strides).zero_()
+    def answer_with_zeros(*call: Any) -> _native.Plan | None:
+        outline = note(*call)
+        return None if outline is None else _native.Plan(outline.buffers, [])
 
-    def answer(key: Key, x: Tensor, used: Parameters, learnt: Parameters) -> Tensor:
-        note(key, x, used, learnt)
-        return _kernels.forward(x, *used, key.geometry)
+    def answer(*call: Any) -> _native.Plan | None:
+        note(*call)
+        return _plans.plan(*call)
 
     def compile_missing() -> None:
-        missing = [key for key in needed if key not in _plans.cache]
-        _for_each(missing, _plans.create, len(os.sched_getaffinity(0)), "prepared", progress)
+        compile_all([key for key in needed if key not in compiled], progress)
+        compiled.update(needed)
 
-    for stand_in in (answer_with_zeros, answer):
+    for planner in (answer_with_zeros, answer):
         for sample in samples:
-            with state_kept(model), torch.set_grad_enabled(backward), _kernels.replaced_by(stand_in):
-                try:
-                    call(model, sample)
-                except Exception as error:
-                    # The model's own code may choke on zeros. If they are not the cause, it fails again.
-                    if stand_in is answer or isinstance(error, Error):
-                        raise
+            try:
+                with torch.set_grad_enabled(backward):
+                    watch(model, sample, planner)
+            except Exception as error:
+                # The model's own code may choke on zeros. If they are not the cause, it fails again.
+                if planner is answer or isinstance(error, Error):
+                    raise
         compile_missing()
     if not needed:
-        warnings.warn("warmup met no convolution that runs on convjit; call convert first", stacklevel=2)
+        warnings.warn(
+            "warmup met no convolution that runs on convjit; call convert first, or enable", stacklevel=2
+        )
     if tune:
         _tune(list(needed), tune, progress)
         if table is not None:
             _plans.table.save(os.fspath(table))
+        compiled.clear()
         compile_missing()

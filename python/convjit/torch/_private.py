@@ -1,0 +1,137 @@
+"""Every private name of PyTorch's that the package uses, and the differences between its versions."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.modules.conv import _ConvNd
+from torch.utils import _pytree
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_C: Any = torch._C
+
+# Tensors and kernels
+
+wrap_tensor = _C._wrap_tensor_impl
+without_torch_function = _C.DisableTorchFunction
+leaves = _pytree.tree_leaves
+
+
+def own_kernel(operator: Any) -> Callable[..., Any]:
+    """PyTorch's kernel for all devices, which stays in place beneath those for the CPU and CUDA."""
+    return functools.partial(operator._op_dk, _C.DispatchKey.CompositeExplicitAutograd)
+
+
+def schema_arguments(operator: Any) -> str:
+    return "(" + str(operator._schema).partition("(")[2]
+
+
+def gives_channels_last(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Sequence[Any]) -> bool:
+    """Whether PyTorch's kernel would give channels-last results. It raises PyTorch's error for bad shapes."""
+    backend = _C._select_conv_backend(x, weight, bias, *geometry, None)
+    if x.dim() == 3:  # PyTorch runs this as a dense image of one row
+        x, weight = x.contiguous().unsqueeze(2), weight.unsqueeze(2)
+    return bool(_C._conv_determine_backend_memory_format(x, weight, backend) != torch.contiguous_format)
+
+
+# Where the setting is per operator, the older one raises an error once they differ.
+_precision_of = getattr(_C, "_get_fp32_precision_getter", None)
+
+
+def allows_tf32() -> bool:
+    return bool(_precision_of("cuda", "conv") == "tf32" if _precision_of else _C._get_cudnn_allow_tf32())
+
+
+# Autograd
+
+running_node = _C._current_autograd_node
+next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr  # counts the nodes that a thread makes
+ConvolutionNode = _C._functions.ConvolutionBackward0
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def is_compiled_node(node: Any) -> bool:
+    return type(node).__name__ == "CompiledFunctionBackward"
+
+
+# Modules
+
+ConvolutionLayer = _ConvNd
+
+
+def call_module(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+    return super(_ConvNd, module)._call_impl(*arguments, **keywords)  # type: ignore[arg-type]
+
+
+def wrap_layer_calls(call: Callable[..., Any]) -> None:
+    """Makes each call of a convolution layer go through `call`, which must end in `call_module`. Unlike a
+    hook or a `forward` on the instance, this is invisible to whatever copies, scripts or rewrites a layer."""
+    _ConvNd._call_impl = call  # type: ignore[method-assign]
+    # Code that was compiled before has no guard on this, and would be reused for converted layers.
+    if "torch._dynamo" in sys.modules:
+        torch._dynamo.reset_code_caches()
+
+
+def uncompiled(model: nn.Module) -> nn.Module | None:
+    return getattr(model, "_orig_mod", None)
+
+
+# torch.compile and torch.export. Importing Dynamo takes seconds, so it is used only once it is loaded.
+
+_frames = _C._dynamo.eval_frame
+set_frame_hook = _frames.set_eval_frame
+
+
+def never_a_graph_of_its_own(function: Function) -> Function:
+    """Dynamo still follows calls into it, as it does for PyTorch's own module code."""
+    if hasattr(_frames, "set_code_exec_strategy"):
+        strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
+        _frames.set_code_exec_strategy(function.__code__, strategy)
+    else:
+        _frames.skip_code(function.__code__)
+    return function
+
+
+def run_while_tracing(function: Function) -> Function:
+    """torch.compiler.assume_constant_result, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return never_a_graph_of_its_own(function)
+
+
+def graph_being_traced() -> fx.Graph | None:
+    from torch._dynamo.symbolic_convert import tls
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    if (mode := get_proxy_mode()) is not None:
+        return mode.tracer.graph
+    translator = getattr(tls, "current_tx", None)
+    return None if translator is None else translator.output.graph
+
+
+def wrap_compiled_graphs(wrapper_for: Callable[[fx.GraphModule], Callable[[Any], Any]]) -> None:
+    """`wrapper_for` sees each of Dynamo's graphs before any back end does. The function that it returns gets
+    what the back end made, and returns what is to be called."""
+    from torch._dynamo.output_graph import OutputGraph
+
+    compile_graph = OutputGraph.call_user_compiler
+
+    @functools.wraps(compile_graph)
+    def compile_and_wrap(self: Any, module: fx.GraphModule, *others: Any, **keywords: Any) -> Any:
+        return wrapper_for(module)(compile_graph(self, module, *others, **keywords))
+
+    OutputGraph.call_user_compiler = compile_and_wrap  # type: ignore[method-assign, assignment]
+
+
+@contextlib.contextmanager
+def without_compilation() -> Iterator[None]:
+    loaded = "torch._dynamo" in sys.modules
+    with torch.compiler.set_stance("force_eager") if loaded else contextlib.nullcontext():
+        yield
