@@ -12,6 +12,7 @@ PyTorch runs with cuDNN's autotuning on, and convjit with no tuning. Times are m
 """
 
 import argparse
+import contextlib
 import copy
 import functools
 import os
@@ -123,21 +124,35 @@ def train(name: str, layout: str, options: argparse.Namespace) -> None:
 
 def host() -> None:
     """The layer is small and the bursts are short, so the host never waits for the GPU."""
+    cases = {}
     for layout, memory_format in LAYOUTS.items():
-        for mode in ("inference", "with bias", "autograd", "autocast"):
-            dtype = torch.float32 if mode == "autocast" else torch.bfloat16
+        for mode in ("inference", "with bias", "autograd", "backward", "autocast", "float32"):
+            dtype = torch.float32 if mode in ("autocast", "float32") else torch.bfloat16
             layer = nn.Conv2d(64, 64, 3, padding=1, bias=mode == "with bias")
             layer.to(DEVICE, dtype, memory_format=memory_format)  # type: ignore[call-overload]
-            x = torch.randn(1, 64, 8, 8, device=DEVICE).bfloat16().contiguous(memory_format=memory_format)
-            steps = [functools.partial(one, x) for one in (layer, cj.convert(copy.deepcopy(layer)))]
-            with (
-                torch.set_grad_enabled(mode in ("autograd", "autocast")),
-                torch.autocast(DEVICE, torch.bfloat16, enabled=mode == "autocast", cache_enabled=False),
-            ):
-                theirs, ours = (1e6 * t for t in race(steps, 50, 41, host_only=True))
-            print(
-                f"{layout} {mode:9}  torch {theirs:5.1f} us  convjit {ours:5.1f} us  {ours - theirs:+5.1f} us"
-            )
+            x = torch.randn(1, 64, 8, 8, device=DEVICE).contiguous(memory_format=memory_format)
+            cases[layout, mode] = layer, x if mode == "float32" else x.bfloat16()
+
+    def microseconds(mode: str, layer: nn.Module, x: Tensor, enabled: bool = False) -> float:
+        def both_ways() -> object:
+            return torch.autograd.grad(layer(x), [*layer.parameters()], x)
+
+        step = both_ways if mode == "backward" else functools.partial(layer, x)
+        with (
+            cj.enable() if enabled else contextlib.nullcontext(),
+            torch.set_grad_enabled(mode in ("autograd", "backward", "autocast")),
+            torch.autocast(DEVICE, torch.bfloat16, enabled=mode == "autocast", cache_enabled=False),
+        ):
+            return 1e6 * race([step], 50, 41, host_only=True)[0]
+
+    # Before convjit's kernels are installed, which every later call passes through.
+    stock = {name: microseconds(name[1], *case) for name, case in cases.items()}
+    for (layout, mode), (layer, x) in cases.items():
+        converted = microseconds(mode, cj.convert(copy.deepcopy(layer)), x)
+        print(
+            f"{layout} {mode:9}  torch {stock[layout, mode]:5.1f} us  convert {converted:5.1f} us  "
+            f"enable {microseconds(mode, layer, x, True):5.1f} us  left to torch {microseconds(mode, layer, x):5.1f} us"
+        )
 
 
 def captured(model: nn.Module, x: Tensor) -> tuple[Step, Tensor]:

@@ -65,6 +65,7 @@ void find_settings(Library& found, const Symbols& cpu) {
   cpu.require(found.context, "_ZN2at13globalContextEv");
   cpu.require(found.cudnn_enabled, "_ZNK2at7Context16userEnabledCuDNNEv");
   cpu.require(found.mkldnn_enabled, "_ZNK2at7Context17userEnabledMkldnnEv");
+  cpu.find(found.jit_trace, "_ZN5torch3jit6tracer15getTracingStateEv");
   cpu.find(found.other_openmp, "GOMP_parallel");
   if (found.other_openmp == &GOMP_parallel) found.other_openmp = nullptr;
 }

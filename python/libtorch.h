@@ -69,6 +69,7 @@ struct Library {
   void* (*context)();
   bool (*cudnn_enabled)(void* context);
   bool (*mkldnn_enabled)(void* context);
+  void* const& (*jit_trace)();  // a shared pointer, null unless tracing; absent without TorchScript
   // GOMP_parallel of PyTorch's OpenMP, if that is not the one that convjit uses.
   void (*other_openmp)(void (*work)(void*), void* shared, unsigned threads, unsigned flags);
 

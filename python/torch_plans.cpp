@@ -211,6 +211,8 @@ std::optional<Results> serve(const Call& call) {
   const bool backward = call.wanted.has_value();
   const Route route = route_of(input->sizes, weight->sizes, backward);
   if (route == Route::PyTorch && !watcher.is_valid()) return {};
+  // torch.jit.trace does not record this operator, but the one that PyTorch's kernel calls.
+  if (library().jit_trace != nullptr && library().jit_trace() != nullptr) return {};
   const auto third = call.third != nullptr ? facts_of(call.third) : TensorFacts{};
   if (!third) return {};
   const Given given{*input, *weight, *third};

@@ -40,12 +40,13 @@ def _integer(value: Any, name: str) -> int:
     return number
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
+    """The present values of an array, as a number or lists. Anything else stays as it is."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _spread(value: Any, rank: int, name: str) -> list[Any]:
-    value = _listed(value)
+    value = listed(value)
     if not isinstance(value, (tuple, list)):
         return [value] * rank
     if len(value) not in (1, rank):
@@ -59,7 +60,7 @@ def _per_axis(value: Any, rank: int, name: str) -> Sizes:
 
 def padding_sides(padding: Any, rank: int) -> Sizes:
     """From numbers or (before, after) pairs: the padding before each axis, and then after each."""
-    sides = [_listed(side) for side in _spread(padding, rank, "padding")]
+    sides = [listed(side) for side in _spread(padding, rank, "padding")]
     if not any(isinstance(side, (tuple, list)) for side in sides):
         return _per_axis(sides, rank, "padding") * 2
     if any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in sides):

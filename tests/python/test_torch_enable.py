@@ -199,14 +199,14 @@ def test_an_interrupt_while_compiling_stays_an_interrupt(monkeypatch, runs_on_co
         assert runs_on_convjit((3, 6, 2, 2))
 
 
-@pytest.mark.parametrize("first", ["convjit", "torch"])
-def test_the_threads_follow_pytorchs(python, first):
+def test_the_threads_follow_pytorchs(python):
     """It counts the threads that gain processor time, so the number of cores does not matter."""
-    python(f"""
-import {first}, glob, torch, convjit, convjit.torch
+    python("""
+import convjit  # before PyTorch, so that an older one brings a second OpenMP
+import glob, torch, convjit.torch
 
 def times():
-    return {{path: int(open(path).read().split()[0]) for path in glob.glob("/proc/self/task/*/schedstat")}}
+    return {path: int(open(path).read().split()[0]) for path in glob.glob("/proc/self/task/*/schedstat")}
 
 def busy(function):
     function(x, w)

@@ -113,8 +113,9 @@ def test_distributed_tensors(switch, mesh):
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_torchscript_sees_the_layer(switch):
     model, x = switch(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ConvTranspose2d(8, 2, 2))), torch.randn(1, 3, 6, 6)
+    model(x)  # so that tracing meets kernels that are ready
     for scripted in (torch.jit.script(model), torch.jit.trace(model, x)):
-        torch.testing.assert_close(scripted(x), model(x))
+        torch.testing.assert_close(scripted(-x), model(-x))
 
 
 def test_onnx_export_sees_the_layer(switch):

@@ -24,12 +24,12 @@ _STOCK = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2
 
 
 class _Owner(enum.Enum):
-    PYTORCH = False
-    CONVJIT = True
+    PYTORCH = "pytorch"
+    CONVJIT = "convjit"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Unpickling a layer must prepare the process as converting it did.
-        return _owner, (self.value,)
+        return _owner, (self is _Owner.CONVJIT,)
 
 
 @_private.never_a_graph_of_its_own
@@ -51,7 +51,7 @@ def _prepare_process() -> None:
 
 def _owner(to_convjit: bool) -> _Owner:
     _prepare_process()
-    return _Owner(to_convjit)
+    return _Owner.CONVJIT if to_convjit else _Owner.PYTORCH
 
 
 def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -61,6 +62,8 @@ def _call_with_pairs(function: Callable[..., Tensor], rank: int, transposed: boo
 
 def _call(function: Callable[..., Tensor], rank: int, transposed: bool, *arguments: Any) -> Tensor:
     """`function` is PyTorch's, and `arguments` are its own, in its order."""
+    if any(isinstance(number, (Tensor, np.ndarray)) for number in arguments[3:]):
+        arguments = (*arguments[:3], *map(_geometry.listed, arguments[3:]))
     padding = arguments[4]
     if isinstance(padding, (tuple, list)) and any(isinstance(side, (tuple, list)) for side in padding):
         return _call_with_pairs(function, rank, transposed, *arguments)
