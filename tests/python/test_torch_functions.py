@@ -78,8 +78,12 @@ def test_values_and_gradients_agree_with_pytorch(device, served, call, layouts, 
     assert calls == [min(1, result.numel())] * 2
     wanted = torch.autograd.grad(expected, theirs, gradient.cpu().double().contiguous())
     assert_close([result, *gradients], [t.to(device, dtype) for t in (expected, *wanted)], rtol=0, atol=0)
-    stocks = stock, *torch.autograd.grad(stock, ours, gradient)
-    assert list(map(steps, (result, *gradients))) == list(map(steps, stocks))
+    assert steps(result) == steps(stock)
+    # An input of one channel or one pixel is in both formats. cuDNN's gradients may then have other strides
+    # than PyTorch predicts for them when it compiles, and convjit follows the prediction.
+    channels, *pixels = shapes[0][1 - len(shapes[1]) :]
+    if device == "cpu" or (channels > 1 and max(pixels) > 1):
+        assert list(map(steps, gradients)) == list(map(steps, torch.autograd.grad(stock, ours, gradient)))
 
 
 def steps(tensor):
