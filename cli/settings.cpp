@@ -79,7 +79,7 @@ void add_planning(Options& options, Settings& s, Command command) {
               [&s](const std::string& word) { s.search.workspace_limit = parse_bytes(word); });
   options.flag("--exact-sizes", s.search.exact_sizes, true, "compile the sizes in");
   options.flag("--no-structural-zeros", s.search.structural_zeros, false,
-               "exclude plans that may spread a NaN or Inf to neighbouring results");
+               "exclude Winograd, and plans that are slow where a sum is NaN");
   const auto add_table = [&s](const std::string& path) { s.tables.push_back(path); };
   if (command == Command::Tune) {
     options.text("--table", "FILE", s.table_out, "the table to extend or create")->required();

@@ -105,7 +105,7 @@ typedef struct convjit_options {
   size_t workspace_limit; /* bytes; 0 is no limit, unless `limit_workspace` is set */
   int32_t limit_workspace;
   int32_t exact_sizes;         /* compile the sizes in: each new size then compiles a new kernel */
-  int32_t no_structural_zeros; /* exclude plans that may spread a NaN or Inf to neighbouring results */
+  int32_t no_structural_zeros; /* exclude Winograd, and plans that are slow where a sum is NaN */
   int32_t no_builtin_table;
   const char* tiling;
   const char* table; /* the path of a tuning table */

@@ -148,7 +148,7 @@ class CONVJIT_API TuningTable {
 struct Options {
   size_t workspace_limit = std::numeric_limits<size_t>::max();  // bytes; 0 always works
   bool exact_sizes = false;      // compile the sizes in: each new size then compiles a new kernel
-  bool structural_zeros = true;  // allow plans that may spread a NaN or Inf to neighbouring results
+  bool structural_zeros = true;  // allow Winograd, and plans that are slow where a sum is NaN
   std::string tiling = {};
   TuningTable table = {};
   bool builtin_table = true;

@@ -11,7 +11,7 @@ struct SearchOptions {
   std::string tiling;  // forces this one, unless empty
   int64_t workspace_limit = std::numeric_limits<int64_t>::max();
   bool exact_sizes = false;      // compile sizes in, instead of passing them as arguments
-  bool structural_zeros = true;  // allow plans that may spread a NaN or Inf to neighbouring results
+  bool structural_zeros = true;  // allow Winograd, and plans that are slow where a sum is NaN
 };
 
 }  // namespace convjit
