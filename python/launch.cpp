@@ -1,6 +1,7 @@
 #include "launch.h"
 
 #include <dlfcn.h>
+#include <omp.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -65,13 +66,13 @@ size_t pinned_count() {
 }
 
 void launch_on_torch_threads(const Convolution& convolution, const Arguments& arguments) {
-  // Two teams of spinning threads would fight for the cores. A forked child lacks PyTorch's team, though,
-  // and OpenMP would wait for it forever.
-  if (pytorch::library().other_openmp != nullptr && getpid() == kLoadingProcess) {
-    convolution.run(arguments, ThreadPool{parallel_for_on_torch});
-  } else {
-    convolution.run(arguments);
-  }
+  const pytorch::Library& torch = pytorch::library();
+  if (torch.other_openmp == nullptr) return convolution.run(arguments);
+  // Two teams of spinning threads would fight for the cores, so PyTorch's does the work.
+  if (getpid() == kLoadingProcess) return convolution.run(arguments, ThreadPool{parallel_for_on_torch});
+  // A forked child lacks that team, and PyTorch's OpenMP would wait for it forever.
+  omp_set_num_threads(torch.thread_count());
+  convolution.run(arguments);
 }
 
 }  // namespace convjit

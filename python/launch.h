@@ -10,7 +10,8 @@ namespace convjit {
 void launch(const Convolution& convolution, const Arguments& arguments, void* stream);
 size_t pinned_count();
 
-// For a CPU convolution that was made for PyTorch's present number of threads.
+// For a CPU convolution that was made for PyTorch's present number of threads. Recent versions of PyTorch
+// share convjit's OpenMP, and then this is an ordinary run. 2.6 carries a copy under another name.
 void launch_on_torch_threads(const Convolution& convolution, const Arguments& arguments);
 
 }  // namespace convjit

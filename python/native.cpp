@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <omp.h>
 
 #include "convjit/convjit.hpp"
 #include "launch.h"
@@ -188,8 +189,6 @@ void bind_operations(nb::module_& m) {
       .def_ro("tensor", &View::tensor);
   nb::class_<Device>(m, "Device")
       .def(nb::init<std::string>(), WithoutGil())
-      .def_static(
-          "cpu", [](int threads) { return Device::cpu(threads); }, WithoutGil())
       .def("allocate", allocate)
       .def(
           "wait",  // for the default stream, as a copy does
@@ -229,6 +228,7 @@ NB_MODULE(_native, m) {
   convjit::bind_description(m);
   convjit::bind_operations(m);
   m.def("pinned_count", convjit::pinned_count);
+  m.def("set_thread_count", omp_set_num_threads);
   convjit::pytorch::bind_choice(m);
   convjit::pytorch::bind_plans(m);
   convjit::pytorch::bind_kernels(m);

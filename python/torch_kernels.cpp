@@ -112,7 +112,8 @@ bool register_stack_kernels(const char* key) {
 }
 
 AtTensor borrow_tensor(nb::handle tensor) {
-  return {tensor.is_none() ? nullptr : std::bit_cast<void*>(nb::cast<uintptr_t>(tensor.attr("_cdata")))};
+  if (tensor.is_none()) return {};
+  return {std::bit_cast<void*>(nb::cast<uintptr_t>(python_hooks.unwrap_tensor(tensor)))};
 }
 
 // `own` is PyTorch's kernel, which takes the same arguments.
@@ -138,10 +139,10 @@ nb::object kernel_on_objects(nb::handle own, bool backward, const nb::args& argu
 
 void bind_kernels(nb::module_& module) {
   module.def("set_hooks", [](nb::object plan, nb::object allows_tf32, nb::object running_node,
-                             nb::object wrap_tensor, nb::object set_frame_hook) {
+                             nb::object wrap_tensor, nb::object unwrap_tensor, nb::object set_frame_hook) {
     library();  // so that an unfit PyTorch is reported before any kernel is replaced
-    python_hooks = {plan.release(), allows_tf32.release(), running_node.release(), wrap_tensor.release(),
-                    set_frame_hook.release()};
+    python_hooks = {plan.release(),        allows_tf32.release(),   running_node.release(),
+                    wrap_tensor.release(), unwrap_tensor.release(), set_frame_hook.release()};
   });
   module.def("kernel", kernel_on_objects);
   module.def("register_stack_kernels", register_stack_kernels);

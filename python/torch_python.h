@@ -15,6 +15,7 @@ struct PythonHooks {
   nb::handle allows_tf32;     // () -> bool
   nb::handle running_node;    // () -> the node that autograd is evaluating, or None
   nb::handle wrap_tensor;     // a capsule with a TensorImpl -> Tensor
+  nb::handle unwrap_tensor;   // Tensor -> the address of its TensorImpl
   nb::handle set_frame_hook;  // replaces the hook by which torch.compile sees Python frames
 };
 

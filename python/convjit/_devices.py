@@ -1,11 +1,11 @@
 """The devices that plans are made for."""
 
-import functools
-
 from . import _native
 
 
-@functools.cache
 def open_device(name: str, threads: int | None) -> _native.Device:
-    """A CPU plan depends on the number of threads, so each number that a host sets has its own device."""
-    return _native.Device(name) if threads is None else _native.Device.cpu(threads)
+    """A CPU plans for the calling thread's OpenMP count. That is set to `threads` first, since this may be
+    a worker thread, or an older PyTorch may have loaded an OpenMP of its own."""
+    if threads is not None:
+        _native.set_thread_count(threads)
+    return _native.Device(name)

@@ -30,6 +30,7 @@ def install() -> None:
             _private.allows_tf32,
             _private.running_node,
             _private.wrap_tensor,
+            _private.unwrap_tensor,
             _private.set_frame_hook,
         )
         library = torch.library.Library("aten", "IMPL")

@@ -18,6 +18,7 @@ _C: Any = torch._C
 # Tensors and kernels
 
 wrap_tensor = _C._wrap_tensor_impl
+unwrap_tensor = _C.TensorBase._cdata.__get__
 without_torch_function = _C.DisableTorchFunction
 leaves = _pytree.tree_leaves
 
