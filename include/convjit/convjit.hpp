@@ -109,8 +109,6 @@ class CONVJIT_API Device {
   explicit Device(std::string_view name = {}, std::string_view target = {});
   // Works in the context of the caller's in-order cl_command_queue, which becomes the default stream.
   static Device from_opencl_queue(void* queue, std::string_view target = {});
-  // A new CPU device that plans for, and runs on, at most that many threads.
-  static Device cpu(int threads, std::string_view target = {});
   static std::vector<std::string> list();  // the real devices present, best first
 
   std::string name() const;

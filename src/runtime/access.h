@@ -9,11 +9,9 @@
 namespace convjit {
 
 struct detail::DeviceState {
-  explicit DeviceState(const OpenDevice& opened, bool follows_host = false)
-      : device(opened), engine(opened.backend), follows_host(follows_host) {}
+  explicit DeviceState(const OpenDevice& opened) : device(opened), engine(opened.backend) {}
   OpenDevice device;
   Engine engine;
-  bool follows_host;  // it is a CPU whose number of threads is OpenMP's
 };
 
 struct detail::Access {

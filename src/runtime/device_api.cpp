@@ -23,31 +23,26 @@ Device::Device(std::string_view name, std::string_view target) {
   const ForkGuard guard;
   static OpenDevices* const devices = new OpenDevices;
   const std::lock_guard lock(devices->mutex);
-  const std::string request = format("{}\n{}\n{}", name, target, convjit::cpu::host_threads());
+  const std::string request = format("{}\n{}\n{}", name, target, cpu::host_threads());
   if (!devices->by_request.contains(request)) {
     const OpenDevice opened = open_device(name, target);
     const Target& chosen = opened.backend->target();
     auto& state = devices->by_identity[format("{} {} {}", opened.name, chosen.name, chosen.units)];
-    if (!state) state = std::make_shared<detail::DeviceState>(opened, opened.name == "cpu");
+    if (!state) state = std::make_shared<detail::DeviceState>(opened);
     devices->by_request[request] = state;
   }
   state_ = devices->by_request[request];
 }
 
 Device detail::Access::as_it_is_now(const Device& device) {
-  const Target& target = device.state_->device.backend->target();
-  const bool outdated = device.state_->follows_host && target.units != convjit::cpu::host_threads();
-  return outdated ? Device("cpu", target.name) : device;
+  const OpenDevice& opened = device.state_->device;
+  const Target& target = opened.backend->target();
+  return opened.name == "cpu" && target.units != cpu::host_threads() ? Device("cpu", target.name) : device;
 }
 
 Device Device::from_opencl_queue(void* queue, std::string_view target) {
   const ForkGuard guard;
   return Device(std::make_shared<const detail::DeviceState>(open_opencl_queue(queue, target)));
-}
-
-Device Device::cpu(int threads, std::string_view target) {
-  const ForkGuard guard;
-  return Device(std::make_shared<const detail::DeviceState>(open_cpu(threads, target)));
 }
 
 std::shared_ptr<void> Device::from_opencl_buffer(void* buffer) const {

@@ -75,13 +75,6 @@ OpenDevice open_opencl_queue(void* queue, std::string_view target) {
   return {"opencl", opencl::adopt_queue(queue, target)};
 }
 
-OpenDevice open_cpu(int threads, std::string_view target) {
-  constexpr int kMaxThreads = 1 << 16;
-  if (threads < 1 || threads > kMaxThreads)
-    fail_input("threads is {}, but must be from 1 to {}", threads, kMaxThreads);
-  return {"cpu", make_cpu_backend(target, threads)};
-}
-
 std::shared_ptr<void> adopt_opencl_buffer(const OpenDevice& device, void* buffer) {
   return opencl::adopt_buffer(*device.backend, buffer);
 }

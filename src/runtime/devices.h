@@ -26,7 +26,6 @@ DeviceList find_devices();
 // An empty name picks the best real device that belongs to the target's family; an empty target, the
 // device's best.
 OpenDevice open_device(std::string_view name, std::string_view target);
-OpenDevice open_cpu(int threads, std::string_view target);
 
 // For callers who have a cl_command_queue, and cl_mem in its context.
 OpenDevice open_opencl_queue(void* queue, std::string_view target);

@@ -80,10 +80,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 }  // namespace cpu
 
-std::shared_ptr<const Backend> make_cpu_backend(std::string_view target, std::optional<int> threads) {
-  Target host = cpu::host_target(target);
-  host.units = threads.value_or(host.units);
-  return std::make_shared<cpu::CpuBackend>(std::move(host));
+std::shared_ptr<const Backend> make_cpu_backend(std::string_view target) {
+  return std::make_shared<cpu::CpuBackend>(cpu::host_target(target));
 }
 
 }  // namespace convjit

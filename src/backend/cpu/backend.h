@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,8 +12,7 @@ namespace convjit {
 
 // `target` is empty for the best that the host runs, or names a lower one ("avx2" on an avx512 chip).
 // One that the host cannot run is an input error. LLVM is not loaded until it is needed.
-std::shared_ptr<const Backend> make_cpu_backend(std::string_view target = {},
-                                                std::optional<int> threads = {});
+std::shared_ptr<const Backend> make_cpu_backend(std::string_view target = {});
 
 // The kernel as a module of LLVM IR, for any CPU target. Needs neither LLVM nor such a chip.
 std::string print_llvm(const Kernel& kernel, const Target& target);
