@@ -39,6 +39,11 @@ def test_a_result_worked_out_by_hand():
     ]
 
 
+def test_the_longest_stride_on_a_tiny_array():
+    x, w = np.ones((1, 2, 1, 1), "f4"), np.ones((2, 2, 3, 3), "f4")
+    np.testing.assert_array_equal(convjit.conv_transpose(x, w, stride=2**31 - 1), np.full((1, 2, 3, 3), 2))
+
+
 def test_views_are_read_and_written_in_place():
     x = normal(2, 9, 11, 7).transpose(0, 3, 1, 2)[:, 1:, :, ::2]
     w = np.broadcast_to(normal(4, 3, 1, 3), (4, 3, 3, 3))  # read-only, with a stride of 0

@@ -1,4 +1,4 @@
-"""What the manual promises of results under default settings, as a user of the package and the command sees it."""
+"""What the manual promises of results under default settings, as a user sees it."""
 
 import subprocess
 import sys
@@ -16,8 +16,18 @@ def on_hopper(tmp_path):
     def run(x, w, *options):
         np.save(tmp_path / "x.npy", x)
         np.save(tmp_path / "w.npy", w)
-        words = ["run", "--device=sim", "--target=sm_90a", "--src=x.npy", "--wei=w.npy", "--out=y.npy", *options]
-        subprocess.run([sys.executable, "-m", "convjit", *words], cwd=tmp_path, check=True, capture_output=True)
+        words = [
+            "run",
+            "--device=sim",
+            "--target=sm_90a",
+            "--src=x.npy",
+            "--wei=w.npy",
+            "--out=y.npy",
+            *options,
+        ]
+        subprocess.run(
+            [sys.executable, "-m", "convjit", *words], cwd=tmp_path, check=True, capture_output=True
+        )
         return np.load(tmp_path / "y.npy")
 
     return run
