@@ -199,11 +199,11 @@ def test_an_interrupt_while_compiling_stays_an_interrupt(monkeypatch, runs_on_co
         assert runs_on_convjit((3, 6, 2, 2))
 
 
-def test_the_threads_follow_pytorchs(python):
+def test_the_threads_follow_pytorchs_in_a_forked_child_too(python):
     """It counts the threads that gain processor time, so the number of cores does not matter."""
     python("""
 import convjit  # before PyTorch, so that an older one brings a second OpenMP
-import glob, torch, convjit.torch
+import glob, multiprocessing, torch, convjit.torch
 
 def times():
     return {path: int(open(path).read().split()[0]) for path in glob.glob("/proc/self/task/*/schedstat")}
@@ -218,8 +218,16 @@ def busy(function):
 
 torch.set_num_threads(1)
 x, w = torch.randn(6, 64, 64, 64), torch.randn(64, 64, 5, 5)
-for threads in (1, 3, 2, 1):
-    torch.set_num_threads(threads)
-    counts = [busy(function) for function in (convjit.torch.conv2d, convjit.conv)]
-    assert counts == [threads] * 2, (threads, counts)
+
+def check(*counts):
+    for threads in counts:
+        torch.set_num_threads(threads)
+        seen = [busy(function) for function in (convjit.torch.conv2d, convjit.conv)]
+        assert seen == [threads] * 2, (threads, seen)
+
+check(1, 3, 2, 1)
+child = multiprocessing.get_context("fork").Process(target=check, args=(3, 1))
+child.start()
+child.join()
+assert child.exitcode == 0
 """)

@@ -79,4 +79,4 @@ def choice_for(module: fx.GraphModule) -> _native.Choice | None:
             _log.note(
                 f"a compiled layer of the sizes {pattern} follows one of the same that is not converted"
             )
-    return _native.Choice(Route.default, [_native.Rule(*pattern, route) for pattern, route in rules.items()])
+    return _native.Choice(Route.default, [_native.Rule(x, w, route) for (x, w), route in rules.items()])

@@ -68,8 +68,8 @@ def is_compiled_node(node: Any) -> bool:
 ConvolutionLayer = _ConvNd
 
 
-def call_module(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:
-    return super(_ConvNd, module)._call_impl(*arguments, **keywords)  # type: ignore[arg-type]
+def call_module(module: _ConvNd, *arguments: Any, **keywords: Any) -> Any:
+    return super(_ConvNd, module)._call_impl(*arguments, **keywords)
 
 
 def wrap_layer_calls(call: Callable[..., Any]) -> None:
