@@ -118,6 +118,41 @@ def test_a_layer_compiled_alone(check, kind):
     ]
 
 
+def test_a_layer_that_compiles_itself(check):
+    model = cj.convert(make_model())
+    model[2].compile(backend="aot_eager")
+    assert check(model, model, torch.randn(2, 4, 9)) == [3, 3]
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_hooks_are_compiled_with_their_layer(check, everywhere):
+    model = cj.convert(make_model())
+    register = (
+        nn.modules.module.register_module_forward_hook if everywhere else model[0].register_forward_hook
+    )
+    with register(lambda module, inputs, y: y * 2 if isinstance(module, nn.Conv1d) else y):
+        compiled = torch.compile(lambda x: model(x), fullgraph=True, backend="aot_eager")
+        assert check(compiled, model, torch.randn(2, 4, 9)) == [3, 3]
+
+
+def test_converting_adds_few_guards(python):
+    """Guards are checked on every call, and can take longer than a small model's kernels."""
+    python("""
+import torch, convjit.torch
+
+def guards_of_a_layer(model):
+    torch.compiler.reset()
+    function = lambda x: model(x)
+    torch.compile(function, backend="eager")(torch.ones(1, 2, 3))
+    (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(function.__code__)
+    return sum("_modules['1']" in line for line in str(entry.guard_manager).splitlines())
+
+model = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 1), torch.nn.Conv1d(2, 2, 1))
+stock, converted = guards_of_a_layer(model), guards_of_a_layer(convjit.torch.convert(model))
+assert 0 < converted < 1.4 * stock, (stock, converted)
+""")
+
+
 def test_functions_operators_and_intercept(served):
     def function(x):
         x = cj.conv1d(x, model[0].weight, padding=[(2, 0)])
@@ -134,6 +169,8 @@ def test_functions_operators_and_intercept(served):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_model_is_ordinary_and_compiles_onto_convjit(check, strict):
+    if strict and torch.__version__ < "2.7":
+        pytest.skip("this version's strict export goes past a subclass's __call__, which notes its choice")
     model, x = make_model(), torch.randn(2, 4, 9)
     stock = torch.export.export(model, (x,), strict=strict)
     program = torch.export.export(cj.convert(model), (x,), strict=strict)

@@ -23,9 +23,11 @@ _ATTRIBUTE = "_convjit_owner"
 _STOCK = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
-class _Owner(enum.Enum):
-    PYTORCH = "pytorch"
-    CONVJIT = "convjit"
+class _Owner(enum.IntEnum):
+    """An int, because Dynamo skips a module's guards only while it knows that the values are immutable."""
+
+    PYTORCH = 1
+    CONVJIT = 2
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Unpickling a layer must prepare the process as converting it did.

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, fx, nn
+from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as _modules
 from torch.nn.modules.conv import _ConvNd
 from torch.utils import _pytree
 
@@ -63,28 +65,6 @@ def is_compiled_node(node: Any) -> bool:
     return type(node).__name__ == "CompiledFunctionBackward"
 
 
-# Modules
-
-ConvolutionLayer = _ConvNd
-
-
-def call_module(module: _ConvNd, *arguments: Any, **keywords: Any) -> Any:
-    return super(_ConvNd, module)._call_impl(*arguments, **keywords)
-
-
-def wrap_layer_calls(call: Callable[..., Any]) -> None:
-    """Makes each call of a convolution layer go through `call`, which must end in `call_module`. Unlike a
-    hook or a `forward` on the instance, this is invisible to whatever copies, scripts or rewrites a layer."""
-    _ConvNd._call_impl = call  # type: ignore[method-assign]
-    # Code that was compiled before has no guard on this, and would be reused for converted layers.
-    if "torch._dynamo" in sys.modules:
-        torch._dynamo.reset_code_caches()
-
-
-def uncompiled(model: nn.Module) -> nn.Module | None:
-    return getattr(model, "_orig_mod", None)
-
-
 # torch.compile and torch.export. Importing Dynamo takes seconds, so it is used only once it is loaded.
 
 _frames = _C._dynamo.eval_frame
@@ -136,3 +116,42 @@ def without_compilation() -> Iterator[None]:
     loaded = "torch._dynamo" in sys.modules
     with torch.compiler.set_stance("force_eager") if loaded else contextlib.nullcontext():
         yield
+
+
+# Modules
+
+ConvolutionLayer = _ConvNd
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    return bool(
+        layer._forward_pre_hooks
+        or layer._forward_hooks
+        or layer._backward_pre_hooks
+        or layer._backward_hooks
+        or _modules._global_forward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_backward_pre_hooks
+        or _modules._global_backward_hooks
+    )
+
+
+@never_a_graph_of_its_own
+def call_module(layer: _ConvNd, *arguments: Any, **keywords: Any) -> Any:
+    # Dynamo takes this short cut for other modules. The long way would double the time of its guards.
+    if is_dynamo_compiling() and not _has_hooks(layer):
+        return layer.forward(*arguments, **keywords)
+    return super(_ConvNd, layer).__call__(*arguments, **keywords)
+
+
+def wrap_layer_calls(call: Callable[..., Any]) -> None:
+    """Makes each call of a convolution layer go through `call`, which must end in `call_module`. Unlike a
+    hook or a `forward` on the instance, this is invisible to whatever copies, scripts or rewrites a layer."""
+    _ConvNd.__call__ = call  # type: ignore[method-assign]
+    # Code that was compiled before has no guard on this, and would be reused for converted layers.
+    if "torch._dynamo" in sys.modules:
+        torch._dynamo.reset_code_caches()
+
+
+def uncompiled(model: nn.Module) -> nn.Module | None:
+    return getattr(model, "_orig_mod", None)
