@@ -47,13 +47,16 @@ def test_the_commands(run, tmp_path):
     assert "3 passed, 0 failed" in printed and "wgmma.mma_async" in printed
 
 
-def test_the_python_example(run):
-    (example,) = examples("python")
+def test_the_python_examples(run):
+    one_line, arrays = examples("python")
     checks = """
-torch.testing.assert_close(y, torch.nn.functional.conv2d(x, w, padding=1).relu(), rtol=1e-4, atol=1e-4)
-assert convjit.torch.coverage(model) == {"0": True} and model[0].weight.grad.any()
+import torch
+layer = torch.nn.Conv2d(3, 4, 3)
+layer(torch.ones(1, 3, 5, 5)).sum().backward()
+assert convjit._native.served() == (1, 1) and (layer.weight.grad == 9).all()
+assert y.shape == (8, 16, 32, 32) and y[0, 0, :2, :2].tolist() == [[12, 18], [18, 27]]
 """
-    run(sys.executable, "-", input=example + checks)
+    run(sys.executable, "-", input=one_line + arrays + checks)
 
 
 def test_the_cpp_example(run):

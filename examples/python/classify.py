@@ -20,10 +20,12 @@ x = prepare(photograph.convert("RGB")).unsqueeze(0)
 
 with torch.no_grad():
     expected = model(x)
-    convjit.torch.convert(model, verbose=True)
-    convjit.torch.warmup(model, x)
+    convjit.torch.enable()
+    convjit.torch.warmup(model, x)  # optional: it compiles on all cores
     logits = model(x)
 
+layers = convjit.torch.coverage(model)
+print(f"convjit runs {sum(layers.values())} of {len(layers)} convolution layers")
 names = timm.data.ImageNetInfo()
 for probability, index in zip(*logits[0].softmax(0).topk(5), strict=True):
     print(f"{probability:6.1%}  {names.index_to_description(int(index))}")
