@@ -1,96 +1,112 @@
-"""Two generative models with random weights, for bench/torch_bench.py."""
+"""Whole models as their own libraries define them, with random weights. `small` shrinks one for a dry run.
 
-from collections.abc import Sequence
+pip install timm transformers diffusers
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class DilatedBlock(nn.Module):
-    def __init__(self, channels: int, taps: int) -> None:
-        super().__init__()
-        self.pairs = nn.ModuleList(
-            nn.Sequential(
-                nn.LeakyReLU(0.1),
-                nn.Conv1d(channels, channels, taps, dilation=dilation, padding=dilation * (taps // 2)),
-                nn.LeakyReLU(0.1),
-                nn.Conv1d(channels, channels, taps, padding=taps // 2),
-            )
-            for dilation in (1, 3, 5)
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        for pair in self.pairs:
-            x = x + pair(x)
-        return x
+@dataclass
+class Work:
+    model: nn.Module
+    shape: tuple[int, ...]  # of the input
+    trains: bool = False  # one SGD step under bf16 autocast; otherwise inference in `dtype`
+    dtype: torch.dtype = torch.bfloat16
+    exported: bool = False  # compiled from torch.export's graph, since Dynamo 2.11 cuts it into pieces
 
 
-class VocoderStage(nn.Module):
-    def __init__(self, channels: int, factor: int) -> None:
-        super().__init__()
-        self.up = nn.ConvTranspose1d(channels, channels // 2, 2 * factor, stride=factor, padding=factor // 2)
-        self.blocks = nn.ModuleList(DilatedBlock(channels // 2, taps) for taps in (3, 7, 11))
+def classifier(name: str, batch: int, trains: bool, small: bool) -> Work:
+    import timm
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.up(F.leaky_relu(x, 0.1))
-        results: list[Tensor] = [block(x) for block in self.blocks]
-        return sum(results[1:], results[0]) / len(results)
+    shape = (2, 3, 64, 64) if small else (batch, 3, 224, 224)
+    return Work(timm.create_model(name), shape, trains, torch.float16)
 
 
-def vocoder(channels: int = 512) -> nn.Module:
-    """In HiFi-GAN's style: [n, 80, frames] to [n, 1, 256 * frames]."""
-    return nn.Sequential(
-        nn.Conv1d(80, channels, 7, padding=3),
-        *(VocoderStage(channels >> i, factor) for i, factor in enumerate((8, 8, 2, 2))),
-        nn.LeakyReLU(),
-        nn.Conv1d(channels >> 4, 1, 7, padding=3),
-        nn.Tanh(),
+def image_vae(small: bool) -> Work:
+    """The decoder of Stable Diffusion XL's autoencoder, for one 1024 x 1024 image."""
+    from diffusers import AutoencoderKL
+
+    vae = AutoencoderKL(
+        down_block_types=("DownEncoderBlock2D",) * 4,
+        up_block_types=("UpDecoderBlock2D",) * 4,
+        block_out_channels=(32,) * 4 if small else (128, 256, 512, 512),
+        layers_per_block=2,
     )
+    return Work(vae.decoder, (1, 4, 4, 4) if small else (1, 4, 128, 128))
 
 
-class CausalConv3d(nn.Conv3d):
-    """A frame sees only itself and earlier ones."""
-
-    def __init__(self, inputs: int, outputs: int, taps: int = 3) -> None:
-        super().__init__(inputs, outputs, taps, padding=(0, taps // 2, taps // 2))
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(F.pad(input, (0, 0, 0, 0, self.kernel_size[0] - 1, 0)))
-
-
-class ChannelNorm(nn.Module):
-    """Within each pixel, since statistics over time would not be causal."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * torch.rsqrt(x.square().mean(1, keepdim=True) + 1e-4)
-
-
-def normalised_convolution(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(ChannelNorm(), nn.SiLU(), CausalConv3d(inputs, outputs))
-
-
-class VideoBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+class Decoding(nn.Module):
+    def __init__(self, vae: Any) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            normalised_convolution(inputs, outputs), normalised_convolution(outputs, outputs)
-        )
-        self.shortcut = nn.Identity() if inputs == outputs else nn.Conv3d(inputs, outputs, 1)
+        self.vae = vae
 
-    def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.shortcut(x) + self.body(x)
-        return result
+    def forward(self, latents: Tensor) -> Any:
+        return self.vae.decode(latents, return_dict=False)[0]
 
 
-def video_decoder(widths: Sequence[int] = (512, 512, 256, 128)) -> nn.Module:
-    """A causal VAE's decoder: [n, 16, t, h, w] to [n, 3, 4 t, 8 h, 8 w]."""
-    layers: list[nn.Module] = [CausalConv3d(16, widths[0])]
-    for level, (inputs, outputs) in enumerate(zip((widths[0], *widths), widths, strict=False)):
-        layers += [VideoBlock(inputs, outputs), VideoBlock(outputs, outputs)]
-        if level < 3:
-            layers += [
-                nn.Upsample(scale_factor=(2 if level < 2 else 1, 2, 2)),
-                CausalConv3d(outputs, outputs),
-            ]
-    return nn.Sequential(*layers, normalised_convolution(widths[-1], 3))
+def video_vae(small: bool) -> Work:
+    """Wan 2.1's causal autoencoder, decoding 9 frames of 480 x 832."""
+    from diffusers import AutoencoderKLWan
+
+    shape = (1, 16, 2, 2, 2) if small else (1, 16, 3, 60, 104)
+    return Work(Decoding(AutoencoderKLWan(base_dim=8 if small else 96)), shape, exported=True)
+
+
+def unet_stage(inputs: int, outputs: int, stride: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for convolution in (nn.Conv3d(inputs, outputs, 3, stride, 1), nn.Conv3d(outputs, outputs, 3, 1, 1)):
+        layers += [convolution, nn.InstanceNorm3d(outputs, affine=True), nn.LeakyReLU(0.01, inplace=True)]
+    return nn.Sequential(*layers)
+
+
+class UNet(nn.Module):
+    """nnU-Net's usual 3D network: two of (convolution, instance norm, leaky ReLU) at each scale."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        pairs = list(itertools.pairwise(widths))
+        self.down = nn.ModuleList([unet_stage(1, widths[0], 1), *(unet_stage(a, b, 2) for a, b in pairs)])
+        self.up = nn.ModuleList(nn.ConvTranspose3d(b, a, 2, 2) for a, b in pairs)
+        self.join = nn.ModuleList(unet_stage(2 * a, a, 1) for a, _ in pairs)
+        self.head = nn.Conv3d(widths[0], 3, 1)
+
+    def forward(self, x: Tensor) -> Any:
+        skips = []
+        for stage in self.down:
+            x = stage(x)
+            skips.append(x)
+        for level in reversed(range(len(self.up))):
+            x = self.join[level](torch.cat([self.up[level](x), skips[level]], 1))
+        return self.head(x)
+
+
+def unet3d(small: bool) -> Work:
+    widths, side = ([2] * 3, 8) if small else ([32, 64, 128, 256, 320, 320], 128)
+    return Work(UNet(widths), (2, 1, side, side, side), trains=True)
+
+
+def vocoder(small: bool) -> Work:
+    """HiFi-GAN, for 16 clips of 8 seconds."""
+    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
+
+    config = SpeechT5HifiGanConfig(upsample_initial_channel=32 if small else 512, initializer_range=0.03)
+    return Work(SpeechT5HifiGan(config), (1, 4, 80) if small else (16, 500, 80), dtype=torch.float16)
+
+
+MODELS: dict[str, Callable[[bool], Work]] = {
+    "image-vae": image_vae,
+    "video-vae": video_vae,
+    "vocoder": vocoder,
+    "resnet50-infer": functools.partial(classifier, "resnet50", 128, False),
+    "resnet50-batch1": functools.partial(classifier, "resnet50", 1, False),
+    "resnet50-train": functools.partial(classifier, "resnet50", 128, True),
+    "convnext-train": functools.partial(classifier, "convnext_tiny", 128, True),
+    "unet3d-train": unet3d,
+}
