@@ -66,17 +66,22 @@ std::string explain_case(const Case& layer, const Destination& to, const BuildOp
   return text;
 }
 
+enum class EmitStage : uint8_t { Passes, Ir, Source };
+
 std::vector<Source> emit_case(const Case& layer, const Destination& to, const BuildOptions& options,
-                              bool ir) {
+                              EmitStage stage) {
   std::vector<Source> sources;
   std::string tiling = options.search.tiling;
   with_reproducer(layer.problem, to.target, tiling, [&] {
     const Choice choice = select_plan(layer.problem, to.target, to.chip, options).choice;
     tiling = choice.candidate.tiling;
-    const Program program = lower(*choice.sequence);
-    if (ir) {
+    const PassObserver keep = [&](std::string_view step, const Kernel& kernel) {
+      sources.push_back({format("// after {}\n{}", step, to_string(kernel)), "//", "ir"});
+    };
+    const Program program = lower(*choice.sequence, stage == EmitStage::Passes ? keep : nullptr);
+    if (stage == EmitStage::Ir) {
       sources.push_back({to_string(program), "//", "ir"});
-    } else {
+    } else if (stage == EmitStage::Source) {
       for (const Kernel& kernel : program.kernels) sources.push_back(print_source(kernel, to.target));
     }
   });
@@ -117,8 +122,8 @@ ExitCode explain_problems(const Settings& settings) {
 }
 
 ExitCode emit_problems(const Settings& settings) {
-  constexpr std::string_view kStages[] = {"ir", "source"};
-  const bool ir = parse_choice("--stage", settings.stage, kStages) == 0;
+  constexpr std::string_view kStages[] = {"passes", "ir", "source"};
+  const auto stage = static_cast<EmitStage>(parse_choice("--stage", settings.stage, kStages));
   const std::vector<Case> cases = read_problems(settings, settings.problem_words);
   const BuildOptions options = build_options(settings);
   const Destination to(settings);
@@ -127,7 +132,7 @@ ExitCode emit_problems(const Settings& settings) {
   print_each(cases, [&](size_t i) {
     std::string text;
     int kernel = 0;
-    for (const Source& source : emit_case(cases[i], to, options_for(cases[i], to.target, options), ir)) {
+    for (const Source& source : emit_case(cases[i], to, options_for(cases[i], to.target, options), stage)) {
       const std::string path = format("{}/{:04}_{}.{}", settings.out, i, kernel++, source.extension);
       if (!settings.out.empty()) write_file(path, {source.text});
       text += settings.out.empty() ? source.text : format("{}  {}\n", path, title(cases[i]));

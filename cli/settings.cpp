@@ -144,7 +144,7 @@ void add_command(CLI::App& app, Settings& s, Command command, const std::string&
   }
   if (command == Command::Bench) options.text("--csv", "FILE", s.csv, "also write the results here");
   if (command == Command::Emit) {
-    options.text("--stage", "ir|source", s.stage, "(default: source)");
+    options.text("--stage", "passes|ir|source", s.stage, "(default: source)");
     options.text("--out", "FOLDER", s.out, "write a file for each kernel, and print their names");
   }
   if (command == Command::Tune) {

@@ -2,12 +2,17 @@
 // order of its statements.
 #pragma once
 
+#include <functional>
+
 #include "ir/program.h"
 
 namespace convjit {
 
+// Sees a kernel as lowering made it, and again after each pass, with the name of that step.
+using PassObserver = std::function<void(std::string_view step, const Kernel&)>;
+
 // Runs all passes in order, and verifies the result.
-Kernel optimise(Kernel kernel);
+Kernel optimise(Kernel kernel, const PassObserver& observer = {});
 
 // The passes, in that order. They build expressions without simplifying them, since the simplifier would
 // undo their work: their sums may nest.

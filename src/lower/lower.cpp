@@ -102,9 +102,9 @@ Kernel lower_kernel(const Plan& plan) {
 
 }  // namespace
 
-Program lower(const Sequence& sequence) {
+Program lower(const Sequence& sequence, const PassObserver& observer) {
   Program program{.workspace_bytes = sequence.workspace_bytes};
-  for (const Plan& plan : sequence.plans) program.kernels.push_back(optimise(lower_kernel(plan)));
+  for (const Plan& plan : sequence.plans) program.kernels.push_back(optimise(lower_kernel(plan), observer));
   return program;
 }
 

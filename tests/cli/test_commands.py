@@ -173,6 +173,7 @@ def test_explain_needs_no_hardware(convjit):
         (["--target=sm_90a"], "//", ".entry"),
         (["--target=neon"], ";", "define "),
         (["--target=avx2", "--stage=ir"], "//", "store "),
+        (["--target=avx2", "--stage=passes"], "//", "// after hoist_and_share"),
     ],
 )
 def test_emit_starts_with_a_line_that_repeats_it(convjit, options, comment, mark):
