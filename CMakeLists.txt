@@ -43,7 +43,7 @@ include(cmake/OneDnnCompare.cmake)
 
 foreach(program fit_model latency lengths)
   add_executable(${program} EXCLUDE_FROM_ALL bench/${program}.cpp)
-  target_link_libraries(${program} PRIVATE convjit_runtime)
+  target_link_libraries(${program} PRIVATE convjit_cli)
 endforeach()
 
 if(CONVJIT_PYTHON)

@@ -1,5 +1,5 @@
 // Fits a model's costs to the trials that `convjit tune --log` measured, and prints them in the form of
-// src/search/gpu_costs.inc, core_costs.inc or, for avx512, wide_core_costs.inc; the first TARGET says which.
+// data/gpu_costs.inc or data/cpu_costs.inc; the first TARGET says which, and which of a CPU's two columns.
 // With --score it only reports how well the present costs choose.
 //
 //   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst]
@@ -18,11 +18,11 @@
 #include <string>
 #include <vector>
 
-#include "problem/batch.h"
-#include "search/core_costs.h"
-#include "search/gpu_time.h"
-#include "support/csv.h"
-#include "support/lines.h"
+#include "cli/csv.h"
+#include "model/cpu/costs.h"
+#include "model/gpu/time.h"
+#include "text/batch.h"
+#include "text/lines.h"
 
 namespace convjit {
 namespace {
@@ -32,23 +32,23 @@ using Prediction = std::function<double(const Costs&)>;
 
 struct Cost {
   const char* name;
-  double value;
+  std::vector<double> values;  // the columns of its file
+  const char* meaning;
 
   // The exponent of a soft maximum.
   bool is_sharpness() const { return std::string_view(name).ends_with("Overlap"); }
 };
 
-#define CONVJIT_COST(name, value) {#name, value},
-constexpr Cost kGpuCosts[] = {
-#include "search/gpu_costs.inc"
-};
-constexpr Cost kCoreCosts[] = {
-#include "search/core_costs.inc"
-};
-constexpr Cost kWideCoreCosts[] = {
-#include "search/wide_core_costs.inc"
-};
+const Cost kGpuCosts[] = {
+#define CONVJIT_COST(name, value, meaning) {#name, {value}, meaning},
+#include "data/gpu_costs.inc"
 #undef CONVJIT_COST
+};
+const Cost kCoreCosts[] = {
+#define CONVJIT_COST(name, narrow, wide, meaning) {#name, {narrow, wide}, meaning},
+#include "data/cpu_costs.inc"
+#undef CONVJIT_COST
+};
 
 template <class Array>
 Array as(const Costs& costs) {
@@ -135,8 +135,9 @@ void read_log(const std::string& path, const Target& target, Problems& problems)
 
 class Fit {
  public:
-  Fit(Problems problems, std::span<const Cost> start) : problems_(std::move(problems)), start_(start) {
-    for (const Cost& cost : start) costs_.push_back(cost.value);
+  Fit(Problems problems, std::span<const Cost> start, int column)
+      : problems_(std::move(problems)), start_(start), column_(column) {
+    for (const Cost& cost : start) costs_.push_back(cost.values[column]);
   }
 
   // Levenberg-Marquardt on the logarithms of the costs.
@@ -191,9 +192,16 @@ class Fit {
   }
 
   void print() const {
-    std::puts("// Written by bench/fit_model.cpp.");
-    for (size_t i = 0; i < costs_.size(); i++)
-      std::printf("CONVJIT_COST(%s, %.4g)\n", start_[i].name, costs_[i]);
+    std::printf("// Fitted by bench/fit_model.cpp: the name, %s unit and meaning.\n",
+                start_[0].values.size() == 1
+                    ? "the value, and its"
+                    : "the values for vectors of up to 32 and of 64 bytes, and their");
+    for (size_t i = 0; i < costs_.size(); i++) {
+      std::vector<double> values = start_[i].values;
+      values[column_] = costs_[i];
+      const std::string columns = join(values, ", ", [](double value) { return format("{:.4g}", value); });
+      std::printf("CONVJIT_COST(%s, %s, \"%s\")\n", start_[i].name, columns.c_str(), start_[i].meaning);
+    }
   }
 
  private:
@@ -275,12 +283,14 @@ class Fit {
         all[first + i] = (all[first + i] - kForgiven * mean / weights) * trials[i].weight;
       all.push_back(kChoosing * std::sqrt(regret + 1e-3));
     }
-    for (size_t i = 0; i < costs.size(); i++) all.push_back(kInertia * std::log(costs[i] / start_[i].value));
+    for (size_t i = 0; i < costs.size(); i++)
+      all.push_back(kInertia * std::log(costs[i] / start_[i].values[column_]));
     return all;
   }
 
   Problems problems_;
   std::span<const Cost> start_;
+  int column_;
   Costs costs_;
 };
 
@@ -291,7 +301,8 @@ void run(std::vector<std::string> arguments) {
   Target target = parse_target(arguments[0]);
   const Family family = target.family;
   std::span<const Cost> costs = kGpuCosts;
-  if (family == Family::Cpu) costs = core::is_wide(target) ? kWideCoreCosts : kCoreCosts;
+  if (family == Family::Cpu) costs = kCoreCosts;
+  const int column = family == Family::Cpu && core::is_wide(target) ? 1 : 0;
   Problems problems;
   for (const std::string& argument : std::span(arguments).subspan(1)) {
     if (std::ranges::count(target_names(), argument.substr(0, argument.find(':'))) == 0) {
@@ -302,7 +313,7 @@ void run(std::vector<std::string> arguments) {
     if (target.family != family) fail_input("{} and {} have different models", arguments[0], argument);
   }
   if (problems.empty()) fail_input("the logs hold no timed trial");
-  Fit fit(std::move(problems), costs);
+  Fit fit(std::move(problems), costs, column);
   constexpr int kRounds = 16;
   if (!only_score) {
     fit.score(false);

@@ -2,19 +2,19 @@
 //
 //   latency DEVICE [problem options] PROBLEMS
 //
-// Each creation gets a new engine, so only the disk cache can help it. The GPU driver's own cache is off.
+// Each creation gets a new cache, so only the disk cache can help it. The GPU driver's own cache is off.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
 
+#include "api/description.h"
+#include "api/handles.h"
+#include "compile/disk_cache.h"
 #include "problem/arguments.h"
-#include "problem/batch.h"
-#include "runtime/access.h"
-#include "runtime/description.h"
-#include "runtime/disk_cache.h"
 #include "support/stopwatch.h"
+#include "text/batch.h"
 
 namespace convjit {
 namespace {
@@ -43,15 +43,15 @@ double launch_us(const Device& device, Type type, const char* tag, int64_t taps)
   const std::shared_ptr<void> workspace = device.allocate(convolution.workspace_bytes());
   const Arguments arguments{
       .src = src.get(), .weights = weights.get(), .dst = dst.get(), .workspace = workspace.get()};
-  const Engine& engine = detail::Access::state(device).engine;
-  const auto kernels = static_cast<double>(build(engine, resolve(description), {}).executable.kernels());
+  const KernelCache& cache = detail::Access::state(device).cache;
+  const auto kernels = static_cast<double>(build(cache, resolve(description), {}).executable.kernels());
   std::vector<double> times(41);
   for (double& us : times) {
     us = milliseconds([&] {
            for (int i = 0; i < kBurst; i++) convolution.run(arguments);
          }) *
          1e3 / kBurst / kernels;
-    engine.backend().synchronize({});
+    cache.backend().synchronize({});
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
@@ -60,23 +60,23 @@ double launch_us(const Device& device, Type type, const char* tag, int64_t taps)
 void run(const std::string& name, const std::vector<Case>& cases, const std::string& cache) {
   OpenDevice device;
   std::printf("starting the device: %.0f ms\n", milliseconds([&] { device = open_device(name, ""); }));
-  const auto create = [&](const Problem& problem, const Engine& engine) {
+  const auto create = [&](const Problem& problem, const KernelCache& cache) {
     std::optional<Built> built;
-    return milliseconds([&] { built.emplace(build(engine, problem, {.builtin_table = false})); });
+    return milliseconds([&] { built.emplace(build(cache, problem, {.builtin_table = false})); });
   };
   DiskCache::override_root("");
   std::printf("the first kernel, which loads the compiler: %.0f ms\n",
-              create(parse_case("ic1oc1iw1kw1").problem, Engine(device.backend)));
+              create(parse_case("ic1oc1iw1kw1").problem, KernelCache(device.backend)));
 
   std::vector<double> planning, cold, warm, known;
   for (size_t i = 0; i < cases.size(); i++) {
     const Problem& problem = cases[i].problem;
     planning.push_back(milliseconds([&] { choose(problem, device.backend->target(), {}); }));
     DiskCache::override_root(format("{}/{}", cache, i));
-    cold.push_back(create(problem, Engine(device.backend)));
-    const Engine engine(device.backend);
-    warm.push_back(create(problem, engine));
-    known.push_back(create(problem, engine));
+    cold.push_back(create(problem, KernelCache(device.backend)));
+    const KernelCache cache(device.backend);
+    warm.push_back(create(problem, cache));
+    known.push_back(create(problem, cache));
   }
   std::printf("%zu problems on %s, with no table\n", cases.size(), device.backend->chip().c_str());
   report("planning", planning);

@@ -11,12 +11,12 @@
 #include <cstdio>
 #include <random>
 
-#include "problem/batch.h"
-#include "runtime/disk_cache.h"
-#include "runtime/lab.h"
+#include "compile/disk_cache.h"
 #include "support/log.h"
 #include "support/parallel.h"
 #include "support/stopwatch.h"
+#include "text/batch.h"
+#include "tune/trial_runner.h"
 
 namespace convjit {
 namespace {
@@ -39,12 +39,12 @@ std::vector<Case> draw_cases(const std::string& pattern) {
 void count_kernels(const OpenDevice& device, const std::vector<Case>& cases) {
   std::atomic<int> kernels = 0;
   redirect_log([&](std::string_view line) { kernels += line.starts_with("convjit: compiled") ? 1 : 0; });
-  const Engine engine(device.backend);
+  const KernelCache cache(device.backend);
   std::vector<double> times;
   times.reserve(cases.size());
   for (const Case& one : cases) {
     const Stopwatch watch;
-    build(engine, one.problem, {});
+    build(cache, one.problem, {});
     times.push_back(watch.milliseconds());
     if (times.size() % (kLengths / 4) != 0) continue;
     std::printf("after %4zu lengths: %d kernels, %zu KiB of heap in use\n", times.size(), kernels.load(),
@@ -56,13 +56,13 @@ void count_kernels(const OpenDevice& device, const std::vector<Case>& cases) {
 }
 
 void compare_times(const OpenDevice& device, const std::vector<Case>& cases) {
-  Witness nobody;
-  Lab lab(device, nobody);
+  TrialObserver nobody;
+  TrialRunner runner(device, nobody);
   std::vector<Trial> trials(2 * kLengths / kTimedEvery);
   std::atomic<size_t> next = 0;
-  lab.employ(usable_cores(), [&] {
+  runner.employ(usable_cores(), [&] {
     for (size_t i = next++; i < trials.size(); i = next++)
-      trials[i] = lab.bench(0, cases[i / 2 * kTimedEvery], {.search = {.exact_sizes = i % 2 == 1}}, {});
+      trials[i] = runner.bench(0, cases[i / 2 * kTimedEvery], {.search = {.exact_sizes = i % 2 == 1}}, {});
   });
   double logarithms = 0;
   double worst = 0;

@@ -11,14 +11,14 @@
 #include <dnnl.hpp>
 
 #include "backend/cpu/backend.h"
+#include "check/test_data.h"
+#include "check/winograd_data.h"
+#include "cli/csv.h"
+#include "compile/build.h"
+#include "compile/kernel_cache.h"
 #include "problem/arguments.h"
-#include "problem/batch.h"
 #include "problem/winograd.h"
-#include "runtime/driver.h"
-#include "runtime/engine.h"
-#include "runtime/test_data.h"
-#include "runtime/winograd_data.h"
-#include "support/csv.h"
+#include "text/batch.h"
 
 namespace convjit {
 namespace {
@@ -282,18 +282,18 @@ struct Row {
   std::string tiling;
 };
 
-Row compare(const Engine& engine, Problem problem, const Settings& settings) {
+Row compare(const KernelCache& cache, Problem problem, const Settings& settings) {
   problem.src.any = problem.dst.any = false;
   Problem direct = problem;
   direct.attributes.algorithm = Algorithm::Direct;
   Peer peer(direct);
-  const Built built = build(engine, problem, settings.build);
-  const Problem& decided = built.selection.choice.problem;
+  const Built built = build(cache, problem, settings.build);
+  const Problem& decided = built.choice.problem;
 
   std::vector<std::shared_ptr<void>> memory(argument::kCount);
-  memory[argument::kWorkspace] = engine.backend().allocate(built.executable.workspace_bytes());
+  memory[argument::kWorkspace] = cache.backend().allocate(built.executable.workspace_bytes());
   for (const Argument& tensor : list_arguments(decided)) {
-    memory[tensor.index] = engine.backend().allocate(tensor.bytes());
+    memory[tensor.index] = cache.backend().allocate(tensor.bytes());
     fill_argument(decided, tensor, TestData::Integers, 1, memory[tensor.index].get());
   }
   std::vector<void*> arguments(memory.size());
@@ -311,7 +311,7 @@ Row compare(const Engine& engine, Problem problem, const Settings& settings) {
 
   const std::vector<double> times =
       interleave({[&] { built.executable.run(arguments, {}); }, [&] { peer.run(); }}, settings);
-  Row row{times[0], times[1], true, peer.implementation(), built.selection.choice.candidate.tiling};
+  Row row{times[0], times[1], true, peer.implementation(), to_string(built.choice.candidate.tiling)};
   for (const Argument& tensor : list_arguments(decided)) {
     if (!tensor.written) continue;
     row.equal &= equal_values(tensor.format.type, peer.get(tensor), to_dense(tensor, arguments[tensor.index]),
@@ -320,10 +320,10 @@ Row compare(const Engine& engine, Problem problem, const Settings& settings) {
   return row;
 }
 
-Row median_run(const Engine& engine, const Problem& problem, const Settings& settings) {
+Row median_run(const KernelCache& cache, const Problem& problem, const Settings& settings) {
   std::vector<Row> rows;
   while (static_cast<double>(rows.size()) < settings.reruns)
-    rows.push_back(compare(engine, problem, settings));
+    rows.push_back(compare(cache, problem, settings));
   std::ranges::sort(rows, {}, [](const Row& row) { return row.peer_us / row.us; });
   Row median = rows[(rows.size() - 1) / 2];
   median.equal = std::ranges::all_of(rows, &Row::equal);
@@ -337,13 +337,13 @@ void print(const std::string& line) {
 
 int compare_all(const Settings& settings) {
   const std::vector<Case> cases = read_cases(settings.problems);
-  const Engine engine(make_cpu_backend(settings.target));
-  const Target& target = engine.backend().target();
+  const KernelCache cache(make_cpu_backend(settings.target));
+  const Target& target = cache.backend().target();
   if (target.name != "neon") {
     dnnl::set_max_cpu_isa(settings.target == "avx2" ? dnnl::cpu_isa::avx2 : dnnl::cpu_isa::avx512_core_bf16);
   }
   CsvFile csv(settings.csv, "name,mb,dir,us,onednn_us,speedup,equal,onednn_implementation,problem,tiling");
-  print(format("{}, {}, {} threads; oneDNN {}.{}.{}", engine.backend().chip(), target.name, target.units,
+  print(format("{}, {}, {} threads; oneDNN {}.{}.{}", cache.backend().chip(), target.name, target.units,
                dnnl::version()->major, dnnl::version()->minor, dnnl::version()->patch));
   print(format("{:28} {:5} {:>10} {:>10} {:>8} {:>8}", "name", "dir", "convjit us", "oneDNN us", "GFLOP/s",
                "speedup"));
@@ -357,7 +357,7 @@ int compare_all(const Settings& settings) {
     const std::string label = tested.name.empty() ? to_string(problem) : tested.name;
     const std::string_view direction = name(problem.direction);
     try {
-      const Row row = median_run(engine, problem, settings);
+      const Row row = median_run(cache, problem, settings);
       const double speedup = row.peer_us / row.us;
       if (!row.implementation.starts_with("ref")) speedups[problem.direction].push_back(speedup);
       all_equal = all_equal && row.equal;

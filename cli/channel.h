@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/trial.h"
+#include "tune/trial.h"
 
 namespace convjit::cli {
 

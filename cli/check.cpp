@@ -6,12 +6,12 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "problem/arguments.h"
-#include "runtime/lab.h"
+#include "tune/trial_runner.h"
 
 namespace convjit::cli {
 namespace {
 
-class Survey final : public Campaign {
+class Survey final : public TrialJob {
  public:
   explicit Survey(const Settings& settings)
       : settings_(settings),
@@ -33,17 +33,17 @@ class Survey final : public Campaign {
     return code_;
   }
 
-  void work(Lab& lab, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
+  void work(TrialRunner& runner, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
     const auto full_check_flops = static_cast<int64_t>(std::min(settings_.full_check_gflop * 1e9, 4e18));
     std::atomic<size_t> next = 0;
-    lab.employ(static_cast<int>(std::min<size_t>(workers, pending.size())), [&] {
-      for (size_t i = next++; i < pending.size() && !lab.lost(); i = next++) {
+    runner.employ(static_cast<int>(std::min<size_t>(workers, pending.size())), [&] {
+      for (size_t i = next++; i < pending.size() && !runner.lost(); i = next++) {
         const int64_t index = pending[i];
         const Case& layer = cases_[index];
-        const BuildOptions options = options_for(layer, lab.device().target(), options_);
+        const BuildOptions options = options_for(layer, runner.device().target(), options_);
         const CheckOptions checks{settings_.seed, layer.values, full_check_flops};
-        reporter.trial_ended(timed_ ? lab.bench(index, layer, options, checks)
-                                    : lab.check(index, layer, options, checks));
+        reporter.trial_ended(timed_ ? runner.bench(index, layer, options, checks)
+                                    : runner.check(index, layer, options, checks));
       }
     });
   }

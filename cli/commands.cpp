@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "cli/outputs.h"
-#include "problem/batch.h"
 #include "search/table.h"
+#include "text/batch.h"
 
 namespace convjit::cli {
 
@@ -31,7 +31,8 @@ BuildOptions options_for(const Case& layer, const Target& target, BuildOptions o
   if (!options.search.tiling.empty() || layer.tiling.empty()) return options;
   try {
     // The log may come from another device, or from another batch size than --mb gives.
-    if (const Result<Choice> choice = plan_candidate(layer.problem, target, options.search, layer.tiling);
+    if (const Result<Choice> choice =
+            plan_candidate(layer.problem, target, options.search, parse_tiling(layer.tiling));
         !choice) {
       warn(format("{}: the log's tiling is not used on {}: {}", title(layer), target.name,
                   choice.rejection().reason));

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cli/settings.h"
-#include "problem/case.h"
-#include "runtime/driver.h"
+#include "compile/build.h"
+#include "text/case.h"
 
 namespace convjit::cli {
 

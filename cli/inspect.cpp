@@ -2,14 +2,14 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "compile/devices.h"
+#include "compile/kernel_cache.h"
 #include "ir/printer.h"
 #include "lower/lower.h"
-#include "runtime/devices.h"
-#include "runtime/engine.h"
-#include "runtime/timer.h"
 #include "support/files.h"
 #include "support/parallel.h"
 #include "support/words.h"
+#include "tune/timer.h"
 
 namespace convjit::cli {
 namespace {
@@ -24,12 +24,12 @@ struct Destination {
     const OpenDevice device = open_device(settings.device, settings.target);
     target = device.backend->target();
     chip = device.backend->chip();
-    if (!device.simulated) engine.emplace(device.backend);
+    if (!device.simulated) cache.emplace(device.backend);
   }
 
   Target target;
   std::string chip;
-  std::optional<Engine> engine;
+  std::optional<KernelCache> cache;
 };
 
 // Makes each case's text on all cores, and prints them in order.
@@ -46,9 +46,9 @@ std::string explain_case(const Case& layer, const Destination& to, const BuildOp
   std::string text =
       format("{}\ntarget {}{}{}\n", title(layer), to.target.name, to.chip.empty() ? "" : " on ", to.chip);
   std::optional<Built> built;
-  if (to.engine) {
+  if (to.cache) {
     try {
-      built.emplace(build(*to.engine, layer.problem, options));
+      built.emplace(build(*to.cache, layer.problem, options));
       for (const std::string& note : built->passed_over) text += note + "\n";
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::Input) throw;
@@ -56,11 +56,10 @@ std::string explain_case(const Case& layer, const Destination& to, const BuildOp
     }
   }
   with_reproducer(layer.problem, to.target, options.search.tiling, [&] {
-    const Selection selection =
-        built ? built->selection : select_plan(layer.problem, to.target, to.chip, options);
-    text += explain_plan(layer.problem, to.target, options.search, selection,
-                         built ? &built->executable : nullptr);
-    text += format("predicted {:.2f} us, floor {:.2f} us\n\n", selection.choice.candidate.predicted_us,
+    const Choice choice = built ? built->choice : select_plan(layer.problem, to.target, to.chip, options);
+    text +=
+        explain_plan(layer.problem, to.target, options.search, choice, built ? &built->executable : nullptr);
+    text += format("predicted {:.2f} us, floor {:.2f} us\n\n", choice.candidate.predicted_us,
                    floor_us(layer.problem, to.target));
   });
   return text;
@@ -73,8 +72,8 @@ std::vector<Source> emit_case(const Case& layer, const Destination& to, const Bu
   std::vector<Source> sources;
   std::string tiling = options.search.tiling;
   with_reproducer(layer.problem, to.target, tiling, [&] {
-    const Choice choice = select_plan(layer.problem, to.target, to.chip, options).choice;
-    tiling = choice.candidate.tiling;
+    const Choice choice = select_plan(layer.problem, to.target, to.chip, options);
+    tiling = to_string(choice.candidate.tiling);
     const PassObserver keep = [&](std::string_view step, const Kernel& kernel) {
       sources.push_back({format("// after {}\n{}", step, to_string(kernel)), "//", "ir"});
     };

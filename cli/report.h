@@ -4,11 +4,11 @@
 #include <string>
 #include <string_view>
 
+#include "cli/csv.h"
 #include "cli/settings.h"
 #include "cli/supervisor.h"
-#include "problem/case.h"
-#include "runtime/trial.h"
-#include "support/csv.h"
+#include "text/case.h"
+#include "tune/trial.h"
 
 namespace convjit::cli {
 

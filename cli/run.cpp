@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <array>
 
+#include "api/description.h"
 #include "cli/commands.h"
 #include "cli/npy.h"
+#include "compile/devices.h"
+#include "compile/kernel_cache.h"
 #include "problem/arguments.h"
 #include "problem/validate.h"
-#include "runtime/description.h"
-#include "runtime/devices.h"
-#include "runtime/engine.h"
 #include "support/elements.h"
 #include "support/words.h"
 
@@ -200,7 +200,7 @@ std::string pack(const Argument& argument, const Inputs& in, const GivenValues& 
 }
 
 Array execute(const Backend& backend, const Built& built, const Inputs& in, const GivenValues& values) {
-  const Problem& problem = built.selection.choice.problem;
+  const Problem& problem = built.choice.problem;
   std::vector<std::shared_ptr<void>> memory;
   std::array<void*, argument::kCount> addresses{};
   const auto allocate = [&](int64_t bytes) { return memory.emplace_back(backend.allocate(bytes)).get(); };
@@ -233,8 +233,8 @@ ExitCode convolve_files(const Settings& settings) {
   const Inputs in = read_inputs(settings);
   const Case layer = make_case(in, settings);
   const BuildOptions options = build_options(settings);
-  const Engine engine(open_device(settings.device, settings.target).backend);
-  const Array out = execute(engine.backend(), build(engine, layer.problem, options), in, layer.values);
+  const KernelCache cache(open_device(settings.device, settings.target).backend);
+  const Array out = execute(cache.backend(), build(cache, layer.problem, options), in, layer.values);
   write_npy(settings.out, out);
   print(format("{}\nwrote {}: {} {}\n", title(layer), settings.out, out.type_name(), shape_of(out)));
   return kFine;

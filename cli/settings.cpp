@@ -5,9 +5,9 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include "problem/batch.h"
 #include "support/error.h"
 #include "support/words.h"
+#include "text/batch.h"
 
 namespace convjit::cli {
 namespace {

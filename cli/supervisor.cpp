@@ -14,9 +14,9 @@
 #include <utility>
 
 #include "cli/channel.h"
-#include "runtime/lab.h"
 #include "support/parallel.h"
 #include "support/stopwatch.h"
+#include "tune/trial_runner.h"
 
 namespace convjit::cli {
 namespace {
@@ -25,7 +25,7 @@ using Kind = Message::Kind;
 constexpr double kGpuTimeoutSeconds = 20;
 
 // Turns the events of the work into messages.
-class Messenger final : public Reporter, public Witness {
+class Messenger final : public Reporter, public TrialObserver {
  public:
   explicit Messenger(std::function<void(const Message&)> deliver) : deliver_(std::move(deliver)) {}
 
@@ -90,8 +90,8 @@ class Child {
 
 class Supervisor {
  public:
-  Supervisor(Campaign& campaign, int64_t problems, const Settings& settings)
-      : campaign_(campaign), settings_(settings), timeout_(settings.timeout) {
+  Supervisor(TrialJob& job, int64_t problems, const Settings& settings)
+      : job_(job), settings_(settings), timeout_(settings.timeout) {
     for (int64_t i = 0; i < problems; ++i) pending_.insert(pending_.end(), i);
   }
 
@@ -118,8 +118,8 @@ class Supervisor {
     const std::vector<int64_t> pending(pending_.begin(), pending_.end());
     messenger.post(Kind::Opened,
                    {{}, device.name + " " + device.backend->target().name, device.backend->chip()});
-    Lab lab(device, messenger);
-    campaign_.work(lab, pending, settings_.jobs > 0 ? settings_.jobs : usable_cores(), messenger);
+    TrialRunner runner(device, messenger);
+    job_.work(runner, pending, settings_.jobs > 0 ? settings_.jobs : usable_cores(), messenger);
     if (exit_at_once) ::_exit(0);  // unloading a thousand kernels one by one takes seconds
   }
 
@@ -192,8 +192,8 @@ class Supervisor {
       case Kind::TrialEnded:
         taken_.erase(message.number);
         if (pending_.contains(trial.index)) {
-          campaign_.trial_ended(trial);
-          if (!campaign_.continues_after(trial)) end_problem(trial.index);
+          job_.trial_ended(trial);
+          if (!job_.continues_after(trial)) end_problem(trial.index);
         }
         return trial.status != Status::Fault;
       case Kind::ProblemEnded: end_problem(trial.index); break;
@@ -208,15 +208,15 @@ class Supervisor {
     const std::vector<std::string_view> words = split(names.tiling, ' ');
     const Site site{std::string(words[0]), names.note, std::string(words[1])};
     if (timeout_ < 0) timeout_ = find_target(site.target).family == Family::Cpu ? 0 : kGpuTimeoutSeconds;
-    campaign_.begin(site);
+    job_.begin(site);
   }
 
   void end_problem(int64_t index) {
     std::erase_if(taken_, [&](const auto& entry) { return entry.second.index == index; });
-    if (pending_.erase(index) > 0) campaign_.problem_ended(index);
+    if (pending_.erase(index) > 0) job_.problem_ended(index);
   }
 
-  Campaign& campaign_;
+  TrialJob& job_;
   const Settings& settings_;
   double timeout_;
   std::set<int64_t> pending_;
@@ -231,8 +231,8 @@ class Supervisor {
 
 }  // namespace
 
-void supervise(Campaign& campaign, int64_t problems, const Settings& settings) {
-  Supervisor(campaign, problems, settings).run();
+void supervise(TrialJob& job, int64_t problems, const Settings& settings) {
+  Supervisor(job, problems, settings).run();
 }
 
 }  // namespace convjit::cli

@@ -9,10 +9,10 @@
 #include <string>
 
 #include "cli/settings.h"
-#include "runtime/trial.h"
+#include "tune/trial.h"
 
 namespace convjit {
-class Lab;
+class TrialRunner;
 }
 
 namespace convjit::cli {
@@ -30,12 +30,13 @@ struct Site {
 };
 
 // The work, and what becomes of its results. A child starts with a copy of the parent's object.
-class Campaign {
+class TrialJob {
  public:
-  virtual ~Campaign() = default;
+  virtual ~TrialJob() = default;
 
   // In the child.
-  virtual void work(Lab& lab, std::span<const int64_t> pending, int workers, Reporter& reporter) = 0;
+  virtual void work(TrialRunner& runner, std::span<const int64_t> pending, int workers,
+                    Reporter& reporter) = 0;
 
   // In the parent, one call at a time. A problem ends exactly once.
   virtual void begin(const Site& site) = 0;
@@ -46,6 +47,6 @@ class Campaign {
   virtual bool continues_after(const Trial& trial) const = 0;
 };
 
-void supervise(Campaign& campaign, int64_t problems, const Settings& settings);
+void supervise(TrialJob& job, int64_t problems, const Settings& settings);
 
 }  // namespace convjit::cli

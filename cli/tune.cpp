@@ -7,10 +7,10 @@
 
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "runtime/lab.h"
-#include "runtime/tuner.h"
 #include "search/table.h"
 #include "support/stopwatch.h"
+#include "tune/trial_runner.h"
+#include "tune/tuner.h"
 
 namespace convjit::cli {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 // Each costs a new process, and a problem with this many has a fault that tuning will not mend.
 constexpr int kMaxFaults = 3;
 
-class Tuning final : public Campaign {
+class Tuning final : public TrialJob {
  public:
   explicit Tuning(const Settings& settings) : settings_(settings), log_(settings.csv) {
     if (!settings.problem_words.empty() || settings.tables.empty()) {
@@ -44,11 +44,11 @@ class Tuning final : public Campaign {
     return code_;
   }
 
-  void work(Lab& lab, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
+  void work(TrialRunner& runner, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
     std::vector<TuningJob> jobs;
-    const Site site{"", lab.device().chip(), lab.device().target().name};
+    const Site site{"", runner.device().chip(), runner.device().target().name};
     for (int64_t i : pending) jobs.push_back({i, &cases_[i], incumbent(site, cases_[i].problem), trials_[i]});
-    run_tuner(lab, jobs,
+    run_tuner(runner, jobs,
               {settings_.search, settings_.candidates, settings_.seconds - watch_.seconds(), workers},
               {[&](const Trial& trial) { reporter.trial_ended(trial); },
                [&](int64_t index) { reporter.problem_ended(index); }});

@@ -6,7 +6,7 @@ function(convjit_onednn_program name source)
   target_include_directories(${name} SYSTEM PRIVATE ${CONVJIT_ONEDNN}/include)
   # With the prefix first in the search path, both libraries share the OpenMP that oneDNN was built for.
   target_link_options(${name} PRIVATE -L${CONVJIT_ONEDNN}/lib LINKER:-rpath,${CONVJIT_ONEDNN}/lib)
-  target_link_libraries(${name} PRIVATE convjit_runtime dnnl ${ARGN})
+  target_link_libraries(${name} PRIVATE convjit_cli dnnl ${ARGN})
 endfunction()
 
 if(CONVJIT_ONEDNN)

@@ -7,7 +7,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(convjit_cli STATIC ${cli_sources})
 target_include_directories(convjit_cli PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(convjit_cli PUBLIC convjit_runtime)
+target_link_libraries(convjit_cli PUBLIC convjit_api)
 # The command line spends its time in the library, and compiles twice as fast unoptimised.
 target_compile_options(convjit_cli PRIVATE -O0)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/settings.cpp PROPERTIES COMPILE_DEFINITIONS

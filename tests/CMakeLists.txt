@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 include(GoogleTest)
 
-# One program per folder, which mirrors src/: `test_NAME` holds FOLDER/*.cpp.
+# One program per folder, which mirrors src/: `test_NAME` holds FOLDER/*.cpp, and links the given stages.
 function(convjit_tests name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cpp)
   if(NOT sources)
@@ -14,7 +14,7 @@ function(convjit_tests name folder)
   target_compile_definitions(test_${name} PRIVATE CONVJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests spend their time in the library, and compile three times faster unoptimised.
   target_compile_options(test_${name} PRIVATE -O0)
-  target_link_libraries(test_${name} PRIVATE convjit_${name} ${ARGN} GTest::gmock_main ${RAPIDCHECK})
+  target_link_libraries(test_${name} PRIVATE ${ARGN} GTest::gmock_main ${RAPIDCHECK})
   if(CONVJIT_PRECOMPILE AND name STREQUAL "support")
     target_precompile_headers(test_support PRIVATE <gmock/gmock.h> <functional> <map> <optional> <set> <span> <variant>)
   elseif(CONVJIT_PRECOMPILE)
@@ -24,25 +24,31 @@ function(convjit_tests name folder)
                        PROPERTIES ENVIRONMENT "CONVJIT_CACHE_DIR=")
 endfunction()
 
-foreach(stage support expr layout problem reference target ir gemm tiling plan search lower runtime cli)
-  convjit_tests(${stage} ${stage})
+foreach(stage support expr text ir search tune cli)
+  convjit_tests(${stage} ${stage} ${stage})
+endforeach()
+# These write their problems as text.
+foreach(stage layout problem reference tiling)
+  convjit_tests(${stage} ${stage} ${stage} text)
+endforeach()
+# What these stages decide shows when the kernels run.
+foreach(stage gemm outline plan schemes model compile check)
+  convjit_tests(${stage} ${stage} check)
 endforeach()
 # The public interface is tested as users link it.
-add_library(convjit_api ALIAS convjit_shared)
-convjit_tests(api api)
+convjit_tests(api api shared)
 # Missing and failing drivers and compilers, and forks.
-add_library(convjit_faults ALIAS convjit_runtime)
-convjit_tests(faults faults)
+convjit_tests(faults faults api)
 add_subdirectory(faults)
 foreach(backend cuda cpu sim)
-  convjit_tests(${backend} backend/${backend})
+  convjit_tests(${backend} backend/${backend} ${backend})
 endforeach()
 # The simulator says what a kernel should give, after the passes and on a GPU.
 foreach(stage ir cuda)
   target_link_libraries(test_${stage} PRIVATE convjit_sim)
 endforeach()
 # The OpenCL printer gets the PTX printer's samples, and whole convolutions.
-convjit_tests(opencl backend/opencl runtime)
+convjit_tests(opencl backend/opencl check)
 target_sources(test_opencl PRIVATE backend/cuda/value_samples.cpp)
 # Oclgrind reports races, divergent barriers and stray accesses, and then exits with 0 all the same.
 find_file(OCLGRIND_DRIVER liboclgrind-rt-icd.so PATHS /usr/lib/oclgrind)
@@ -61,13 +67,8 @@ if(OLD_LLVM)
   set_tests_properties(OldLlvm PROPERTIES ENVIRONMENT CONVJIT_LLVM=${OLD_LLVM} FAIL_REGULAR_EXPRESSION " 0 tests")
 endif()
 
-# What a formulation computes shows only when it runs.
-target_link_libraries(test_gemm PRIVATE convjit_runtime)
-target_link_libraries(test_tiling PRIVATE convjit_search)
-
 # The fuzzers' seeds and findings, without libFuzzer. fuzz/run builds them with it.
-add_library(convjit_fuzz ALIAS convjit_cli)
-convjit_tests(fuzz fuzz)
+convjit_tests(fuzz fuzz cli)
 
 # Headers are searched under an empty root, as on a machine that lacks them.
 add_test(NAME Configure.NamesEveryMissingHeader

@@ -5,12 +5,12 @@
 #include <optional>
 
 #include "lower/copy.h"
-#include "lower/messages.h"
 #include "lower/output.h"
 #include "lower/pipeline.h"
 #include "lower/ring.h"
 #include "lower/roles.h"
 #include "lower/sums.h"
+#include "lower/transfers.h"
 #include "lower/walk.h"
 #include "target/matrix.h"
 

@@ -1,6 +1,6 @@
 #include "lower/copy.h"
 
-#include "lower/messages.h"
+#include "lower/transfers.h"
 #include "support/arithmetic.h"
 
 namespace convjit {

@@ -1,8 +1,8 @@
 #include "lower/output.h"
 
 #include "lower/copy.h"
-#include "lower/messages.h"
 #include "lower/repair.h"
+#include "lower/transfers.h"
 
 namespace convjit {
 namespace {

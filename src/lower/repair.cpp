@@ -1,8 +1,8 @@
 #include "lower/repair.h"
 
 #include "expr/functions.h"
-#include "lower/messages.h"
 #include "lower/sums.h"
+#include "lower/transfers.h"
 
 namespace convjit {
 namespace {

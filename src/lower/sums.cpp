@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "expr/functions.h"
-#include "lower/slices.h"
+#include "lower/block_reduction.h"
 
 namespace convjit {
 namespace {

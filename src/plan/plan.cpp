@@ -1,16 +1,16 @@
 // Calls the planner's parts in order.
 #include "plan/plan.h"
 
-#include "plan/carry.h"
+#include "plan/buffer/operand.h"
 #include "plan/guard.h"
-#include "plan/multiply.h"
-#include "plan/operand.h"
-#include "plan/output.h"
-#include "plan/reduction.h"
+#include "plan/multiply/multiply.h"
+#include "plan/multiply/transform.h"
 #include "plan/resources.h"
-#include "plan/rider.h"
-#include "plan/totals.h"
-#include "plan/transform.h"
+#include "plan/result/bias_sum.h"
+#include "plan/result/output.h"
+#include "plan/result/scratch_sums.h"
+#include "plan/result/split_k.h"
+#include "plan/result/totals.h"
 #include "support/arithmetic.h"
 
 namespace convjit {

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "gemm/gemm.h"
-#include "plan/access.h"
+#include "plan/access/access.h"
 #include "target/dot.h"
 #include "target/instruction.h"
 #include "target/target.h"
@@ -144,7 +144,7 @@ struct Carry {
   int64_t offset = 0;
 };
 
-// A second set of accumulators, to which a long sum is moved a block at a time: see plan/totals.h.
+// A second set of accumulators, to which a long sum is moved a block at a time: see plan/result/totals.h.
 struct Totals {
   int level = 0;
   Expr due;                     // at the end of the present turn at that level
@@ -217,7 +217,7 @@ struct Threads {
 
 struct Plan;
 
-// A map that shares a plan's sequential loops, threads and buffers: see plan/rider.h.
+// A map that shares a plan's sequential loops, threads and buffers: see plan/result/bias_sum.h.
 struct Rider {
   std::shared_ptr<Plan> plan;
   Expr active;           // in the present tile

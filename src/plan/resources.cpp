@@ -7,7 +7,7 @@
 #include "plan/defaults.h"
 #include "plan/index_width.h"
 #include "plan/pipeline.h"
-#include "plan/totals.h"
+#include "plan/result/totals.h"
 #include "support/arithmetic.h"
 #include "target/budget.h"
 #include "target/matrix.h"

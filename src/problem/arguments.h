@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ int result_argument(const Problem& problem);
 
 // S32 for integer inputs, F64 for f64 and otherwise F32.
 Scalar accumulator_type(const Problem& problem);
+
+// The values that text gives to per-tensor scales and zero points, by their argument:: index.
+using GivenValues = std::map<int, double>;
 
 // Whether an integer sum has so many products that its inputs can make it overflow s32.
 bool sums_outgrow_32_bits(const Problem& problem);

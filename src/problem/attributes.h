@@ -11,6 +11,16 @@
 
 namespace convjit {
 
+// In the order of PostOpKind.
+inline constexpr std::string_view kPostOpNames[] = {
+    "sum",       "relu", "elu",      "linear", "clip",      "abs",  "square",   "sqrt",      "exp",
+    "log",       "tanh", "logistic", "swish",  "soft_relu", "mish", "gelu_erf", "gelu_tanh", "hardsigmoid",
+    "hardswish", "pow",  "round",    "add",    "sub",       "mul",  "div",      "min",       "max",
+    "ge",        "gt",   "le",       "lt",     "eq",        "ne",   "select",   "prelu"};
+static_assert(std::size(kPostOpNames) == static_cast<size_t>(PostOpKind::Prelu) + 1);
+
+constexpr std::string_view name(PostOpKind kind) { return kPostOpNames[static_cast<size_t>(kind)]; }
+
 struct TensorFormat {
   Scalar type = Scalar::F32;
   // Over the logical dimensions, in elements; every dimension has at least one mode. Block padding is

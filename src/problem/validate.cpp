@@ -7,7 +7,6 @@
 
 #include "layout/tag.h"
 #include "problem/arguments.h"
-#include "problem/case.h"
 #include "problem/context.h"
 #include "problem/winograd.h"
 #include "support/arithmetic.h"

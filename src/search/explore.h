@@ -7,7 +7,7 @@
 #include <functional>
 #include <span>
 
-#include "tiling/schemes.h"
+#include "schemes/schemes.h"
 
 namespace convjit {
 

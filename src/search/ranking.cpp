@@ -4,8 +4,8 @@
 #include <limits>
 #include <tuple>
 
+#include "model/model.h"
 #include "search/explore.h"
-#include "search/model.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
@@ -20,12 +20,12 @@ constexpr size_t kKeptToChoose = 3;
 constexpr size_t kKeptToTune = 48;
 
 struct Shortlist {
-  std::vector<Ranked> best;
+  std::vector<Candidate> best;
 
   void offer(const Tiling& tiling, double us, size_t keep) {
-    const auto [first, last] = std::ranges::equal_range(best, us, {}, &Ranked::us);
+    const auto [first, last] = std::ranges::equal_range(best, us, {}, &Candidate::predicted_us);
     if (last - best.begin() >= static_cast<ptrdiff_t>(keep) ||
-        std::any_of(first, last, [&](const Ranked& r) { return r.tiling == tiling; }))
+        std::any_of(first, last, [&](const Candidate& r) { return r.tiling == tiling; }))
       return;
     best.insert(last, {tiling, us});
     best.resize(std::min(keep, best.size()));
@@ -84,9 +84,9 @@ class Ranker {
       fused.bias = true;
       if (!shape || shape->formulation != fused)
         shape = make_shape(problem, fused, target_, options_.exact_sizes);
-      for (Ranked ranked : shortlist.best) {
-        ranked.tiling.formulation = fused;
-        if (shape) consider(shape, ranked.tiling);
+      for (Candidate candidate : shortlist.best) {
+        candidate.tiling.formulation = fused;
+        if (shape) consider(shape, candidate.tiling);
       }
     }
   }
@@ -94,7 +94,7 @@ class Ranker {
   Ranking finish() && {
     for (auto& [family, shortlist] : families_)
       std::ranges::move(shortlist.best, std::back_inserter(ranking_.best));
-    std::ranges::stable_sort(ranking_.best, {}, &Ranked::us);
+    std::ranges::stable_sort(ranking_.best, {}, &Candidate::predicted_us);
     return std::move(ranking_);
   }
 
@@ -146,7 +146,7 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
   Ranking ranking = std::move(ranker).finish();
   if (problem.attributes.algorithm == Algorithm::Winograd) {
     std::ranges::stable_partition(
-        ranking.best, [](const Ranked& ranked) { return ranked.tiling.formulation.winograd != 0; });
+        ranking.best, [](const Candidate& candidate) { return candidate.tiling.formulation.winograd != 0; });
   }
   for (const Tiling& tiling : direct_tilings(*plain, target))
     ranking.best.push_back({tiling, predict_us(*plain, tiling, target)});

@@ -5,18 +5,22 @@
 #include <string>
 #include <vector>
 
+#include "schemes/schemes.h"
 #include "search/options.h"
-#include "tiling/schemes.h"
 
 namespace convjit {
 
-struct Ranked {
+enum class Origin : uint8_t { Forced, UserTable, BuiltinTable, Model };
+
+// A tiling that might be used. Once it is planned it is a Choice, and once that is compiled it is Built.
+struct Candidate {
   Tiling tiling;
-  double us = 0;
+  double predicted_us = 0;
+  Origin origin = Origin::Model;
 };
 
 struct Ranking {
-  std::vector<Ranked> best;  // fastest first, and last a tiling that can always be planned
+  std::vector<Candidate> best;  // fastest first, and last a tiling that can always be planned
   int proposed = 0;
   std::map<std::string, int> rejections;  // how many tilings each check turned down
 };

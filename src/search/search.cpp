@@ -1,6 +1,6 @@
 #include "search/search.h"
 
-#include "plan/nibbles.h"
+#include "plan/result/nibbles.h"
 #include "plan/sequence.h"
 #include "search/weights_layout.h"
 
@@ -61,7 +61,8 @@ class Sequencer {
 };
 
 Result<Choice> plan_tiling(const Problem& problem, const Target& target, const SearchOptions& options,
-                           const Tiling& tiling, double us) {
+                           const Candidate& candidate) {
+  const Tiling& tiling = candidate.tiling;
   if (tiling.reduction == Reduction::Atomic && problem.attributes.deterministic)
     return reject("atomic sums are not deterministic");
   const Result<Steps> steps = formulate(problem, tiling.formulation, options.exact_sizes);
@@ -74,7 +75,7 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
   }
   for (const Gemm& map : steps->after) sequencer.add_map(map);
   Choice choice{.problem = with_layouts(problem, tiling.formulation),
-                .candidate = {to_string(tiling), us},
+                .candidate = candidate,
                 .sequence = std::move(sequencer).finish()};
   choice.workspace_bytes = present(choice.sequence->workspace_bytes);
   for (const Plan& plan : choice.sequence->plans) {
@@ -85,22 +86,24 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
 }
 
 Choice force(const Problem& problem, const Target& target, const SearchOptions& options,
-             const std::string& tiling) {
+             const Tiling& tiling) {
   Result<Choice> forced = plan_candidate(problem, target, options, tiling);
-  if (!forced) fail_input("the tiling '{}' does not fit this problem: {}", tiling, forced.rejection().reason);
+  if (!forced)
+    fail_input("the tiling '{}' does not fit this problem: {}", to_string(tiling), forced.rejection().reason);
+  forced->candidate.origin = Origin::Forced;
   return std::move(*forced);
 }
 
 // `passed_over` hears of each better candidate that could not be planned.
 Choice first_plan(const Problem& problem, const Target& target, const SearchOptions& options,
                   const Ranking& ranking,
-                  const std::function<void(const Ranked&, const Rejection&)>& passed_over) {
-  if (!options.tiling.empty()) return force(problem, target, options, options.tiling);
-  for (const Ranked& ranked : ranking.best) {
-    Result<Choice> choice = plan_tiling(problem, target, options, ranked.tiling, ranked.us);
+                  const std::function<void(const Candidate&, const Rejection&)>& passed_over) {
+  if (!options.tiling.empty()) return force(problem, target, options, parse_tiling(options.tiling));
+  for (const Candidate& candidate : ranking.best) {
+    Result<Choice> choice = plan_tiling(problem, target, options, candidate);
     if (choice) return std::move(*choice);
-    passed_over(ranked, choice.rejection());
-    if (problem.weights.winograd != 0 && &ranked == &ranking.best.back())
+    passed_over(candidate, choice.rejection());
+    if (problem.weights.winograd != 0 && &candidate == &ranking.best.back())
       fail_input("the weights are transformed for Winograd, but {}", choice.rejection().reason);
   }
   fail_internal("no tiling could be planned");
@@ -113,30 +116,21 @@ std::vector<Candidate> rank_candidates(const Problem& problem, const Target& tar
   SearchOptions unforced = options;
   unforced.tiling.clear();
   std::vector<Candidate> candidates{choose(problem, target, unforced).candidate};
-  for (const Ranked& ranked : rank_in_layer_layout(problem, target, options, Effort::Thorough).best) {
-    if (std::string tiling = to_string(ranked.tiling); tiling != candidates[0].tiling)
-      candidates.push_back({std::move(tiling), ranked.us});
+  for (Candidate& candidate : rank_in_layer_layout(problem, target, options, Effort::Thorough).best) {
+    if (candidate.tiling != candidates[0].tiling) candidates.push_back(std::move(candidate));
   }
   return candidates;
 }
 
-std::vector<Candidate> shortlist(const Problem& problem, const Target& target, const SearchOptions& options) {
-  std::vector<Candidate> candidates;
-  for (const Ranked& ranked : rank_in_layer_layout(problem, target, options, Effort::Quick).best)
-    candidates.push_back({to_string(ranked.tiling), ranked.us});
-  return candidates;
-}
-
 Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
-                              const std::string& tiling) {
-  const Tiling parsed = parse_tiling(tiling);
-  Result<Choice> choice = plan_tiling(problem, target, options, parsed, 0);
-  if (choice) choice->candidate.predicted_us = predict_us(problem, target, options, parsed);
+                              const Tiling& tiling) {
+  Result<Choice> choice = plan_tiling(problem, target, options, {tiling});
+  if (choice) choice->candidate.predicted_us = predict_us(problem, target, options, tiling);
   return choice;
 }
 
 Result<Choice> plan_entry(const Problem& problem, const Target& target, const SearchOptions& options,
-                          const std::string& tiling) {
+                          const Tiling& tiling) {
   Result<Choice> choice = plan_candidate(problem, target, options, tiling);
   if (choice && problem.weights.any &&
       choice->problem.weights != with_layouts(problem, layer_layout(problem, target, options)).weights)
@@ -148,7 +142,7 @@ Result<Choice> plan_entry(const Problem& problem, const Target& target, const Se
 Choice choose(const Problem& problem, const Target& target, const SearchOptions& options) {
   const Ranking ranking =
       options.tiling.empty() ? rank_in_layer_layout(problem, target, options, Effort::Quick) : Ranking{};
-  return first_plan(problem, target, options, ranking, [](const Ranked&, const Rejection&) {});
+  return first_plan(problem, target, options, ranking, [](const Candidate&, const Rejection&) {});
 }
 
 std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,
@@ -160,7 +154,7 @@ std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes
 }
 
 std::string explain(const Problem& problem, const Target& target, const SearchOptions& options,
-                    const std::string& taken) {
+                    const std::optional<Tiling>& taken) {
   constexpr size_t kShown = 8;
   const Ranking ranking = rank_in_layer_layout(problem, target, options, Effort::Quick);
   std::string text = format("{} tilings were proposed for {}.\n", ranking.proposed, target.name);
@@ -168,19 +162,20 @@ std::string explain(const Problem& problem, const Target& target, const SearchOp
     text += format("  {:6} rejected by {}\n", count, reason);
   text += "The fastest by the model:\n";
   for (size_t i = 0; i < std::min(kShown, ranking.best.size()); i++)
-    text += format("  {:9.1f} us  {}\n", ranking.best[i].us, to_string(ranking.best[i].tiling));
+    text += format("  {:9.1f} us  {}\n", ranking.best[i].predicted_us, to_string(ranking.best[i].tiling));
   std::string passed_over;
-  Choice choice =
-      first_plan(problem, target, options, ranking, [&](const Ranked& ranked, const Rejection& rejection) {
-        passed_over += format("Not planned: {}\n  because {}\n", to_string(ranked.tiling), rejection.reason);
+  Choice choice = first_plan(
+      problem, target, options, ranking, [&](const Candidate& candidate, const Rejection& rejection) {
+        passed_over +=
+            format("Not planned: {}\n  because {}\n", to_string(candidate.tiling), rejection.reason);
       });
-  if (taken.empty() || taken == choice.candidate.tiling) {
+  if (!taken || taken == choice.candidate.tiling) {
     text += passed_over;
   } else {
-    choice = force(problem, target, options, taken);
+    choice = force(problem, target, options, *taken);
   }
   text += format("Chosen, for {:.1f} us and {} bytes of workspace: {}\n", choice.candidate.predicted_us,
-                 choice.workspace_bytes, choice.candidate.tiling);
+                 choice.workspace_bytes, to_string(choice.candidate.tiling));
   for (const Plan& plan : choice.sequence->plans) text += "\n" + to_string(plan);
   return text;
 }

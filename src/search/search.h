@@ -6,18 +6,13 @@
 #include <vector>
 
 #include "problem/problem.h"
-#include "search/options.h"
+#include "search/ranking.h"
 #include "support/error.h"
 #include "target/target.h"
 
 namespace convjit {
 
 struct Sequence;  // plan/sequence.h: the plans of all kernels, in order
-
-struct Candidate {
-  std::string tiling;
-  double predicted_us = 0;
-};
 
 struct Choice {
   Problem problem;  // with `any` layouts decided
@@ -33,16 +28,13 @@ struct Choice {
 std::vector<Candidate> rank_candidates(const Problem& problem, const Target& target,
                                        const SearchOptions& options);
 
-// The few that choose() has to pick from, in its order.
-std::vector<Candidate> shortlist(const Problem& problem, const Target& target, const SearchOptions& options);
-
-// Plans one tiling, given as text. Text that does not parse is an input error.
+// Plans one tiling.
 Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
-                              const std::string& tiling);
+                              const Tiling& tiling);
 
 // The same for a table's entry. That holds for some sizes only, so it may not pick a layout of its own.
 Result<Choice> plan_entry(const Problem& problem, const Target& target, const SearchOptions& options,
-                          const std::string& tiling);
+                          const Tiling& tiling);
 
 // The forced tiling (an input error if it is rejected), or else the best candidate that can be planned.
 Choice choose(const Problem& problem, const Target& target, const SearchOptions& options);
@@ -55,6 +47,6 @@ std::shared_ptr<const Sequence> choose_reorder(const std::vector<int64_t>& sizes
 // For people: the candidates, the rejections, the chosen plan and its resources. `taken` is the tiling in
 // use, which a table or a compiler's spills may have put in place of what choose() gives.
 std::string explain(const Problem& problem, const Target& target, const SearchOptions& options,
-                    const std::string& taken = {});
+                    const std::optional<Tiling>& taken = {});
 
 }  // namespace convjit

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <set>
 
-#include "problem/batch.h"
 #include "problem/context.h"
 #include "support/files.h"
-#include "support/lines.h"
 #include "support/words.h"
+#include "text/batch.h"
+#include "text/lines.h"
 
 namespace convjit {
 
@@ -22,11 +22,7 @@ constexpr std::string_view kColumns = "chip | target | problem | microseconds | 
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r";
-  // Files that were appended keep their byte-order marks, and each tool that saved one may have added
-  // another.
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  while (text.starts_with(kMark) || text.substr(0, 1).find_first_of(kBlanks) == 0)
-    text.remove_prefix(text.starts_with(kMark) ? kMark.size() : 1);
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 

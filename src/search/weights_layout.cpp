@@ -56,9 +56,9 @@ Ranking rank_in_layer_layout(const Problem& problem, const Target& target, const
   Problem packed = with_layouts(problem, layout);
   packed.weights.any = false;
   Ranking ranking = rank(packed, target, options, effort, layout.weights);
-  for (Ranked& ranked : ranking.best) {
-    ranked.tiling.formulation.weights = layout.weights;
-    ranked.tiling.formulation.winograd = layout.winograd;
+  for (Candidate& candidate : ranking.best) {
+    candidate.tiling.formulation.weights = layout.weights;
+    candidate.tiling.formulation.winograd = layout.winograd;
   }
   return ranking;
 }

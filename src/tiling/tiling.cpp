@@ -207,4 +207,12 @@ Tiling parse_tiling(std::string_view text) {
   return tiling;
 }
 
+Result<Tiling> read_tiling(std::string_view text) {
+  try {
+    return parse_tiling(text);
+  } catch (const Error& error) {
+    return Rejection{error.what()};
+  }
+}
+
 }  // namespace convjit

@@ -74,5 +74,7 @@ struct Tiling {
 std::string to_string(const Tiling& tiling);
 // Text that is not a tiling is an input error.
 Tiling parse_tiling(std::string_view text);
+// The same for text that may be stale, such as a table's, which is rejected instead.
+Result<Tiling> read_tiling(std::string_view text);
 
 }  // namespace convjit

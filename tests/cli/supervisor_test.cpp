@@ -10,8 +10,8 @@
 #include <map>
 
 #include "cli/report.h"
-#include "problem/batch.h"
-#include "runtime/lab.h"
+#include "text/batch.h"
+#include "tune/trial_runner.h"
 
 namespace convjit::cli {
 namespace {
@@ -22,17 +22,17 @@ using ::testing::HasSubstr;
 using ::testing::Key;
 using ::testing::Pair;
 
-using Misfortune = std::function<void(Lab&, Trial&)>;
+using Misfortune = std::function<void(TrialRunner&, Trial&)>;
 
 // Eight trials on four threads. The fourth meets with a misfortune when the first two are under way and the
 // third has just been reported.
-class UnluckyCampaign final : public Campaign {
+class UnluckyJob final : public TrialJob {
  public:
   static constexpr int kTrials = 8, kReported = 2, kUnlucky = 3, kThreads = kUnlucky + 1;
 
-  explicit UnluckyCampaign(Misfortune misfortune) : misfortune_(std::move(misfortune)) {}
+  explicit UnluckyJob(Misfortune misfortune) : misfortune_(std::move(misfortune)) {}
 
-  void work(Lab& lab, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
+  void work(TrialRunner& runner, std::span<const int64_t> pending, int workers, Reporter& reporter) override {
     const bool first_child = pending.size() == kTrials;
     std::latch bystanders(kUnlucky);
     const auto stand_by = [&] {
@@ -40,14 +40,14 @@ class UnluckyCampaign final : public Campaign {
       for (;;) ::pause();
     };
     std::atomic<size_t> next = 0;
-    lab.employ(workers, [&] {
+    runner.employ(workers, [&] {
       for (size_t i = next++; i < pending.size(); i = next++) {
         Trial trial{{.index = pending[i]}, format("tiling{}", pending[i])};
-        lab.attempt(trial, problem, [&] {
+        runner.attempt(trial, problem, [&] {
           if (!first_child || trial.index == kReported) return;
           if (trial.index != kUnlucky) stand_by();
           bystanders.wait();
-          misfortune_(lab, trial);
+          misfortune_(runner, trial);
         });
         reporter.trial_ended(trial);
         if (first_child) stand_by();
@@ -69,15 +69,14 @@ class UnluckyCampaign final : public Campaign {
 
 // The notes of the trials that were blamed, after checking that each trial ended once.
 std::map<int64_t, std::string> blamed(Misfortune misfortune, double timeout = 0) {
-  UnluckyCampaign campaign(std::move(misfortune));
-  supervise(
-      campaign, UnluckyCampaign::kTrials,
-      {.command = Command::Check, .device = "cpu", .jobs = UnluckyCampaign::kThreads, .timeout = timeout});
-  EXPECT_EQ(campaign.beginnings, 1);
-  EXPECT_EQ(campaign.endings, UnluckyCampaign::kTrials);
-  EXPECT_THAT(campaign.trials, ElementsAre(Key(0), Key(1), Key(2), Key(3), Key(4), Key(5), Key(6), Key(7)));
+  UnluckyJob job(std::move(misfortune));
+  supervise(job, UnluckyJob::kTrials,
+            {.command = Command::Check, .device = "cpu", .jobs = UnluckyJob::kThreads, .timeout = timeout});
+  EXPECT_EQ(job.beginnings, 1);
+  EXPECT_EQ(job.endings, UnluckyJob::kTrials);
+  EXPECT_THAT(job.trials, ElementsAre(Key(0), Key(1), Key(2), Key(3), Key(4), Key(5), Key(6), Key(7)));
   std::map<int64_t, std::string> notes;
-  for (const auto& [index, trial] : campaign.trials) {
+  for (const auto& [index, trial] : job.trials) {
     EXPECT_EQ(trial.tiling, format("tiling{}", index));
     EXPECT_THAT(trial.status, AnyOf(Status::Ok, Status::Fault)) << index;
     if (trial.status == Status::Fault) notes[index] = trial.note;
@@ -86,16 +85,18 @@ std::map<int64_t, std::string> blamed(Misfortune misfortune, double timeout = 0)
 }
 
 auto only_the_unlucky(const std::string& note) {
-  return ElementsAre(Pair(UnluckyCampaign::kUnlucky, HasSubstr(note)));
+  return ElementsAre(Pair(UnluckyJob::kUnlucky, HasSubstr(note)));
 }
 
 // Has the device run `kernel` on behalf of the trial.
 Misfortune in_kernel(const std::function<void()>& kernel) {
-  return [kernel](Lab& lab, Trial& trial) { lab.device().use([&] { lab.launch(trial, kernel); }); };
+  return [kernel](TrialRunner& runner, Trial& trial) {
+    runner.device().use([&] { runner.launch(trial, kernel); });
+  };
 }
 
 TEST(Supervisor, BlamesTheTrialOfTheThreadThatCrashed) {
-  EXPECT_THAT(blamed([](Lab&, Trial&) { std::abort(); }), only_the_unlucky("Abort"));
+  EXPECT_THAT(blamed([](TrialRunner&, Trial&) { std::abort(); }), only_the_unlucky("Abort"));
 }
 
 TEST(Supervisor, BlamesTheKernelThatCrashed) {
@@ -114,7 +115,7 @@ TEST(Supervisor, BlamesTheKernelThatHangs) {
 }
 
 TEST(Supervisor, StartsAfreshWhenTheDeviceIsLost) {
-  const auto lose_device = [](Lab&, Trial& trial) {
+  const auto lose_device = [](TrialRunner&, Trial& trial) {
     trial.status = Status::Fault;
     trial.note = "illegal address";
   };
@@ -123,7 +124,7 @@ TEST(Supervisor, StartsAfreshWhenTheDeviceIsLost) {
 
 TEST(Supervisor, BlamesAllUnderWayWhenTheChildIsKilled) {
   const auto killed = HasSubstr("Killed, with this and other trials under way");
-  EXPECT_THAT(blamed([](Lab&, Trial&) { std::raise(SIGKILL); }),
+  EXPECT_THAT(blamed([](TrialRunner&, Trial&) { std::raise(SIGKILL); }),
               ElementsAre(Pair(0, killed), Pair(1, killed), Pair(3, killed)));
 }
 

@@ -15,8 +15,8 @@ add_library(plain STATIC ${expressions} ${PROJECT_BINARY_DIR}/builtin_table.cpp 
 set_source_files_properties(${root}/src/support/text.cpp ${root}/src/support/hash.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 set(parsers
-    cli/npy.cpp src/layout/*.cpp src/problem/*.cpp src/runtime/disk_cache.cpp src/search/table.cpp
-    src/support/elements.cpp src/support/error.cpp src/support/files.cpp src/support/lines.cpp
+    cli/npy.cpp src/layout/*.cpp src/problem/*.cpp src/text/*.cpp src/compile/disk_cache.cpp src/search/table.cpp
+    src/support/elements.cpp src/support/error.cpp src/support/files.cpp
     src/support/scalar.cpp src/support/words.cpp src/tiling/tiling.cpp)
 list(TRANSFORM parsers PREPEND ${root}/)
 file(GLOB sources CONFIGURE_DEPENDS ${parsers} *_fuzzer.cpp)

@@ -1,7 +1,7 @@
 // Batch files: an error names its line. Problems survive printing, and being saved on Windows.
 #include "fuzz/fuzzers.h"
 #include "problem/arguments.h"
-#include "problem/batch.h"
+#include "text/batch.h"
 
 namespace convjit {
 

@@ -1,6 +1,6 @@
 // Entries of the disk cache: one is accepted only if it is, byte for byte, what was stored under its key.
+#include "compile/disk_cache.h"
 #include "fuzz/fuzzers.h"
-#include "runtime/disk_cache.h"
 #include "support/files.h"
 #include "support/hash.h"
 

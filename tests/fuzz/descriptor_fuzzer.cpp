@@ -1,6 +1,6 @@
 // Descriptors: a geometry survives printing.
 #include "fuzz/fuzzers.h"
-#include "problem/descriptor.h"
+#include "text/descriptor.h"
 
 namespace convjit {
 

@@ -1,7 +1,7 @@
 // Logs: an error names its line. Problems survive printing, and a second run after other output only
 // doubles their counts.
 #include "fuzz/fuzzers.h"
-#include "problem/batch.h"
+#include "text/batch.h"
 
 namespace convjit {
 

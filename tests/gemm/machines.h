@@ -7,14 +7,14 @@
 #include <map>
 #include <optional>
 
+#include "check/check.h"
+#include "compile/build.h"
+#include "compile/devices.h"
+#include "compile/kernel_cache.h"
 #include "lower/lower.h"
 #include "plan/sequence.h"
-#include "problem/batch.h"
-#include "runtime/check.h"
-#include "runtime/devices.h"
-#include "runtime/driver.h"
-#include "runtime/engine.h"
 #include "support/elements.h"
+#include "text/batch.h"
 
 namespace convjit::gemm_test {
 
@@ -33,21 +33,21 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
     if (GetParam() == "cuda" && !find_devices().names.at(0).starts_with("cuda"))
       GTEST_SKIP() << "there is no GPU";
     const bool simulated = GetParam() != "cpu" && GetParam() != "cuda";
-    engine_.emplace(open_device(simulated ? "sim" : GetParam(), simulated ? GetParam() : "").backend);
+    cache_.emplace(open_device(simulated ? "sim" : GetParam(), simulated ? GetParam() : "").backend);
   }
 
-  const Engine& engine() const { return engine_.value(); }
-  const Backend& backend() const { return engine().backend(); }
+  const KernelCache& cache() const { return cache_.value(); }
+  const Backend& backend() const { return cache().backend(); }
   const Target& target() const { return backend().target(); }
 
   Built compile(const Problem& problem, const SearchOptions& options = {}) const {
-    return build(engine(), problem, {.search = options, .builtin_table = false});
+    return build(cache(), problem, {.search = options, .builtin_table = false});
   }
 
   // Against the reference.
   testing::AssertionResult is_right(const Case& layer, const SearchOptions& options = {}) const {
     const Built built = compile(layer.problem, options);
-    const Choice& choice = built.selection.choice;
+    const Choice& choice = built.choice;
     const CheckResult result =
         check_convolution(backend(), choice.problem, built.executable.workspace_bytes(),
                           [&](std::span<void* const> arguments) { built.executable.run(arguments, {}); },
@@ -64,7 +64,7 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
     const Choice choice = choose(layer.problem, target(), options);
     Sequence sequence = *choice.sequence;
     std::ranges::for_each(sequence.plans, tamper);
-    const Executable executable(engine(), lower(sequence));
+    const Executable executable(cache(), lower(sequence));
     return PreparedCheck(backend(), choice.problem, data, {.values = layer.values})
         .verify(executable.workspace_bytes(),
                 [&](std::span<void* const> arguments) { executable.run(arguments, {}); })
@@ -95,7 +95,7 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
   }
 
  private:
-  std::optional<Engine> engine_;
+  std::optional<KernelCache> cache_;
 };
 
 #define CONVJIT_ON_EACH_MACHINE(Suite)                                                   \

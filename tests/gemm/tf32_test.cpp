@@ -41,7 +41,8 @@ class Tf32 : public OnEachMachine {
     for (size_t i = 0; i < candidates.size(); i += 1 + candidates.size() / kTried) {
       const Result<Choice> choice = plan_candidate(problem, target(), {}, candidates[i].tiling);
       for (Plan plan : choice ? choice->sequence->plans : std::vector<Plan>()) {
-        if (plan.multiply.instruction) found.try_emplace(roundings(plan, true), candidates[i].tiling);
+        if (plan.multiply.instruction)
+          found.try_emplace(roundings(plan, true), to_string(candidates[i].tiling));
       }
     }
     return found;
@@ -96,7 +97,7 @@ TEST_P(Tf32, TheBiasGradientIsSummedBeforeRounding) {
   const Bytes gradients = encode_all(Scalar::F32, std::vector<double>(size_t{4} * 64 * 256, 1 + 0x1p-12));
   for (const auto& [places, tiling] : ways(problem)) {
     const std::string fused = tiling.find("bias") == std::string::npos ? "bias/" + tiling : tiling;
-    if (!plan_candidate(problem, target(), {}, fused)) continue;
+    if (!plan_candidate(problem, target(), {}, parse_tiling(fused))) continue;
     const Bytes bias = run(compile(problem, {.tiling = fused}).executable,
                            {{argument::kSrc, gradients},
                             {argument::kDst, gradients},

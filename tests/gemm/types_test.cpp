@@ -17,7 +17,7 @@ class Types : public OnEachMachine {
  protected:
   Bytes reorder(const std::vector<int64_t>& sizes, const TensorFormat& from, const TensorFormat& to,
                 Bytes src, Bytes dst) const {
-    const Executable executable(engine(), lower(*choose_reorder(sizes, from, to, 16, target())));
+    const Executable executable(cache(), lower(*choose_reorder(sizes, from, to, 16, target())));
     return run(executable, {{argument::kSrc, std::move(src)}, {argument::kDst, std::move(dst)}});
   }
 
@@ -55,8 +55,9 @@ TEST_P(Types, RandomProblemsUnderRandomTilings) {
     SearchOptions options;
     if (random.below(4) == 0) options.workspace_limit = 0;
     const std::vector<Candidate> candidates = rank_candidates(layer.problem, target(), options);
-    options.tiling = candidates.at(random.below(std::ssize(candidates))).tiling;
-    if (!plan_candidate(layer.problem, target(), options, options.tiling)) continue;
+    const Tiling& tiling = candidates.at(random.below(std::ssize(candidates))).tiling;
+    options.tiling = to_string(tiling);
+    if (!plan_candidate(layer.problem, target(), options, tiling)) continue;
     EXPECT_TRUE(is_right(layer, options));
     checked++;
   }

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "problem/batch.h"
+#include "text/batch.h"
 
 namespace convjit {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "layout/tag.h"
 #include "problem/arguments.h"
-#include "problem/batch.h"
 #include "problem/validate.h"
 #include "support/input_error.h"
+#include "text/batch.h"
 
 namespace convjit {
 namespace {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <random>
 
-#include "problem/batch.h"
 #include "reference/naive.h"
+#include "text/batch.h"
 
 namespace convjit {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include "problem/batch.h"
 #include "support/input_error.h"
 #include "support/text.h"
+#include "text/batch.h"
 
 namespace convjit {
 namespace {

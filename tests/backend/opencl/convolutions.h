@@ -8,11 +8,11 @@
 
 #include "backend/opencl/backend.h"
 #include "backend/sim/backend.h"
+#include "check/check.h"
 #include "lower/lower.h"
 #include "plan/sequence.h"
-#include "problem/batch.h"
-#include "runtime/check.h"
 #include "search/search.h"
+#include "text/batch.h"
 
 namespace convjit::opencl_test {
 
@@ -44,7 +44,7 @@ inline std::string expect_right(const Backend& device, const Target& target, con
   const RunConvolution run = [&](std::span<void* const> arguments) {
     for (const auto& launch : launches) launch->run(arguments, {});
   };
-  SCOPED_TRACE(format("--target={} --tiling='{}' {}", target.name, choice.candidate.tiling,
+  SCOPED_TRACE(format("--target={} --tiling='{}' {}", target.name, to_string(choice.candidate.tiling),
                       to_string(choice.problem)));
   EXPECT_NO_THROW(
       EXPECT_EQ(check_convolution(device, choice.problem, choice.workspace_bytes, run).failure, ""));

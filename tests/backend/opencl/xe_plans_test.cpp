@@ -12,8 +12,8 @@ namespace {
 using testing::HasSubstr;
 
 bool reads_directly(const Candidate& candidate) {
-  return candidate.tiling.find("stage") == std::string::npos &&
-         candidate.tiling.find("rows") != std::string::npos;
+  return to_string(candidate.tiling).find("stage") == std::string::npos &&
+         to_string(candidate.tiling).find("rows") != std::string::npos;
 }
 
 // Tails, padding, strides and dilation along the rows, which the bounds check must cover, for each type and
@@ -43,7 +43,7 @@ TEST(OpenClRectangles, AreRightInTheSimulator) {
       if (!choice) continue;
       expect_right(*simulator, target, *choice);
       for (const Access& read : multiplying(*choice).multiply.reads)
-        EXPECT_TRUE(read.messages.at(0).rectangle) << line << " " << candidate.tiling;
+        EXPECT_TRUE(read.messages.at(0).rectangle) << line << " " << to_string(candidate.tiling);
       checked++;
     }
     EXPECT_GT(checked, 0) << line;
@@ -80,11 +80,11 @@ TEST(OpenClRectangles, AreRightForRandomProblemsAndFolds) {
     std::vector<Candidate> candidates = rank_candidates(problem, target, {});
     std::erase_if(candidates, [](const Candidate& candidate) { return !reads_directly(candidate); });
     if (candidates.empty()) continue;
-    Tiling tiling = parse_tiling(candidates[random() % candidates.size()].tiling);
+    Tiling tiling = candidates[random() % candidates.size()].tiling;
     const auto unrolled = std::ranges::find(tiling.loops, Binding::Unroll, &Split::binding);
     if (random() % 2 == 0 && unrolled != tiling.loops.end())
       std::rotate(unrolled, unrolled + 1, tiling.loops.end());
-    const Result<Choice> choice = plan_candidate(problem, target, {}, to_string(tiling));
+    const Result<Choice> choice = plan_candidate(problem, target, {}, tiling);
     if (choice && expect_right(*simulator, target, *choice).find("2d_block_read") != std::string::npos)
       with_rectangles++;
   }
@@ -122,7 +122,7 @@ TEST(OpenClPipeline, IsAsDeepAsTheTargetAllows) {
   const auto depth = [&](const char* target, const char* stages) {
     const Result<Choice> choice =
         plan_candidate(problem, find_target(target), {},
-                       format("walk=n,w/loop=ic/stage={}/unroll=ic4/threads=oc8,w4", stages));
+                       parse_tiling(format("walk=n,w/loop=ic/stage={}/unroll=ic4/threads=oc8,w4", stages)));
     return choice ? multiplying(*choice).buffers[0].depth : 0;
   };
   EXPECT_EQ(depth("xe-lp", "a,b"), 3);
@@ -137,8 +137,9 @@ TEST(OpenClPairs, NeedTheSameLoopsInEveryBlock) {
   const auto plan = [&](const char* line, const char* tiling) {
     return plan_candidate(
         parse(kLast + line), target, {},
-        format("{}/stage=a2,b2/threads=w2/rows=w2/columns=oc2/unroll=w2,oc2/rows=w4/columns=oc8/depth=ic32",
-               tiling));
+        parse_tiling(format(
+            "{}/stage=a2,b2/threads=w2/rows=w2/columns=oc2/unroll=w2,oc2/rows=w4/columns=oc8/depth=ic32",
+            tiling)));
   };
   const char* const line = "--dir=FWD_B --dt=u8:s8:f32 mb2ic72oc40ih2kh1iw37kw3pw1";
   const Result<Choice> choice = plan(line, "blocks=n,h,w,oc/loop=ic,kw");
@@ -210,7 +211,7 @@ TEST(OpenClRegisters, TheSmallFileIsTriedWhereMoreBlocksFit) {
     const Target target = find_target(name);
     std::map<std::string, std::map<int, bool>> large_by_occupancy;
     for (const Candidate& candidate : rank_candidates(problem, target, {})) {
-      Tiling tiling = parse_tiling(candidate.tiling);
+      Tiling tiling = candidate.tiling;
       const int occupancy = std::exchange(tiling.occupancy, 1);
       if (const Result<Choice> choice = plan_candidate(problem, target, {}, candidate.tiling))
         large_by_occupancy[to_string(tiling)][occupancy] = multiplying(*choice).large_registers;

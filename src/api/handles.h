@@ -1,0 +1,25 @@
+// The insides of the public handles, for the files that implement them.
+#pragma once
+
+#include "compile/build.h"
+#include "compile/devices.h"
+#include "compile/kernel_cache.h"
+#include "convjit/convjit.hpp"
+
+namespace convjit {
+
+struct detail::DeviceState {
+  explicit DeviceState(const OpenDevice& opened) : device(opened), cache(opened.backend) {}
+  OpenDevice device;
+  KernelCache cache;
+};
+
+struct detail::Access {
+  static const DeviceState& state(const Device& device) { return *device.state_; }
+  // A CPU's plans depend on its number of threads, which the host may have changed since it was opened.
+  static Device as_it_is_now(const Device& device);
+  static std::shared_ptr<const Table>& table(TuningTable& handle) { return handle.table_; }
+  static BuildOptions build_options(const Options& options);
+};
+
+}  // namespace convjit

@@ -1,0 +1,51 @@
+// Takes a problem through the stages: choose a tiling, plan, lower, compile.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compile/executable.h"
+#include "search/search.h"
+
+namespace convjit {
+
+class Table;
+
+struct BuildOptions {
+  SearchOptions search;
+  std::shared_ptr<const Table> table;
+  bool builtin_table = true;
+};
+
+// The first of the forced tiling, the user's table, the built-in table and the model. An empty `chip`
+// takes the entries of any chip with that target.
+Choice select_plan(const Problem& problem, const Target& target, std::string_view chip,
+                   const BuildOptions& options);
+
+struct Built {
+  Choice choice;  // without its plans
+  Executable executable;
+  std::vector<std::string> passed_over;  // the better candidates that did not compile well, and why
+};
+
+// The selected plan, unless the compiler fails on it or spills: then the model's next few get a turn.
+// After the first problem of a size bucket, this seldom does more than evaluate the sizes.
+Built build(const KernelCache& cache, const Problem& problem, const BuildOptions& options);
+
+// For people: where the tiling came from, the search's account, and what the compiler made of it.
+std::string explain_plan(const Problem& problem, const Target& target, const SearchOptions& options,
+                         const Choice& choice, const Executable* executable);
+
+// Options and a descriptor that make the command line do the same again.
+std::string replay_line(const Problem& problem, std::string_view tiling);
+std::string replay_line(const Problem& problem, const Tiling& tiling);
+
+// Runs `stages`, and adds the replay line to an internal error that comes out of them. `tiling` is read
+// at that time.
+void with_reproducer(const Problem& problem, const Target& target, const std::string& tiling,
+                     const std::function<void()>& stages);
+
+}  // namespace convjit

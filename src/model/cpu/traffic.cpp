@@ -1,0 +1,180 @@
+#include "model/cpu/traffic.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "model/model.h"
+#include "support/arithmetic.h"
+
+namespace convjit {
+namespace {
+
+constexpr int64_t kWayBytes = 4096;      // addresses this far apart compete for a set
+constexpr double kFollowedBytes = 2048;  // a prefetcher may follow shorter jumps
+
+}  // namespace
+
+Stretch contiguous_run(const ViewTraits& traits, const Point& tile) {
+  int64_t run = 1;
+  int64_t pitch = 0;
+  for (uint32_t joined = 0;;) {
+    int next = -1;
+    for (int d = 0; d < std::ssize(tile); d++) {
+      if ((joined >> d & 1) != 0 || tile[d] == 1 || traits.strides[d] == 0) continue;
+      if (next < 0 || std::abs(traits.strides[d]) < std::abs(traits.strides[next])) next = d;
+    }
+    pitch = next < 0 ? 0 : std::abs(traits.strides[next]);
+    if (next < 0 || pitch > run) break;
+    run += pitch * (tile[next] - 1);
+    joined |= 1U << next;
+  }
+  return {run, pitch};
+}
+
+CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes,
+                         int threads, const core::Costs& costs)
+    : shape_(shape),
+      tiling_(tiling),
+      nest_(nest),
+      factor_bytes_(factor_bytes),
+      costs_(costs),
+      tiles_(nest.body_level + 1),
+      turns_(nest.body_level + 1, 1),
+      footprints_(nest.body_level + 1) {
+  Point part = shape.extents;
+  int64_t sharers = threads;
+  for (int level = 0; level < nest.walk_level && sharers > 1; level++) {
+    const NestLoop& loop = nest.loops[level];
+    part[loop.dim] = std::min(part[loop.dim], ceil_div(loop.count, sharers) * loop.step);
+    sharers = ceil_div(sharers, loop.count);
+  }
+  Point tile = nest.tile(nest.body_level);
+  for (int level = nest.body_level; level >= 0; level--) {
+    if (level < nest.body_level) tile[nest.loops[level].dim] *= nest.loops[level].count;
+    tiles_[level] = tile;
+    for (int d = 0; d < nest.rank; d++) {
+      const int64_t cut = tiles_[level][d] = std::min(tile[d], part[d]);
+      turns_[level] *=
+          cut < tile[d] ? real(shape.extents[d]) / real(cut) : real(ceil_div(shape.extents[d], cut));
+    }
+  }
+  for (int level = 0; level <= nest.body_level; level++) footprints_[level] = at_level(level);
+}
+
+double CoreTraffic::elements(Operand operand, const Point& tile) const {
+  const std::vector<Dim>& dims = shape_.gemm.dims;
+  const double apart = real(footprint(shape_.of(operand), dims, operand, tile, true));
+  const auto fused =
+      std::find_if(dims.begin(), dims.end(), [](const Dim& dim) { return !dim.parts.empty(); });
+  if (operand != Operand::A || fused == dims.end() || shape_.of(operand).affine) return apart;
+
+  // Fusion hides the windows. Taps add a few to a run of pixels, or further runs, or further rows.
+  double taps = 1;
+  double last_taps = 1;
+  for (size_t d = 0; d < dims.size(); d++) {
+    if (dims[d].kind == Kind::Tap) taps *= last_taps = real(tile[d]);
+  }
+  const int along = static_cast<int>(fused - dims.begin());
+  const double pixels = real(tile[along]);
+  const double step =
+      std::max(1.0, real(shape_.of(operand).strides[along]) /
+                        real(std::max<int64_t>(1, std::abs(shape_.of(operand).strides.back()))));
+  const double density = std::min(taps, dims.back().kind == Kind::Tap ? step * step : 1);
+  const double run = pixels + last_taps - 1;
+  const double rows = taps / last_taps;
+  const double touched = std::min(run * std::sqrt(density) * rows,
+                                  run * density + (rows - 1) * real(typical(fused->parts.back().extent)));
+  return apart * std::min(1.0, touched / (pixels * taps));
+}
+
+int64_t CoreTraffic::result_bytes(int level) const {
+  return tile_elements(shape_.gemm.dims, Operand::C, nest_.tile(level)) * bytes(shape_.gemm.accumulator());
+}
+
+int64_t CoreTraffic::carried_turns() const {
+  int64_t turns = 1;
+  for (int level = nest_.k_level; level < nest_.sum_level; level++) {
+    const NestLoop& loop = nest_.loops[level];
+    turns *= loop.role == Role::K ? loop.count : 1;
+  }
+  return turns;
+}
+
+double CoreTraffic::shared_bytes() const {
+  double total = nest_.carries_sums() ? real(result_bytes(nest_.k_level)) : 0;
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    if (const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)])
+      total += elements(operand, nest_.tile(stage->level)) * factor_bytes_;
+  }
+  return total;
+}
+
+CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile) const {
+  const ViewTraits& traits = shape_.of(operand);
+  const double total = elements(operand, tile) * traits.element_bytes;
+  const auto [run, pitch] = contiguous_run(traits, tile);
+  const double run_bytes = real(run * traits.element_bytes);
+  const double pitch_bytes = real(pitch * traits.element_bytes);
+  const double straddled =
+      std::fmod(pitch_bytes, kCacheLine) == 0 &&
+              (std::fmod(run_bytes, kCacheLine) == 0 || std::fmod(kCacheLine, run_bytes) == 0)
+          ? 0
+          : kCacheLine / 2;
+  const double fetched = std::min(std::max(run_bytes + straddled, kCacheLine),
+                                  pitch == 0 ? run_bytes + kCacheLine : pitch_bytes);
+  const double period = pitch == 0 ? 0 : real(power_of_two_in(pitch * traits.element_bytes, kWayBytes));
+  const double runs = total / run_bytes;
+  const double jump = fetched >= pitch_bytes         ? 0
+                      : pitch_bytes < kFollowedBytes ? costs_[core::kShortJumps]
+                                                     : 1;
+  return {runs * std::max(fetched, period), runs * fetched / kCacheLine, runs * jump};
+}
+
+CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
+  Footprint total;
+  const auto add_dense = [&](double size, double times = 1) {
+    total.room += size;
+    total.lines += times * size / kCacheLine;
+  };
+  const auto add = [&](const Footprint& part, double times) {
+    total.room += part.room;
+    total.lines += times * part.lines;
+    total.jumps += part.jumps;
+  };
+  const int sum_bytes = bytes(shape_.gemm.accumulator());
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
+    if (!stage || level <= stage->level) add(in_tensor(operand, tiles_[level]), 1);
+    if (stage)
+      add_dense(elements(operand, tiles_[std::max(level, stage->level)]) * factor_bytes_,
+                level <= stage->level ? 2 : 1);
+  }
+  if (level > nest_.sum_level) return total;
+  // Results are fetched and written back.
+  const bool waits = nest_.carries_sums() && carried_turns() > 1;
+  if (waits) add_dense(elements(Operand::C, tiles_[std::max(level, nest_.k_level)]) * sum_bytes, 2);
+  if (!waits || level <= nest_.k_level)
+    add(in_tensor(Operand::C, tiles_[level]), 1 + costs_[core::kWrittenLines]);
+  return total;
+}
+
+double CoreTraffic::lines(double capacity, double jump_lines) const {
+  const auto fetched = [&](int level) {
+    return turns_[level] * (footprints_[level].lines + jump_lines * footprints_[level].jumps);
+  };
+  // A footprint near the capacity is partly kept.
+  const auto kept_share = [&](int level) {
+    return std::clamp(2 - 1.5 * footprints_[level].room / capacity, 0.0, 1.0);
+  };
+  // Tensors that fit may still be there from an earlier kernel.
+  double total = 0;
+  double missing = 1 - kept_share(0) * (1 - std::min(1.0, costs_[core::kResidentShare]));
+  for (int level = 0; level < nest_.body_level && missing > 0; level++) {
+    const double kept = missing * kept_share(level + 1);
+    total += kept * fetched(level);
+    missing -= kept;
+  }
+  return total + missing * fetched(std::max(nest_.body_level - 1, 0));
+}
+
+}  // namespace convjit

@@ -1,0 +1,91 @@
+// Counts a GpuWork. gpu_work.cpp has the schedule, the arithmetic and the resources, and gpu_traffic.cpp what
+// moves through memory.
+#pragma once
+
+#include "model/gpu/work.h"
+#include "target/transfers.h"
+
+namespace convjit::gpu {
+
+constexpr double kSector = kSectorBytes;
+constexpr double kLine = 128;  // bytes
+constexpr double kWarp = 32;
+
+class WorkCounter {
+ public:
+  WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target);
+  Result<GpuWork> count() &&;
+
+ private:
+  std::optional<Rejection> schedule();
+  // The share of tap steps that are left when tiles skip those at which they lie wholly in the padding.
+  void skip_padding();
+  // The same, and when each phase skips those that are not its own.
+  void skip_taps();
+  // How often an item enters a level.
+  double entries(int level) const;
+  void multiply();
+  // The contiguous bytes of a tile's rows in the operand's tensor.
+  double run_bytes(Operand operand, const Point& tile) const;
+  void read(Operand operand);
+  // The operand's traffic from main memory, for the whole problem.
+  void read_from_memory(Operand operand);
+  // The loads of a thread that needs so many elements in each step.
+  void load_vectors(Operand operand, double elements);
+  // The dimensions along which a matrix instruction reads neighbours.
+  std::vector<int> runs(Operand operand) const;
+  // Whether a matrix instruction's tile takes every second pixel or fewer.
+  bool skips_pixels(const ViewTraits& traits, const Point& tile) const;
+  // One refill of an operand's buffer, and how often it happens.
+  struct Refill {
+    const ViewTraits& traits;
+    const Point& tile;
+    double bytes = 0;
+    double times = 0;
+    double run = 0;  // contiguous bytes in the tensor
+    double tensor_bytes = 0;
+    bool once = false;
+    bool along_pixels = false;  // the tensor is contiguous along them
+    CopyWork& copies;
+  };
+  // Whether threads must move the elements one by one, because the multiply cannot read them in the tensor's
+  // order.
+  bool transposes(Operand operand, const Refill& refill) const;
+  // Returns the bytes of a slot, whose rows may be padded.
+  double copy_by_engine(const Refill& refill, bool gathers);
+  // `width` is the bytes that one mask serves.
+  void copy_by_threads(const Refill& refill, int width);
+  void fetch_lines(const Refill& refill);
+  void fill(Operand operand, const Stage& stage);
+  // What one set of threads stages at a time: its instruction's tile, and the groups beside it.
+  Point chunk() const;
+  void store();
+  // Unless residuals are staged, each thread reads its own elements, in pairs if a matrix instruction's
+  // columns run along the rows, and waits for them a chunk at a time.
+  void read_residuals();
+  std::optional<Rejection> resources();
+
+  const Shape& shape_;
+  const std::vector<Dim>& dims_;
+  const Tiling& tiling_;
+  const Nest& nest_;
+  const Target& target_;
+  int64_t rows_;
+  int64_t members_;
+  int64_t warps_;
+  Point thread_tile_;
+  double sums_ = 1;      // registers that stay live
+  double promoted_ = 0;  // more of them, for a long fp8 sum
+  double loaded_ = 0;    // registers that a step loads straight from memory
+  double share_ = 1;     // of a tile's steps that an item takes
+  double taps_kept_ = 1;
+  double streamed_tiles_ = 0;
+  double fixed_room_ = 0;  // shared bytes
+  double ring_room_ = 0;   // per slot of the rings that take the rest
+  double ring_bytes_ = 0;
+  double ring_traffic_ = 0;
+  bool by_threads_ = false;
+  GpuWork work_;
+};
+
+}  // namespace convjit::gpu

@@ -1,0 +1,12 @@
+// A map's constant matrices as straight-line arithmetic. They are applied one dimension after the other, so a
+// 6 x 6 tile takes 12 products of a matrix and a vector, and a zero in a matrix takes nothing.
+#pragma once
+
+#include "plan/multiply/multiply.h"
+
+namespace convjit {
+
+// In place of plan_multiply().
+Result<Multiply> plan_transforms(const Plan& plan, const MultiplyShape& shape, const OperandSource& source);
+
+}  // namespace convjit

@@ -1,0 +1,253 @@
+#include "plan/result/split_k.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "expr/sizes.h"
+#include "plan/guard.h"
+#include "support/arithmetic.h"
+#include "tiling/traits.h"
+
+namespace convjit {
+namespace {
+
+constexpr int64_t kMaxCount = (int64_t{1} << 31) - 1;
+
+// A count that follows from exact sizes, and that the code must not depend on.
+Expr count_argument(std::string name, const Expr& count) {
+  return derived_size(std::move(name), count,
+                      {1, evaluate(count <= kMaxCount) != 0 ? kMaxCount : kUnbounded});
+}
+
+Expr product_of_ends(const Plan& plan, int outer, int inner) {
+  Expr total = 1;
+  for (int i = outer; i < inner; i++) total = total * plan.loops[i].end;
+  return total;
+}
+
+// Slots hold a tile with its dimensions in C's order, so that the second kernel moves whole vectors. Taps go
+// last, since threads hold runs of channels.
+View slot_view(const Plan& plan, const Storage& storage, const Expr& slot, const std::vector<Expr>& indices) {
+  const Point tile = plan.nest.tile(plan.nest.walk_level);
+  std::vector<std::pair<int64_t, int>> order;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    const int64_t stride = std::abs(stride_along(plan.gemm.c, plan.gemm.dims[d].index));
+    const bool last = stride == 0 || plan.gemm.dims[d].kind == Kind::Tap;
+    if (plan.gemm.dims[d].role != Role::K && tile[d] > 1)
+      order.emplace_back(last ? kUnbounded / 2 + stride : stride, d);
+  }
+  std::sort(order.begin(), order.end());
+  View view{.storage = storage};
+  int64_t stride = 1;
+  for (const auto& [unused, d] : order) {
+    view.axes.push_back({indices[d], tile[d], stride, Bound::Inside});
+    stride *= tile[d];
+  }
+  view.axes.push_back({slot, storage.span / (stride * bytes(storage.type)), stride, Bound::Inside});
+  return view;
+}
+
+Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
+  const Gemm& gemm = plan.gemm;
+  const Point tile = plan.nest.tile(plan.nest.walk_level);
+  const Dim number = make_dim("tile", Role::M, Kind::Piece, slots.tiles);
+  const Dim piece = make_dim("piece", Role::K, Kind::Piece, slots.most_pieces);
+  Gemm map{.name = "sum_" + gemm.c.storage.name,
+           .dims = {number, piece},
+           .c = guarded(plan, gemm.c, true),
+           .epilogue = gemm.epilogue,
+           .structural_zeros = plan.structural_zeros};
+  for (Epilogue::Input& input : map.epilogue.inputs) input.view = guarded_input(plan, input.view);
+
+  ExprMap<Expr> loop_values;
+  Expr rest = slots.first_tile + number.index;
+  for (int i = plan.nest.walk_level - 1; i >= 0; i--) {
+    loop_values[plan.loops[i].variable] = rest % plan.loops[i].end;
+    rest = rest / plan.loops[i].end;
+  }
+  const std::vector<Expr> origin = plan.coordinates(0, plan.nest.walk_level);
+  std::vector<Expr> local(plan.nest.rank, 0);
+  ExprMap<Expr> values;
+  for (int d = 0; d < plan.nest.rank; d++) {
+    if (gemm.dims[d].role != Role::K && tile[d] > 1) {
+      map.dims.push_back(make_dim(gemm.dims[d].name, Role::M, gemm.dims[d].kind, tile[d]));
+      local[d] = map.dims.back().index;
+    }
+    values[gemm.dims[d].index] = substitute(origin[d], loop_values) + local[d];
+  }
+  map.for_each_view([&](View& view) { view = substitute(std::move(view), values); });
+  if (std::optional<ExactSum>& exact = map.epilogue.exact) exact = substitute(std::move(*exact), values);
+  map.a = slot_view(plan, storage, slots.first(number.index) + piece.index, local);
+  map.a->axes.push_back({piece.index + slots.most_pieces - slots.pieces(number.index), slots.most_pieces, 0});
+  // Where nothing is stored, nothing is read: most of a block-diagonal tile, and a tile's overhang.
+  for (const Axis& axis : map.c.axes) {
+    if (axis.is_checked()) map.a->axes.push_back({axis.index, axis.extent, 0});
+  }
+  return map;
+}
+
+Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, const Expr& places,
+                 Schedule& schedule) {
+  const Expr wanted = plan.tiling.pieces != 0 ? plan.tiling.pieces : max(places / tiles, 1);
+  const Expr length = count_argument("piece_steps", ceil_div(steps, wanted));
+  const Expr pieces = ceil_div(steps, length);
+  const Expr piece = schedule.item.variable / tiles;
+  schedule.item.end = tiles * pieces;
+  schedule.tile = schedule.item.variable % tiles;
+  schedule.first_step = piece * length;
+  schedule.end_step = min(piece * length + length, steps);
+  schedule.most_steps = length;
+  schedule.partial = boolean(true);
+  Expr fixed = 0;
+  for (int i = 0; i < plan.nest.blocks_level; i++) fixed = fixed * plan.loops[i].end + plan.loops[i].variable;
+  return {.present = (fixed * tiles + schedule.tile) * pieces + piece,
+          .tiles = schedule.fixed * tiles,
+          .count = schedule.fixed * tiles * pieces,
+          .most_pieces = pieces,
+          .first = [=](const Expr& tile) { return tile * pieces; },
+          .pieces = [=](const Expr&) { return pieces; }};
+}
+
+// Block w takes steps [w * share, (w + 1) * share) of the last tiles laid end to end, which touches at most
+// two of them. Its part of tile t has slot w + t. With batches, all this happens once for each part of k.
+Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& schedule) {
+  const Expr steps = ceil_div(all_steps, batches);
+  const Expr& walker = schedule.walker;
+  const Expr& item = schedule.item.variable;
+  // A last wave that happens to be full is streamed all the same, so that one kernel serves every size.
+  const Expr waves = (tiles - 1) / schedule.walkers;
+  const Expr left = (tiles - 1) % schedule.walkers + 1;
+  const Expr share = count_argument("share", ceil_div(left * steps, schedule.walkers));
+  const Expr begin = walker * share;
+  const Expr end = min(begin + share, left * steps);
+  const Expr touched = select(begin < end, ceil_div(end, steps) - begin / steps, 0);
+  const Expr part = max(item - waves, 0);
+  const Expr batch = batches == 1 ? 0 : select(equal(touched, 2), part / 2, part);
+  const Expr tile = begin / steps + (batches == 1 ? part : select(equal(touched, 2), part % 2, 0));
+  schedule.partial = waves <= item;
+  schedule.item.begin = 0;
+  schedule.item.end = waves + touched * batches;
+  schedule.stride = 1;
+  schedule.tile = select(schedule.partial, waves * schedule.walkers + tile, item * schedule.walkers + walker);
+  schedule.first_step = select(schedule.partial, batch * steps + max(begin - tile * steps, 0), 0);
+  const Expr end_step = batch * steps + min(end - tile * steps, steps);
+  schedule.end_step = select(schedule.partial, batches == 1 ? end_step : min(end_step, all_steps), all_steps);
+  schedule.most_steps = select(0 < waves, all_steps, min(share, steps));
+  return {.present = (walker + tile) * batches + batch,
+          .tiles = count_argument("split_tiles", left),
+          .count = (schedule.walkers + left) * batches,
+          .most_pieces = (ceil_div(steps, share) + 1) * batches,
+          .first_tile = waves * schedule.walkers,
+          .first = [=](const Expr& t) { return (t * steps / share + t) * batches; },
+          .pieces =
+              [=](const Expr& t) {
+                return max(ceil_div(t * steps + steps, share) - t * steps / share, 0) * batches;
+              }};
+}
+
+Gemm zero_result(const Gemm& gemm) {
+  Gemm map{.name = "zero_" + gemm.c.storage.name, .c = gemm.c, .epilogue = gemm.epilogue};
+  for (Dim dim : gemm.dims) {
+    if (std::exchange(dim.role, Role::M) != Role::K) map.dims.push_back(std::move(dim));
+  }
+  return map;
+}
+
+}  // namespace
+
+Slices plan_slices(const Plan& plan) {
+  const Multiply& multiply = plan.multiply;
+  const Layout digits = plan.nest.layout(Binding::Threads);
+  Slices slices{.peer = plan.lane, .peers = multiply.threads, .writes = plan.member < digits.size()};
+  for (const Mode& mode : digits.modes) {
+    Expr digit = plan.member / mode.stride % mode.size;
+    int size = static_cast<int>(mode.size);
+    if (plan.gemm.dims[mode.dim].role != Role::K) {
+      slices.peer = slices.peer + digit * slices.peers;
+      slices.peers *= size;
+      continue;
+    }
+    int64_t distance = mode.stride * multiply.threads;
+    for (; plan.target.warp_exchange && std::has_single_bit<uint64_t>(distance) &&
+           distance < plan.target.lanes && size % 2 == 0;
+         distance *= 2, size /= 2) {
+      slices.lane_distances.push_back(static_cast<int>(distance));
+    }
+    slices.writes = slices.writes & equal(digit % (mode.size / size), 0);
+    slices.number = slices.number + digit / (mode.size / size) * slices.count;
+    slices.count *= size;
+  }
+  slices.owns = slices.writes & equal(slices.number, 0);
+  // Sums meet in rounds, so that they take about this much shared memory at most.
+  constexpr int64_t kRoundBytes = int64_t{16} * 1024;
+  const int64_t sum_bytes =
+      int64_t{slices.count} * slices.peers * multiply.sum_type.lanes * bytes(multiply.sum_type.scalar);
+  slices.sums_per_round = static_cast<int>(
+      std::clamp<int64_t>(kRoundBytes / sum_bytes, 1, static_cast<int64_t>(multiply.sums.size())));
+  return slices;
+}
+
+Result<Scheduled> plan_schedule(const Plan& plan) {
+  const Nest& nest = plan.nest;
+  const Reduction reduction = plan.tiling.reduction;
+  const Expr tiles = product_of_ends(plan, nest.blocks_level, nest.walk_level);
+  const bool walks = tiles != 1 || reduction != Reduction::Whole;
+  Scheduled scheduled;
+  Schedule& schedule = scheduled.schedule;
+  schedule.fixed = product_of_ends(plan, 0, nest.blocks_level);
+  schedule.walker = walks ? index_variable("walker", {.min = 0}) : 0;
+  schedule.item = {index_variable("item", {.min = 0}), schedule.walker, tiles};
+  schedule.tile = schedule.item.variable;
+  const Expr places = max(int64_t{plan.target.units} * plan.tiling.occupancy / schedule.fixed, 1);
+  const auto share_items = [&](const Expr& items) {
+    if (walks) schedule.stride = schedule.walkers = count_argument("walkers", min(places, items));
+  };
+  if (evaluate(kMaxCount < schedule.fixed) != 0) return reject("there are too many blocks");
+  if (plan.tiling.batches != 1 && reduction != Reduction::Stream) return reject("batches need sum=stream");
+  if (reduction == Reduction::Whole) {
+    share_items(tiles);
+    return scheduled;
+  }
+
+  if (plan.gemm.epilogue.upper.defined())
+    return reject("an integer sum that may outgrow 32 bits is not split");
+  if (nest.k_level != nest.walk_level || nest.steps_level == nest.k_level) {
+    return reject("a split sum needs k loops with no count, right inside the walk");
+  }
+  const Expr steps = product_of_ends(plan, nest.k_level, nest.steps_level);
+  schedule.cuts_steps = true;
+  schedule.step = index_variable("step");
+  Slots& slots = scheduled.slots;
+  if (reduction == Reduction::Stream) {
+    if (nest.blocks_level != 0) return reject("streaming needs a walk with no blocks loop outside it");
+    if (evaluate(steps < plan.tiling.batches) != 0)
+      return reject("{} steps do not make {} batches", present(steps), plan.tiling.batches);
+    // The last batch is shorter, and an item with no step there would never store its waiting sums.
+    if (plan.tiling.batches > 1 && nest.carries_sums()) return reject("batches need the k loops innermost");
+    share_items(places);
+    slots = stream(tiles, steps, plan.tiling.batches, schedule);
+  } else {
+    slots = cut_pieces(plan, tiles, steps, places, schedule);
+    share_items(schedule.item.end);
+  }
+  if (reduction == Reduction::Atomic) {
+    const Gemm& gemm = plan.gemm;
+    if (gemm.epilogue.value != gemm.epilogue.sum || gemm.c.needs_decoding() ||
+        (gemm.b_sums && gemm.b_sums->storage.type != gemm.accumulator()))
+      return reject("atomic sums need a result of the accumulator's type, and no epilogue");
+    schedule.partial = boolean(false);
+  }
+  return scheduled;
+}
+
+Meeting plan_meeting(const Plan& plan, const Slots& slots, WorkspaceSlices& workspace) {
+  const Nest& nest = plan.nest;
+  if (plan.tiling.reduction == Reduction::Whole) return {};
+  if (plan.tiling.reduction == Reduction::Atomic) return {.start = zero_result(plan.gemm)};
+  const int64_t elements = tile_elements(plan.gemm.dims, Operand::C, nest.tile(nest.walk_level));
+  const Storage storage = workspace.allocate("partial_sums", plan.gemm.accumulator(), slots.count * elements);
+  return {.slot = slot_view(plan, storage, slots.present, plan.position(0).variables),
+          .finish = finish_map(plan, storage, slots)};
+}
+
+}  // namespace convjit

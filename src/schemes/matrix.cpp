@@ -1,0 +1,323 @@
+// Tilings for wgmma and mma.sync. A point of a grid is a side of rows, a side of columns and a step along k;
+// the loops around that tile, its buffers and a few schedules follow from it.
+#include <algorithm>
+#include <deque>
+
+#include "schemes/matrix_formulations.h"
+#include "schemes/matrix_sides.h"
+#include "schemes/schemes.h"
+#include "support/arithmetic.h"
+#include "target/matrix.h"
+#include "target/transfers.h"
+#include "tiling/number_types.h"
+
+namespace convjit {
+namespace {
+
+const MatrixStyle kGroupStyle{.rows = kGroupRows,
+                              .most_columns = kMostGroupColumns,
+                              .row_unrolls = {1, 2, 4},
+                              .column_unrolls = {1},
+                              .threads = {1, 2, 3},
+                              .most_members = 4,
+                              .most_sums = 200};
+const MatrixStyle kWarpStyle{.rows = kWarpRows,
+                             .most_columns = kWarpColumns,
+                             .row_unrolls = {1, 2, 4},
+                             .column_unrolls = {1, 2, 4, 8},
+                             .threads = {1, 2, 4},
+                             .most_members = 8,
+                             .most_sums = 128};
+
+constexpr int64_t kMostUnrolled = 40;  // instructions between two waits; more only slows the compiler
+
+// One step along k.
+struct Step {
+  std::vector<Factor> depth;
+  std::vector<Factor> unroll;
+};
+
+class MatrixScheme {
+ public:
+  MatrixScheme(const Proposals& proposals, std::shared_ptr<const Shape> shape, const MatrixStyle& style)
+      : proposals_(proposals),
+        handle_(std::move(shape)),
+        shape_(*handle_),
+        style_(style),
+        pixels_(shape_.dims(Kind::Pixel)),
+        taps_(shape_.dims(Kind::Tap)),
+        phases_(shape_.dims(Kind::Phase)),
+        group_(shape_.find(Role::Batch, Kind::Group)),
+        element_(shape_.of(Operand::A).element_bytes),
+        depth_(kMatrixDepthBytes / element_),
+        sums_pixels_(shape_.sums_pixels()),
+        a_channel_(shape_.channels(sums_pixels_ ? Role::M : Role::K)),
+        n_channel_(shape_.channels(Role::N)) {
+    stages_residuals_ =
+        proposals.target.tile_copies && !shape_.residuals.empty() &&
+        std::ranges::all_of(shape_.residuals, [](const ViewTraits& traits) {
+          return traits.affine && traits.aligned_bytes >= tile_limits::kAlignment && traits.windows.empty();
+        });
+    std::erase(taps_, a_channel_);
+    std::erase(phases_, n_channel_);
+    // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
+    for (const int pixel : pixels_) {
+      if (const std::optional<int> tap = shape_.tap_of(pixel)) sliding_.push_back(*tap);
+    }
+    if (pixels_.size() > 2 && shape_.tap_of(pixels_[0])) sliding_.erase(sliding_.begin());
+    for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
+      std::erase_if(sliding_, [&](int tap) {
+        const bool strided = window.factors[pixels_.back()] > 1;
+        return window.factors[tap] != 0 && (strided || window.factors[tap] > (pixels_.size() > 1 ? 4 : 64));
+      });
+    }
+  }
+
+  // The grids refer to this object.
+  void add_grids(std::vector<Grid>& grids) {
+    if (style_.rows == kWarpRows && pixels_.size() > 1) return;
+    const std::vector<Step> steps = sums_pixels_ ? pixel_steps() : channel_steps();
+    for (const bool swapped : {false, true}) {
+      std::vector<Side> rows = swapped ? linear_sides(shape_, n_channel_, true, style_) : m_sides(true);
+      std::vector<Side> columns = swapped ? m_sides(false) : linear_sides(shape_, n_channel_, false, style_);
+      std::vector<size_t> extents{columns.size(), rows.size(), steps.size()};
+      grids.push_back({std::move(extents), [this, rows = std::move(rows), columns = std::move(columns),
+                                            steps](std::span<const int> point) {
+                         tile(rows[point[1]], columns[point[0]], steps[point[2]]);
+                       }});
+    }
+  }
+
+ private:
+  std::vector<Side> m_sides(bool as_rows) const {
+    if (sums_pixels_) {
+      std::vector<Side> sides =
+          style_.rows == kGroupRows ? tap_sides(shape_, a_channel_, as_rows, style_) : std::vector<Side>{};
+      // Pixels are then innermost in the buffer, where a tap along them would shift rows off their alignment.
+      const std::optional<int> along = shape_.tap_of(pixels_.back());
+      if (along && !reads_across_k(style_.rows, static_cast<int>(element_))) {
+        std::erase_if(sides, [&](const Side& side) {
+          return std::ranges::any_of(
+              concat(concat(side.instruction, side.unroll), side.threads),
+              [&](const Factor& factor) { return factor.dim == along && factor.count > 1; });
+        });
+      }
+      const bool halo_in_plane = !sliding_.empty() && pixels_.size() > 1;
+      return halo_in_plane && !sides.empty()
+                 ? sides
+                 : concat(sides, linear_sides(shape_, a_channel_, as_rows, style_));
+    }
+    if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as_rows, style_);
+    const int h = pixels_[pixels_.size() - 2];
+    const bool planar =
+        shape_.of(Operand::A).unit == pixels_.back() || shape_.of(Operand::C).unit == pixels_.back();
+    return concat(patch_sides(shape_, h, pixels_.back(), as_rows, style_),
+                  planar ? strip_sides(shape_, h, pixels_.back(), as_rows, style_) : std::vector<Side>{});
+  }
+
+  std::vector<Step> channel_steps() const {
+    const int64_t needed = ceil_div(shape_.extents[a_channel_], depth_);
+    const int64_t per_row = kBankRowBytes / kMatrixDepthBytes;
+    std::vector<int64_t> counts{std::min(needed, per_row)};
+    if (needed % per_row != 0 && needed > per_row)
+      counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, 6, 1)[0]);
+    if (needed % per_row == 2 && needed > per_row) counts.push_back(2);
+    std::vector<Step> steps;
+    for (const int64_t count : counts) steps.push_back({{{a_channel_, depth_}}, {{a_channel_, count}}});
+    return steps;
+  }
+
+  std::vector<Step> pixel_steps() const {
+    const int w = pixels_.back();
+    if (pixels_.size() == 1) return {{{{w, depth_}}, {{w, 4}}}, {{{w, depth_}}, {{w, 8}}}};
+    const int h = pixels_[pixels_.size() - 2];
+    const int64_t width = shape_.extents[w];
+    std::vector<Step> steps;
+    const int64_t across = even_tiles(ceil_div(width, depth_), 1, 2, 1)[0];
+    for (const int64_t most : {16, 8})
+      steps.push_back(
+          {{{w, depth_}}, {{w, across}, {h, even_tiles(shape_.extents[h], 1, most / across, 1)[0]}}});
+    if (depth_ == 16 && round_up(width, 8) < round_up(width, depth_ * across)) {
+      const int64_t eights = even_tiles(ceil_div(width, 8), 1, 7, 1)[0];
+      steps.push_back({{{w, 8}, {h, 2}},
+                       {{w, eights}, {h, even_tiles(ceil_div(shape_.extents[h], 2), 1, 14 / eights, 1)[0]}}});
+    }
+    return steps;
+  }
+
+  void tile(const Side& rows, const Side& columns, const Step& step) {
+    const int64_t members = product(rows.threads) * product(columns.threads);
+    const int64_t instructions = product(rows.unroll) * product(columns.unroll);
+    const int64_t sums = instructions * product(columns.instruction) / 2;
+    if (members > style_.most_members || sums > style_.most_sums) return;
+    if (style_.rows == kWarpRows && instructions * members < 8 && shape_.extents[n_channel_] > 16) return;
+    Draft draft(shape_);
+    draft.add(Binding::Depth, step.depth)
+        .add(Binding::Columns, columns.instruction)
+        .add(Binding::Rows, rows.instruction);
+    // Narrow groups sit side by side, so that rows of both tensors stay long.
+    int64_t side_by_side = 1;
+    const int64_t a_tile =
+        sums_pixels_ ? draft.covered(a_channel_) : product(step.depth) * product(step.unroll);
+    if (group_ && a_tile == shape_.extents[a_channel_] &&
+        draft.covered(n_channel_) == shape_.extents[n_channel_]) {
+      side_by_side = std::clamp<int64_t>(kBankRowBytes / (a_tile * element_), 1, shape_.extents[*group_]);
+    }
+    if (sums * side_by_side > style_.most_sums) return;
+    draft.add(Binding::Unroll, group_, side_by_side)
+        .add(Binding::Unroll, columns.unroll)
+        .add(Binding::Unroll, rows.unroll)
+        .add(Binding::Unroll, step.unroll);
+    unrolled_ = instructions * side_by_side * product(step.unroll);
+    threads_ = concat(columns.threads, rows.threads);
+    members_ = members;
+    sums_ = sums * side_by_side;
+    if (sums_pixels_) {
+      sum_over_pixels(draft);
+    } else {
+      for (const bool resident : {false, true}) sum_over_channels(draft, resident);
+    }
+  }
+
+  void sum_over_pixels(Draft draft) {
+    // Taps along the depth meet a plane again one step later, while it is still in the cache, if depth is
+    // innermost.
+    std::vector<int> steps = shape_.dims(Role::K);
+    if (pixels_.size() > 2 && shape_.tap_of(pixels_[0]))
+      std::rotate(steps.end() - 3, steps.end() - 2, steps.end());
+    draft.add(Binding::Threads, threads_).stage(Operand::A).stage(Operand::B).rest(Binding::Loop, steps);
+    draft.rest(Binding::Walk,
+               concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::N)), shape_.dims(Role::M)));
+    schedules(draft.finish(), false);
+  }
+
+  void sum_over_channels(Draft draft, bool resident) {
+    int64_t taps = 1;
+    for (const int tap : concat(taps_, phases_)) taps *= shape_.extents[tap];
+    // Taps are unrolled inside the halo where that makes a step long enough to hide its waits.
+    bool taps_inside = false;
+    int64_t unrolled = unrolled_;
+    for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty(); ++tap) {
+      const int64_t count = shape_.extents[*tap];
+      if (unrolled * count > kMostUnrolled || (!resident && unrolled_ > 3) ||
+          (unrolled >= 8 && sums_ * unrolled > 1024))
+        break;
+      draft.add(Binding::Unroll, *tap, count);
+      unrolled *= count;
+    }
+    draft.add(Binding::Threads, threads_);
+    const int64_t weights = draft.covered(n_channel_) *
+                            round_up(shape_.extents[a_channel_], draft.covered(a_channel_)) * taps *
+                            (group_ ? draft.covered(*group_) : 1) * element_;
+    if (resident && (weights > proposals_.target.shared_bytes * 3 / 4 ||
+                     draft.left(n_channel_) * (group_ ? draft.left(*group_) : 1) > proposals_.target.units))
+      return;
+    if (!resident) draft.stage(Operand::B);
+    for (auto tap = sliding_.rbegin(); tap != sliding_.rend(); ++tap) {
+      const int64_t count = even_tiles(draft.left(*tap), 1, 32, 1)[0];
+      taps_inside = taps_inside || count > 1;
+      draft.add(Binding::Loop, *tap, count);
+    }
+    draft.stage(Operand::A, taps_inside && !resident ? 2 : Stage::kDeepest);
+    draft.rest(Binding::Loop, phases_.empty() ? concat({a_channel_}, taps_) : concat(taps_, {a_channel_}));
+    const std::vector<int> places = concat(shape_.dims(Kind::Sample), pixels_);
+    const std::vector<int> filters = concat(shape_.dims(Role::Batch), {n_channel_});
+    // Phases differ in length. Inside an item they balance exactly; outermost, every block gets some of each.
+    for (const bool phases_inside : {false, true}) {
+      if (phases_inside && phases_.empty()) break;
+      Draft outer = draft;
+      if (phases_inside) outer.rest(Binding::Loop, phases_);
+      if (resident) {
+        outer.rest(Binding::Walk, concat(phases_, places))
+            .stage(Operand::B, 1)
+            .rest(Binding::Blocks, filters);
+      } else {
+        outer.rest(Binding::Walk, concat(concat(phases_, places), filters));
+      }
+      schedules(outer.finish(), resident || !phases_.empty());
+    }
+  }
+
+  // Into how many parts k must be cut for both operands of one to fit half the cache; 1 if that takes so many
+  // that their partial sums would cost more. Only pixels make k so long.
+  int cached_batches() const {
+    constexpr int64_t kMostBatches = 8;
+    const int64_t bytes = typical(shape_.gemm.a->storage.span) + typical(shape_.gemm.b->storage.span);
+    const int64_t batches = ceil_div(bytes, std::max<int64_t>(1, proposals_.target.cache_bytes / 2));
+    return sums_pixels_ && batches <= kMostBatches ? static_cast<int>(batches) : 1;
+  }
+
+  void schedules(Tiling tiling, bool whole_only) {
+    const bool staged =
+        !sums_pixels_ && (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= 32);
+    const auto add = [&](Reduction reduction, int teams, int occupancy, int batches = 1) {
+      tiling.reduction = reduction;
+      tiling.batches = batches;
+      tiling.teams = teams;
+      tiling.occupancy = occupancy;
+      tiling.stage_result = staged && reduction != Reduction::Pieces;
+      tiling.input_slots = 0;
+      proposals_.add(handle_, tiling);
+      if (!stages_residuals_ || reduction != Reduction::Whole) return;
+      for (tiling.input_slots = teams; tiling.input_slots <= 2 * teams; tiling.input_slots += teams)
+        proposals_.add(handle_, tiling);
+    };
+    const int64_t warps = members_ * style_.rows / kWarpRows;
+    add(Reduction::Whole, 1, 1);
+    // Two blocks share a multiprocessor if that leaves each thread its sums and some 40 other registers.
+    if (warps * (sums_ + 40) <= 8 * 104) add(sums_pixels_ ? Reduction::Pieces : Reduction::Whole, 1, 2);
+    if (style_.rows == kGroupRows && members_ <= 2 && members_ * sums_ <= 200 && !sums_pixels_)
+      add(Reduction::Whole, 2, 1);
+    if (whole_only) return;
+    add(Reduction::Pieces, 1, 1);
+    // Streaming is for large tiles, of which a last wave wastes the most.
+    if (warps * sums_ >= 512) {
+      add(Reduction::Stream, 1, 1);
+      if (const int batches = cached_batches(); batches > 1) add(Reduction::Stream, 1, 1, batches);
+    }
+    if (!proposals_.problem.attributes.deterministic) add(Reduction::Atomic, 1, 1);
+  }
+
+  const Proposals& proposals_;
+  std::shared_ptr<const Shape> handle_;
+  const Shape& shape_;
+  const MatrixStyle& style_;
+  std::vector<int> pixels_;
+  std::vector<int> taps_;
+  std::vector<int> phases_;
+  std::optional<int> group_;
+  int64_t element_;
+  int64_t depth_;
+  bool sums_pixels_;
+  int a_channel_;
+  int n_channel_;
+  bool stages_residuals_ = false;
+  std::vector<int> sliding_;  // taps that a halo holds
+  // Of the tile at hand.
+  std::vector<Factor> threads_;
+  int64_t unrolled_ = 1;
+  int64_t members_ = 1;
+  int64_t sums_ = 1;
+};
+
+}  // namespace
+
+void propose_matrix(const Proposals& proposals) {
+  const Gemm& gemm = proposals.plain->gemm;
+  const Scalar a = gemm.a.value().storage.type;
+  const Scalar b = gemm.b.value().storage.type;
+  const MatrixStyle& style = multiplies(proposals.target, kGroupRows, a, b) ? kGroupStyle : kWarpStyle;
+  if (!suits_matrices(gemm, proposals.target, static_cast<int>(style.rows))) return;
+  // Pixels are seldom innermost, and a sum over them is then better off with instructions that read across k.
+  const bool by_warps_too = proposals.plain->sums_pixels() && !reads_across_k(style.rows, bytes(a)) &&
+                            reads_across_k(kWarpRows, bytes(a));
+  std::deque<MatrixScheme> schemes;
+  std::vector<Grid> grids;
+  for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals)) {
+    schemes.emplace_back(proposals, shape, style).add_grids(grids);
+    if (by_warps_too) schemes.emplace_back(proposals, shape, kWarpStyle).add_grids(grids);
+  }
+  proposals.explore(grids);
+}
+
+}  // namespace convjit

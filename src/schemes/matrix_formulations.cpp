@@ -1,0 +1,153 @@
+#include "schemes/matrix_formulations.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "target/matrix.h"
+
+namespace convjit {
+namespace {
+
+constexpr int kRow = 16;  // bytes that copies want aligned
+
+// The channel dimension of an activation, or of the weights' rows.
+std::optional<int> channel_of(const Shape& shape, Operand operand) {
+  if (operand == Operand::C) return shape.find(Role::N, Kind::Channel);
+  const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
+  return summed ? summed : shape.find(operand == Operand::A ? Role::M : Role::N, Kind::Channel);
+}
+
+// Whether tiles of the operand are aligned rows of channels as it is.
+bool has_rows(const Shape& shape, Operand operand) {
+  const ViewTraits& traits = shape.of(operand);
+  // Only 16-bit weights can be read across the summed channel.
+  const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
+  if (operand == Operand::B && traits.element_bytes != 2 && summed && traits.unit != summed) return false;
+  return traits.unit && shape.gemm.dims[*traits.unit].kind == Kind::Channel && traits.aligned_bytes >= kRow;
+}
+
+// Whether it pays to try a copy of such rows on whole sectors: taps read each many times.
+bool has_odd_rows(const Shape& shape, Operand operand) {
+  const ViewTraits& traits = shape.of(operand);
+  return traits.pitch_bytes == kRow && !shape.dims(Kind::Tap).empty() && shape.dims(Role::Batch).empty() &&
+         shape.extent(traits.unit) * traits.element_bytes > kRow;
+}
+
+// The counts of groups to pack: enough for one instruction's depth, and for all its rows.
+std::vector<int64_t> packs(const Shape& plain) {
+  const int64_t groups = plain.extent(plain.find(Role::Batch, Kind::Group));
+  const int64_t element = plain.of(Operand::A).element_bytes;
+  const int64_t a = plain.extent(channel_of(plain, Operand::A));
+  const int64_t n = plain.extent(channel_of(plain, Operand::C));
+  const int64_t depth = kMatrixDepthBytes / element;
+  const int64_t least = std::lcm(depth / std::gcd(depth, a), 8 / std::gcd<int64_t>(8, n));
+  std::vector<int64_t> found;
+  if (a * element % kRow == 0 && a >= depth) found.push_back(1);
+  if (least * a <= 256 || groups == 1) found.push_back(std::min(least, groups));
+  if (std::max(a, n) < kGroupRows) found.push_back(std::min(groups, kGroupRows / std::max(a, n)));
+  if (found.empty()) found.push_back(1);
+  std::sort(found.begin(), found.end());
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  return found;
+}
+
+// With each operand as it is, and repacked where that gives it rows.
+std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) {
+  std::vector<Formulation> found{shape.formulation};
+  const auto also = [&](const std::function<void(Formulation&)>& change) {
+    for (size_t i = 0, count = found.size(); i < count; i++) change(found.emplace_back(found[i]));
+  };
+  const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
+  if (!has_rows(shape, Operand::A) || has_odd_rows(shape, Operand::A))
+    also([](Formulation& f) { f.repack[0] = true; });
+  if (!shape.sums_pixels() && shape.formulation.pack > 1) {
+    also([](Formulation& f) { f.expand = true; });
+  } else if (!has_rows(shape, Operand::B)) {
+    // Weights whose layout is free can have the summed channel innermost from the start.
+    if (problem.weights.any && summed && shape.gemm.dims[*summed].name == "oc" &&
+        shape.of(Operand::B).element_bytes != 2) {
+      for (Formulation& f : found) f.weights = "ac" + std::string("def", problem.axes.size()) + "b";
+    }
+    also([](Formulation& f) { f.repack[1] = true; });
+  } else if (has_odd_rows(shape, Operand::B)) {
+    also([](Formulation& f) { f.repack[1] = true; });
+  }
+  // Phases or taps interleave along the rows of such a result, which no tile can write in wide pieces.
+  const std::optional<int> unit = shape.of(Operand::C).unit;
+  const bool interleaved =
+      unit && (shape.gemm.dims[*unit].kind == Kind::Phase || shape.gemm.dims[*unit].kind == Kind::Tap);
+  const bool planar =
+      unit && shape.gemm.dims[*unit].kind != Kind::Channel && !shape.dims(Kind::Phase).empty();
+  if ((interleaved || planar) && shape.extent(channel_of(shape, Operand::C)) >= 16) {
+    also([](Formulation& f) { f.repack[2] = true; });
+  }
+  return found;
+}
+
+// Few channels are fused with the taps or phases beside them, to fill an instruction.
+std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& base) {
+  std::vector<Formulation> found;
+  const int64_t element = shape.of(Operand::A).element_bytes;
+  const int channel = channel_of(shape, Operand::A).value();
+  const int result = channel_of(shape, Operand::C).value();
+  const std::vector<int> taps = shape.dims(Kind::Tap);
+  const std::vector<int> phases = shape.dims(Kind::Phase);
+  if (shape.extents[channel] * element > kRow || taps.empty() || shape.find(Role::Batch, Kind::Group)) {
+    found.push_back(base);
+  } else if (base.repack[0] || has_rows(shape, Operand::A)) {
+    Formulation windows = base;
+    windows.repack[0] = windows.windows = true;
+    if (shape.gemm.dims[channel].role == Role::K) windows.expand = std::exchange(windows.repack[1], false);
+    found = {base, with_fusion(windows, shape, "x", {taps.back(), channel})};
+  } else {
+    // In the order of memory, so that windows that do not overlap become plain rows.
+    const bool channels_last =
+        shape.of(Operand::A).strides[channel] <= shape.of(Operand::A).strides[taps.back()];
+    found = {
+        with_fusion(base, shape, "x", channels_last ? concat(taps, {channel}) : concat({channel}, taps))};
+    if (channels_last && taps.size() > 1)
+      found.push_back(with_fusion(base, shape, "x", {taps.back(), channel}));
+  }
+  if (phases.empty() || shape.extents[result] > 32) return found;
+  const bool channels_last = shape.of(Operand::C).unit == result;
+  for (size_t i = 0, count = found.size(); i < count; i++) {
+    found.push_back(with_fusion(found[i], shape, "q",
+                                channels_last ? concat(phases, {result}) : concat({result}, phases)));
+    if (shape.extents[result] >= 8) continue;
+    found.push_back(found.back());
+    found.back().expand = true;
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposals) {
+  std::vector<std::shared_ptr<const Shape>> shapes;
+  std::vector<Formulation> seen;
+  const auto add = [&](const Formulation& formulation) {
+    if (std::find(seen.begin(), seen.end(), formulation) != seen.end()) return;
+    seen.push_back(formulation);
+    if (std::shared_ptr<const Shape> shape = proposals.shape(formulation)) shapes.push_back(std::move(shape));
+  };
+  for (const int64_t pack : packs(*proposals.plain)) {
+    const std::shared_ptr<const Shape> packed = proposals.shape({.pack = pack});
+    const std::vector<int> pixels = packed->dims(Kind::Pixel);
+    const bool planar =
+        packed->of(Operand::A).unit == pixels.back() || packed->of(Operand::C).unit == pixels.back();
+    for (const Formulation& repacked : repackings(*packed, proposals.problem)) {
+      for (const Formulation& formulation : channel_fusions(*packed, repacked)) {
+        add(with_fusion(formulation, *packed, "p", concat(packed->dims(Kind::Sample), pixels)));
+        if (!packed->dims(Kind::Tap).empty()) {
+          add(formulation);
+        } else if (planar) {
+          add(with_fusion(formulation, *packed, "p", pixels));
+        }
+      }
+    }
+  }
+  return shapes;
+}
+
+}  // namespace convjit

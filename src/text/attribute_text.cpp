@@ -1,0 +1,313 @@
+#include "text/attribute_text.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "problem/arguments.h"
+#include "support/error.h"
+#include "support/words.h"
+
+namespace convjit {
+namespace {
+
+constexpr int64_t kAllDimensions = -1;
+constexpr std::string_view kMaskNames[] = {"common",    "host_scalar", "per_dim_0", "per_oc",
+                                           "per_dim_1", "per_dim_01",  "per_ocic",  "per_dim_2",
+                                           "per_dim_3", "per_tensor"};
+constexpr int64_t kMasks[] = {0, 0, 1, 2, 2, 3, 3, 4, 8, kAllDimensions};
+
+constexpr std::string_view kTensorNames[] = {"src", "wei", "dst", "src0", "weights"};
+
+// In the order of their argument:: indices.
+constexpr std::optional<Quantity> Attributes::*kQuantities[] = {
+    &Attributes::src_scale,      &Attributes::weights_scale,      &Attributes::dst_scale,
+    &Attributes::src_zero_point, &Attributes::weights_zero_point, &Attributes::dst_zero_point};
+
+int first_index(QuantityKind kind) {
+  return kind == QuantityKind::Scale ? argument::kSrcScale : argument::kSrcZeroPoint;
+}
+Scalar default_type(QuantityKind kind) { return kind == QuantityKind::Scale ? Scalar::F32 : Scalar::S32; }
+
+// The fields of an item. One that is left out reads as empty.
+class Fields {
+ public:
+  Fields(std::string_view item, char separator) : item_(item), fields_(split(item, separator)) {}
+
+  std::string_view next() { return position_ < fields_.size() ? fields_[position_++] : std::string_view(); }
+
+  double next_real(double otherwise) {
+    const std::string_view field = next();
+    if (field.empty()) return otherwise;
+    const auto value = to_real(field);
+    if (!value) fail_input("{} in {} is not a number", quote(field), quote(item_));
+    return *value;
+  }
+
+  void finish(std::string_view form) const {
+    if (position_ < fields_.size()) fail_input("{} has too many fields; the form is {}", quote(item_), form);
+  }
+
+ private:
+  std::string_view item_;
+  std::vector<std::string_view> fields_;
+  size_t position_ = 0;
+};
+
+// Splits at each '+' but that of an exponent, as in 1e+30.
+std::vector<std::string_view> split_items(std::string_view text) {
+  std::vector<std::string_view> items;
+  if (text.empty()) return items;
+  for (const std::string_view piece : split(text, '+')) {
+    const bool exponent = !piece.empty() && piece.front() >= '0' && piece.front() <= '9' && !items.empty() &&
+                          (items.back().ends_with('e') || items.back().ends_with('E'));
+    if (exponent) {
+      items.back() = {items.back().data(), items.back().size() + 1 + piece.size()};
+    } else {
+      items.push_back(piece);
+    }
+  }
+  return items;
+}
+
+int64_t parse_mask(std::string_view word, int64_t otherwise) {
+  if (word.empty()) return otherwise;
+  const auto number = to_integer(word);
+  return number && *number >= 0 ? *number : kMasks[parse_choice("mask", word, kMaskNames)];
+}
+
+QuantitySpec parse_quantity(QuantityKind kind, std::string_view item) {
+  Fields fields(item, ':');
+  const int tensor = static_cast<int>(parse_choice("tensor", fields.next(), kTensorNames) % 3);
+  const std::string_view mask_word = fields.next();
+  const int64_t mask = parse_mask(mask_word, 0);
+  // Output channels are the first dimension of weights, or the first two with groups.
+  const bool per_channel =
+      tensor == 1 ? mask == 1 || mask == 3 || lower_case(mask_word) == "per_oc" : mask == 2;
+  if (mask != 0 && (!per_channel || lower_case(mask_word) == "per_ocic")) {
+    fail_input("the mask in {} must be common or per_oc", quote(item));
+  }
+  QuantitySpec spec{.index = first_index(kind) + tensor, .quantity = {default_type(kind), per_channel}};
+  std::string_view field = fields.next();
+  spec.value = to_real(field);
+  if (spec.value) field = fields.next();
+  if (!field.empty()) spec.quantity.type = parse_scalar(field);
+  const std::string_view last = fields.next();
+  if (!last.empty() && last != "host_scalar")
+    fail_input("{} in {} is not understood", quote(last), quote(item));
+  fields.finish("ARG:MASK[:VALUE][:TYPE]");
+  if (!spec.value) return spec;
+
+  if (per_channel) fail_input("{} gives a value; only the mask common takes one", quote(item));
+  const double stored = decode(spec.quantity.type, encode(spec.quantity.type, *spec.value));
+  if (!std::isfinite(stored) || (kind == QuantityKind::ZeroPoint ? stored != *spec.value : stored == 0)) {
+    fail_input("the value in {} must be {} that {} holds", quote(item),
+               kind == QuantityKind::Scale ? "a finite number other than 0" : "a whole number",
+               name(spec.quantity.type));
+  }
+  return spec;
+}
+
+PostOpKind parse_post_op_kind(std::string_view word) {
+  std::string lower = lower_case(word);
+  for (const std::string_view prefix : {"eltwise_", "binary_"}) {
+    if (lower.starts_with(prefix)) lower.erase(0, prefix.size());
+  }
+  // These twins differ only in a backward pass of their own.
+  for (const std::string_view suffix : {"_use_dst_for_bwd", "_dst", "_v2"}) {
+    if (lower.ends_with(suffix)) lower.erase(lower.size() - suffix.size());
+  }
+  if (lower == "srelu") return PostOpKind::SoftRelu;
+  if (lower == "sigmoid") return PostOpKind::Logistic;
+  if (lower == "dw" || lower.starts_with("dw_")) {
+    fail_input("the fused depthwise post-op is not supported; run it as a convolution of its own");
+  }
+  return static_cast<PostOpKind>(parse_choice("post-op", lower, kPostOpNames));
+}
+
+// The fields TAG and STRIDES.
+void parse_operand_layout(Fields& fields, OperandSpec& operand) {
+  operand.format.tag = fields.next();
+  operand.format.strides = parse_strides(fields.next());
+  if (!operand.format.strides.empty()) operand.format.tag = "any";
+}
+
+// The fields TYPE, MASK, TAG and STRIDES.
+OperandSpec parse_operand(Fields& fields, std::string_view item) {
+  const std::string_view type = fields.next();
+  if (type.empty()) fail_input("{} needs the type of its operand, as in add:f32", quote(item));
+  OperandSpec operand{.format = {.type = parse_scalar(type)}, .mask = parse_mask(fields.next(), 0)};
+  parse_operand_layout(fields, operand);
+  return operand;
+}
+
+// The fields MASK, TAG, STRIDES and TYPE, for an operand that seldom has another type than `type`.
+OperandSpec parse_typed_operand(Fields& fields, Scalar type, int64_t mask) {
+  OperandSpec operand{.format = {.type = type}, .mask = parse_mask(fields.next(), mask)};
+  parse_operand_layout(fields, operand);
+  if (const std::string_view other = fields.next(); !other.empty()) operand.format.type = parse_scalar(other);
+  return operand;
+}
+
+PostOpSpec parse_post_op(std::string_view item) {
+  Fields fields(item, ':');
+  PostOpSpec spec{.kind = parse_post_op_kind(fields.next())};
+  if (spec.kind == PostOpKind::Sum) {
+    spec.alpha = fields.next_real(1);
+    spec.beta = fields.next_real(0);
+    const std::string_view type = fields.next();
+    if (!type.empty() && type != "undef") spec.sum_type = parse_scalar(type);
+    fields.finish("sum[:SCALE[:ZERO_POINT[:TYPE]]]");
+  } else if (spec.kind == PostOpKind::Prelu) {
+    spec.operand = parse_typed_operand(fields, Scalar::F32, 0);
+    fields.finish("prelu[:MASK[:TAG[:STRIDES[:TYPE]]]]");
+  } else if (spec.kind == PostOpKind::Select) {
+    Fields operand(fields.next(), '.');
+    Fields condition(fields.next(), '.');
+    spec.operand = parse_operand(operand, item);
+    spec.condition = parse_typed_operand(condition, Scalar::S8, kAllDimensions);
+    for (const Fields* part : {&operand, &condition, &fields})
+      part->finish("select:TYPE[.MASK[.TAG]][:MASK[.TAG]]");
+  } else if (spec.kind >= PostOpKind::Add) {
+    spec.operand = parse_operand(fields, item);
+    fields.finish("NAME:TYPE[:MASK[:TAG[:STRIDES]]]");
+  } else {
+    spec.alpha = fields.next_real(0);
+    spec.beta = fields.next_real(0);
+    fields.finish("NAME[:ALPHA[:BETA]]");
+  }
+  return spec;
+}
+
+TensorFormat resolve_operand(const OperandSpec& spec, const Problem& problem, const std::string& field) {
+  const std::vector<int64_t> full = dst_sizes(problem);
+  if (spec.mask >= int64_t{1} << full.size()) {
+    fail_input("{}: mask {} names a dimension beyond the {} of dst", field, spec.mask, full.size());
+  }
+  std::vector<int64_t> sizes = full;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if ((spec.mask >> dim & 1) == 0) sizes[dim] = 1;
+  }
+  return operand_format(spec.format, sizes, full, field);
+}
+
+// Without the empty fields at the end.
+std::string join_fields(std::vector<std::string> fields, std::string_view separator) {
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+  return join(fields, separator);
+}
+
+// MASK, TAG and STRIDES.
+std::vector<std::string> operand_fields(const Problem& problem, const TensorFormat& operand) {
+  const std::vector<int64_t> sizes = operand_sizes(problem, operand);
+  int mask = 0;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) mask |= (sizes[dim] != 1 ? 1 : 0) << dim;
+  FormatSpec spec = activation_spec(operand, sizes);
+  if (spec.tag == "any" || operand.layout == tensor_format({}, sizes, "operand").layout) spec.tag.clear();
+  return {format("{}", mask), spec.tag, join(spec.strides, "x")};
+}
+
+std::string operand_text(const Problem& problem, const TensorFormat& operand, std::string_view separator) {
+  return format("{}{}{}", name(operand.type), separator,
+                join_fields(operand_fields(problem, operand), separator));
+}
+
+std::string typed_operand_text(const Problem& problem, const TensorFormat& operand, Scalar usual,
+                               std::string_view separator) {
+  std::vector<std::string> fields = operand_fields(problem, operand);
+  if (operand.type != usual) fields.emplace_back(name(operand.type));
+  return join_fields(fields, separator);
+}
+
+std::string post_op_text(const Problem& problem, const PostOp& post_op) {
+  std::vector<std::string> fields{std::string(name(post_op.kind))};
+  const bool sum = post_op.kind == PostOpKind::Sum;
+  if (sum || !post_op.operand) {
+    const bool typed = post_op.operand && post_op.operand->type != problem.dst.type;
+    if (typed || post_op.beta != 0 || post_op.alpha != (sum ? 1 : 0))
+      fields.push_back(format("{}", post_op.alpha));
+    if (typed || post_op.beta != 0) fields.push_back(format("{}", post_op.beta));
+    if (typed) fields.emplace_back(name(post_op.operand->type));
+  } else if (post_op.kind == PostOpKind::Prelu) {
+    fields.push_back(typed_operand_text(problem, *post_op.operand, Scalar::F32, ":"));
+  } else {
+    fields.push_back(operand_text(problem, *post_op.operand, post_op.condition ? "." : ":"));
+    if (post_op.condition) fields.push_back(typed_operand_text(problem, *post_op.condition, Scalar::S8, "."));
+  }
+  return join(fields, ":");
+}
+
+}  // namespace
+
+std::vector<QuantitySpec> parse_quantities(QuantityKind kind, std::string_view text) {
+  std::vector<QuantitySpec> specs;
+  for (const std::string_view item : split_items(text)) {
+    const QuantitySpec spec = parse_quantity(kind, item);
+    std::erase_if(specs, [&](const QuantitySpec& earlier) { return earlier.index == spec.index; });
+    specs.push_back(spec);
+  }
+  return specs;
+}
+
+void apply_quantities(const std::vector<QuantitySpec>& specs, Case& target) {
+  for (const QuantitySpec& spec : specs) {
+    target.problem.attributes.*kQuantities[spec.index - argument::kSrcScale] = spec.quantity;
+    if (spec.value) target.values[spec.index] = *spec.value;
+  }
+}
+
+std::string quantities_text(QuantityKind kind, const Attributes& attributes, const GivenValues& values) {
+  std::vector<std::string> items;
+  for (int tensor = 0; tensor < 3; ++tensor) {
+    const int index = first_index(kind) + tensor;
+    const std::optional<Quantity>& quantity = attributes.*kQuantities[index - argument::kSrcScale];
+    if (!quantity) continue;
+    std::string item = format("{}:{}", kTensorNames[tensor], quantity->per_channel ? "per_oc" : "common");
+    if (values.contains(index)) item += format(":{}", values.at(index));
+    if (quantity->type != default_type(kind)) item += format(":{}", name(quantity->type));
+    items.push_back(item);
+  }
+  return join(items, "+");
+}
+
+std::vector<PostOpSpec> parse_post_ops(std::string_view text) {
+  const std::vector<std::string_view> items = split_items(text);
+  if (items.size() > kMaxPostOps)
+    fail_input("there are {} post-ops; the limit is {}", items.size(), kMaxPostOps);
+  std::vector<PostOpSpec> specs;
+  specs.reserve(items.size());
+  for (const std::string_view item : items) specs.push_back(parse_post_op(item));
+  return specs;
+}
+
+void apply_post_ops(const std::vector<PostOpSpec>& specs, Problem& problem) {
+  std::vector<PostOp>& post_ops = problem.attributes.post_ops;
+  for (const PostOpSpec& spec : specs) {
+    const std::string field = format("post-op {} ({})", post_ops.size(), name(spec.kind));
+    PostOp post_op{.kind = spec.kind, .alpha = spec.alpha, .beta = spec.beta};
+    if (spec.kind == PostOpKind::Sum) {
+      post_op.operand = problem.dst;
+      post_op.operand->type = spec.sum_type.value_or(problem.dst.type);
+    }
+    if (spec.operand) post_op.operand = resolve_operand(*spec.operand, problem, field);
+    if (spec.condition) post_op.condition = resolve_operand(*spec.condition, problem, field);
+    post_ops.push_back(std::move(post_op));
+  }
+}
+
+std::string post_ops_text(const Problem& problem) {
+  return join(problem.attributes.post_ops, "+",
+              [&](const PostOp& post_op) { return post_op_text(problem, post_op); });
+}
+
+std::vector<int64_t> parse_strides(std::string_view text) {
+  std::vector<int64_t> strides;
+  if (text.empty()) return strides;
+  for (const std::string_view word : split(text, 'x')) {
+    const auto stride = to_integer(word);
+    if (!stride) fail_input("strides {} must be whole numbers joined by x, as in 64x1x8", quote(text));
+    strides.push_back(*stride);
+  }
+  return strides;
+}
+
+}  // namespace convjit

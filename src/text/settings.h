@@ -1,0 +1,67 @@
+// The options in force at one point of a batch, and the cases that a descriptor yields under them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/attribute_text.h"
+#include "text/descriptor.h"
+
+namespace convjit {
+
+// In the order of their enumerations.
+constexpr std::string_view kAlgorithmNames[] = {"direct", "wino", "auto"};
+constexpr std::string_view kMathModeNames[] = {"strict", "tf32", "bf16", "f16", "any"};
+
+// Of FWD_B and BWD_WB.
+constexpr Scalar default_bias_type(Scalar weights) {
+  return weights == Scalar::F64 ? Scalar::F64 : Scalar::F32;
+}
+
+// The values of one option, of which there is at least one.
+template <class Value>
+struct Alternatives {
+  Alternatives(Value value = {}) : usual(value), values{std::move(value)} {}
+  Value usual;
+  std::vector<Value> values;
+};
+
+struct Settings {
+  struct Pass {
+    Direction direction = Direction::Forward;
+    bool bias = true;
+  };
+  using Types = std::array<Scalar, 3>;                  // src, weights, dst
+  using Strides = std::array<std::vector<int64_t>, 4>;  // and bias
+
+  bool transposed = false;
+  std::function<bool(const std::string&)> match;
+  Alternatives<Pass> pass{Pass{Direction::Forward, true}};
+  Alternatives<Types> types{{Scalar::F32, Scalar::F32, Scalar::F32}};
+  Alternatives<std::optional<Scalar>> bias_type;
+  Alternatives<std::string> src_tag, weights_tag, dst_tag;
+  Alternatives<Strides> strides;
+  Alternatives<Algorithm> algorithm{Algorithm::Direct};
+  Alternatives<std::vector<QuantitySpec>> scales, zero_points;
+  Alternatives<std::vector<PostOpSpec>> post_ops;
+  Alternatives<MathMode> math{MathMode::Strict};
+  Alternatives<bool> deterministic{true};
+  Alternatives<int> alignment{Problem().alignment};
+  Alternatives<int64_t> batch;  // 0 keeps the descriptor's
+};
+
+// Applies one of problem_options() other than --batch.
+void apply_option(Settings& settings, std::string_view name, std::string_view value);
+
+// The size of the product of all lists, as a real since it may be vast.
+double count_combinations(const Settings& settings);
+
+// Appends the validated cases of one descriptor.
+void expand_cases(const Settings& settings, const Descriptor& descriptor, std::vector<Case>& cases);
+
+}  // namespace convjit

@@ -1,0 +1,206 @@
+// Programs are reused for other sizes, and only where planning would have made the same again.
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <random>
+#include <set>
+
+#include "compile/build.h"
+#include "compile/devices.h"
+#include "compile/kernel_cache.h"
+#include "compile/random_draws.h"
+#include "problem/formats.h"
+#include "problem/validate.h"
+#include "text/batch.h"
+
+namespace convjit {
+namespace {
+
+// Runs nothing, and writes down what a device would get.
+class Recorder final : public Backend {
+ public:
+  explicit Recorder(std::string_view target) : target_(find_target(target)) {}
+
+  mutable int printed = 0;
+  mutable std::set<std::string> compiled;
+  mutable std::string launches;
+
+  const Target& target() const override { return target_; }
+  std::string chip() const override { return "recorder"; }
+  std::string compiler() const override { return ""; }
+  std::string print(const Kernel& kernel) const override {
+    const std::lock_guard lock(mutex_);
+    printed++;
+    return print_source(kernel, target_).text;
+  }
+  Binary compile(const std::string& source) const override {
+    const std::lock_guard lock(mutex_);
+    compiled.insert(source);
+    return {source};
+  }
+  std::shared_ptr<const Module> load(const Binary& binary, const Kernel&) const override {
+    return std::make_shared<Text>(binary.bytes);
+  }
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
+                                     const Kernel& kernel) const override {
+    const auto note = [&](const std::vector<Expr>& values) {
+      for (const Expr& value : values) launches += format("{} ", evaluate(value));
+    };
+    launches += format("\ntext {}: ", std::hash<std::string>()(static_cast<const Text&>(*module).text));
+    note({kernel.blocks});
+    for (const Pointer& pointer : kernel.pointers) note({pointer.argument, pointer.offset, pointer.span});
+    for (const Parameter& parameter : kernel.parameters) note({parameter.value});
+    for (const TensorMap& map : kernel.tensor_maps) {
+      note(map.extents);
+      note(map.strides);
+      note(map.im2col.value_or(Im2col{}).upper);
+    }
+    return nullptr;
+  }
+  std::shared_ptr<void> allocate(size_t) const override { return nullptr; }
+  void upload(void*, const void*, size_t) const override {}
+  void download(void*, const void*, size_t) const override {}
+  void copy(void*, const void*, size_t) const override {}
+  void synchronize(const Queue&) const override {}
+  std::vector<double> time(const std::function<void(const Queue&)>&, int) const override { return {}; }
+
+ private:
+  struct Text final : Module {
+    explicit Text(std::string source) : text(std::move(source)) {}
+    std::string text;
+  };
+
+  Target target_;
+  mutable std::mutex mutex_;
+};
+
+struct Station {
+  explicit Station(std::string_view target) : recorder(std::make_shared<Recorder>(target)), cache(recorder) {}
+
+  // The tiling, the workspace and every launch; or the refusal of a forced tiling.
+  std::string outcome(const Problem& problem, const SearchOptions& options = {}) const {
+    recorder->launches.clear();
+    try {
+      const Built built = build(cache, problem, {.search = options});
+      const Choice& choice = built.choice;
+      return format("{} {} {}{}", to_string(choice.problem), to_string(choice.candidate.tiling),
+                    choice.workspace_bytes, recorder->launches);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::Input) throw;
+      return error.what();
+    }
+  }
+
+  std::shared_ptr<Recorder> recorder;
+  KernelCache cache;
+};
+
+// In the same order of dimensions, and with the same gaps between them.
+void refit(TensorFormat& tensor, const std::vector<int64_t>& before, const std::vector<int64_t>& after) {
+  std::vector<Mode*> modes;
+  for (Mode& mode : tensor.layout.modes) modes.push_back(&mode);
+  std::ranges::stable_sort(modes, {}, [](const Mode* mode) { return std::pair(mode->stride, mode->size); });
+  int64_t old_end = 1;
+  int64_t new_end = 1;
+  for (Mode* mode : modes) {
+    const Mode old = *mode;
+    if (before[old.dim] != after[old.dim] && old.size == before[old.dim]) mode->size = after[old.dim];
+    if (old.stride == 0) continue;
+    mode->stride = new_end + std::max<int64_t>(old.stride - old_end, 0);
+    old_end = old.stride * std::max<int64_t>(old.size, 1);
+    new_end = mode->stride * std::max<int64_t>(mode->size, 1);
+  }
+}
+
+// With `samples` more in the batch, and the narrower tensor longer by `pixels` along its last axis.
+Problem grown(const Problem& problem, int64_t samples, int64_t pixels) {
+  Problem larger = problem;
+  larger.batch += samples;
+  SpatialAxis& axis = larger.axes.back();
+  axis.input += pixels * (problem.transposed ? 1 : axis.stride);
+  axis.output += pixels * (problem.transposed ? axis.stride : 1);
+  refit(larger.src, src_sizes(problem), src_sizes(larger));
+  refit(larger.dst, dst_sizes(problem), dst_sizes(larger));
+  for (PostOp& post_op : larger.attributes.post_ops) {
+    if (post_op.operand) refit(*post_op.operand, dst_sizes(problem), dst_sizes(larger));
+  }
+  validate(larger);
+  return larger;
+}
+
+class Reuse : public testing::TestWithParam<const char*> {};
+
+TEST_P(Reuse, GivesWhatPlanningWould) {
+  int siblings = 0;
+  int reused = 0;
+  const auto property = [&] {
+    const Problem first =
+        grown(draw_problem(), *rc::gen::element(0, 0, 11), *rc::gen::element(0, 70, 300, 5000, 3'000'000));
+    SearchOptions options = draw_options();
+    if (*rc::gen::arbitrary<bool>()) options.tiling = draw_tiling(first, find_target(GetParam()), options);
+    RC_LOG() << to_string(first) << " --tiling=" << options.tiling << "\n";
+    const Station warm(GetParam());
+    warm.outcome(first, options);
+    for (const int pixels : {0, 2, 16, 48}) {
+      const Problem sibling = grown(first, first.batch > 11 ? 1 : 0, pixels);
+      const int printed = warm.recorder->printed;
+      RC_ASSERT(warm.outcome(sibling, options) == Station(GetParam()).outcome(sibling, options));
+      siblings += pixels > 0 ? 1 : 0;
+      reused += pixels > 0 && warm.recorder->printed == printed && !warm.recorder->launches.empty() ? 1 : 0;
+    }
+  };
+  EXPECT_TRUE(check_draws(property, 40));
+  EXPECT_GT(reused, siblings / 6);
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, Reuse, testing::Values("sm_90a", "sm_80", "avx2", "xe2"),
+                         [](const auto& info) { return std::string(info.param); });
+
+TEST(Requirements, PartWaysWhereOffsetsOutgrow32Bits) {
+  const auto layer = [](int64_t length) {
+    return parse_case(format("--dt=bf16 --stag=nwc --dtag=nwc mb1ic64oc64_iw{}kw3pw1", length)).problem;
+  };
+  const Station warm("sm_90a");
+  const Problem narrow = layer(16'768'000);
+  const Problem wide = layer(16'777'000);
+  warm.outcome(layer(8'000'000));
+  for (const Problem& problem : {narrow, wide})
+    EXPECT_EQ(warm.outcome(problem), Station("sm_90a").outcome(problem));
+  EXPECT_EQ(warm.recorder->compiled.size(), 2);
+}
+
+TEST(Requirements, ACopyWithWindowsServesOtherWidths) {
+  const SearchOptions options{.tiling = "repack=a/windows/fuse=x:kw+ic/blocks=w,oc/loop=x"};
+  const auto layer = [](int width) {
+    return parse_case(format("--dt=bf16 --stag=nwc --dtag=nwc mb1ic3oc8_iw{}kw7pw3", width)).problem;
+  };
+  const Station warm("sm_90a");
+  warm.outcome(layer(400), options);
+  const int printed = warm.recorder->printed;
+  ASSERT_GT(printed, 0);
+  EXPECT_EQ(warm.outcome(layer(408), options), Station("sm_90a").outcome(layer(408), options));
+  EXPECT_EQ(warm.recorder->printed, printed);
+}
+
+TEST(Buckets, AThousandLengthsTakeFewKernelsAndPlans) {
+  for (const auto& [tags, most] : {std::pair{"--stag=nwc --wtag=owi --dtag=nwc", 12},
+                                   std::pair{"--stag=ncw --wtag=oiw --dtag=ncw", 24}}) {
+    const Station station("sm_90a");
+    std::mt19937 random(1);
+    int plans = 0;
+    for (int i = 0; i < 1000; i++) {
+      const auto length = static_cast<int64_t>(50 * std::pow(1000, static_cast<double>(random()) / 0x1p32));
+      const int printed = station.recorder->printed;
+      station.outcome(parse_case(format("--dt=f16 {} mb1ic256oc256_iw{}kw7pw3", tags, length)).problem);
+      plans += station.recorder->printed > printed ? 1 : 0;
+    }
+    EXPECT_LE(station.recorder->compiled.size(), most) << tags;
+    EXPECT_LE(plans, 2 * most) << tags;
+  }
+}
+
+}  // namespace
+}  // namespace convjit
