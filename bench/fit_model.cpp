@@ -61,13 +61,14 @@ Array as(const Costs& costs) {
 Prediction prediction(const std::shared_ptr<const Shape>& shape, const Tiling& tiling, const Target& target) {
   const Result<Nest> nest = resolve(shape->gemm, tiling);
   if (!nest) return nullptr;
-  if (target.family == Family::Cpu) {
-    if (!estimate_for_cores(*shape, tiling, *nest, target)) return nullptr;
+  const Result<Outlined> outlined = estimate_outline(*shape, tiling, *nest, target);
+  if (!outlined) return nullptr;
+  if (target.is_cpu()) {
     return [=, nest = *nest](const Costs& costs) {
-      return core::estimate(*shape, tiling, nest, target, as<core::Costs>(costs))->us;
+      return core::estimate(*shape, tiling, nest, target, as<core::Costs>(costs)).us;
     };
   }
-  const Result<GpuWork> work = count_gpu_work(*shape, tiling, *nest, target);
+  const Result<GpuWork> work = count_gpu_work(*outlined);
   if (!work) return nullptr;
   return
       [work = *work, target](const Costs& costs) { return gpu_time_us(work, target, as<GpuCosts>(costs)); };
@@ -78,7 +79,7 @@ Target parse_target(const std::string& text) {
   for (size_t colon = text.find(':'); colon != std::string::npos; colon = text.find(':', colon + 1))
     numbers.push_back(std::stod(text.substr(colon + 1)));
   Target target = find_target(text.substr(0, text.find(':')));
-  if (target.family != Family::Cpu) return target;
+  if (!target.is_cpu()) return target;
   if (numbers.size() < 3 || std::ranges::min(numbers) < 1)
     fail_input("{}: a CPU's target is NAME:THREADS:L1_KIB:L2_KIB[:BF16_SLOTS], each at least 1", text);
   target.units = static_cast<int>(numbers[0]);
@@ -119,8 +120,7 @@ void read_log(const std::string& path, const Target& target, Problems& problems)
       shape = known->formulation == tiling.formulation ? known : shape;
     if (!shape) {
       // A GPU's time is that of the exact sizes, wherever they lie in their bucket.
-      shape = make_shape(parse_case(field("problem")).problem, tiling.formulation, target,
-                         target.family != Family::Cpu);
+      shape = make_shape(parse_case(field("problem")).problem, tiling.formulation, target, !target.is_cpu());
       if (!shape) continue;
       shapes[field("problem")].push_back(shape);
     }

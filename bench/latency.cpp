@@ -84,7 +84,7 @@ void run(const std::string& name, const std::vector<Case>& cases, const std::str
   report("creation, warm disk cache", warm);
   report("creation, known size bucket", known);
   // A CPU's launch is the computation itself.
-  if (device.backend->target().family == Family::Cpu) return;
+  if (device.backend->target().is_cpu()) return;
   const Device handle(name);
   report("launch, per kernel",
          {launch_us(handle, bf16, "axb", 1), launch_us(handle, bf16, "axb", 3),

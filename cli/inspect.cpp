@@ -99,7 +99,7 @@ ExitCode list_devices() {
       const OpenDevice device = open_device(name, "");
       const Target& target = device.backend->target();
       print(format("{:<10}{}; target {}, {} {}{}\n", name, device.backend->chip(), target.name, target.units,
-                   target.family == Family::Cpu ? "threads" : "multiprocessors",
+                   target.is_cpu() ? "threads" : "multiprocessors",
                    name == devices.names.front() ? " (default)" : ""));
     } catch (const Error& error) {
       print(format("{:<10}unusable: {}\n", name, error.what()));

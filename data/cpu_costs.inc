@@ -25,7 +25,7 @@ CONVJIT_COST(TransposedStoreCycles, 4.369, 11.97, "cycles to transpose a vector 
 CONVJIT_COST(PieceStoreCycles, 0.7611, 4.239, "cycles for each contiguous piece of such a vector")
 CONVJIT_COST(MaskedStoreCycles, 2.805, 0.0708, "more cycles for a masked store")
 CONVJIT_COST(FoldCycles, 1.374, 0.05097, "cycles for each halving of a vector whose lanes are added up")
-CONVJIT_COST(CarryCycles, 0.8036, 0.2229, "cycles to store an accumulator in scratch memory and load it again")
+CONVJIT_COST(WaitingSumCycles, 0.8036, 0.2229, "cycles to store an accumulator in scratch memory and load it again")
 CONVJIT_COST(BlockCycles, 36.22, 58.18, "cycles to start a block")
 CONVJIT_COST(CopyCycles, 2.44, 4.638, "cycles for each vector copied into a buffer as it lies")
 CONVJIT_COST(TransposeCycles, 1.439, 2.147, "cycles for each vector transposed into a buffer")

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Checks that each stage includes only the stages that it links in cmake/Stages.cmake, that tiling/,
-plan/ and lower/ name no direction and lower/ no target, and that no two headers define the same type."""
+"""Checks that each stage includes only the stages that it links in cmake/Stages.cmake, that it does not use
+the words that RULES deny it, and that no two headers define the same type."""
 
 import re
 import sys
@@ -11,18 +11,41 @@ STAGE = re.compile(r"^convjit_stage\((\w+)\s+(\S+)([^)]*)\)", re.MULTILINE)
 INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 NAMESPACE = re.compile(r"^namespace ([\w:]+) \{", re.MULTILINE)
 TYPE = re.compile(r"^(?:struct|class|enum class) (\w+)(?: [^;{]*)?\{", re.MULTILINE)
-DIRECTION = r"\bDirection\b|\.direction\b|(?<!std::)forward|backward|(?<![a-z])(fwd|bwd)(?![a-z])"
-TARGET = r"\bFamily\b|\.family\b|target(\(\))?(\.|->)name\b|sm_\d|avx|neon|cuda|opencl|hopper|is_[cg]pu"
-MUST_NOT_NAME = {
-    "tiling": ("a direction", DIRECTION),
-    "plan": ("a direction", DIRECTION),
-    "lower": ("a direction or a target", f"{DIRECTION}|{TARGET}"),
-}
+# What is denied, its pattern, and the stages that it is denied to.
+RULES = [
+    (
+        "names a direction",
+        r"\bDirection\b|\.direction\b|(?<!std::)forward|backward|(?<![a-z])(fwd|bwd)(?![a-z])",
+        {"tiling", "outline", "plan", "schemes", "model", "lower"},
+    ),
+    ("treats a weight gradient apart", r"is_weight_gradient", {"outline", "plan", "lower"}),
+    (
+        "names a target",
+        r"\bFamily::|target_?(\(\))?\.family\b|sm_\d|avx|neon|cuda|opencl|hopper",
+        {"tiling", "outline", "plan", "schemes", "model", "lower"},
+    ),
+    ("asks for the kind of device", r"is_[cg]pu|target(\(\))?(\.|->)name\b", {"lower"}),
+    (
+        "tells a CPU by a count; ask Target::is_cpu",
+        r"target_?(\(\))?\.(lanes|max_threads) *(==|!=|>) *1\b",
+        {"ir", "tiling", "outline", "plan", "schemes", "model", "search", "lower"},
+    ),
+    (
+        "tells an instruction by its rows; ask its record",
+        r"(\.|->)rows *[=!]= *\d\d?\b|Binding::Rows\) *[=!]= *(8|16|64)\b",
+        {"tiling", "outline", "plan", "schemes", "model", "search", "lower"},
+    ),
+    (
+        "counts registers or shared memory; ask outline/",
+        r"(registers|shared_bytes)_per_unit",
+        {"tiling", "plan", "schemes", "model", "search", "lower"},
+    ),
+]
 
 
 def reachable_folders(stages_cmake: str) -> dict[str, set[str]]:
     """For each stage's folder, the folders that it may include."""
-    by_name: dict[str, set[str]] = {"base": {"convjit"}}
+    by_name: dict[str, set[str]] = {"base": {"convjit", "data"}}
     by_folder = {}
     for name, folder, linked in STAGE.findall(stages_cmake):
         by_name[name] = by_folder[folder] = {folder}.union(*(by_name[other] for other in linked.split()))
@@ -46,10 +69,9 @@ def find_breaches(root: Path) -> Iterator[str]:
             included = INCLUDE.match(line)
             if included and owner(included[1], allowed) not in allowed[stage]:
                 yield f"src/{path}:{number}: {stage}/ may not include {included[1]}"
-            if stage in MUST_NOT_NAME:
-                what, pattern = MUST_NOT_NAME[stage]
-                if named := re.search(pattern, line.split("//")[0], re.IGNORECASE):
-                    yield f"src/{path}:{number}: {stage}/ names {what}: '{named[0]}'"
+            for what, pattern, stages in RULES:
+                if stage in stages and (found := re.search(pattern, line.split("//")[0], re.IGNORECASE)):
+                    yield f"src/{path}:{number}: {stage}/ {what}: '{found[0]}'"
 
 
 def find_twins(root: Path) -> Iterator[str]:

@@ -52,7 +52,7 @@ def corpus() -> Iterator[list[str]]:
     for target in ("neon", "xe-lp", "xe2", "opencl"):
         yield [*f"--target={target} {ALL_DIRECTIONS} --dt=f16 {NHWC}".split(), *FEW]
     for target in ("sm_90a", "avx512"):
-        for variant in ("--dt=f8_e4m3:f8_e4m3:bf16", "--dt=f64", "--dt=f32 --alg=auto"):
+        for variant in ("--dt=f8_e4m3", "--dt=f64", "--dt=f32 --alg=auto"):
             yield [*f"--target={target} {ALL_DIRECTIONS} {variant}".split(), *FEW]
         yield [f"--target={target}", f"--batch={ROOT / 'tests/data/types.txt'}"]
 

@@ -16,7 +16,7 @@ namespace {
 using Sizes = std::vector<int64_t>;
 constexpr size_t kMaxRank = 6;
 
-// In the order of Type, after `automatic`.
+// These are in the order of Type, after `automatic`.
 constexpr Scalar kScalars[] = {Scalar::F64,  Scalar::F32,  Scalar::F16,  Scalar::BF16,
                                Scalar::E4M3, Scalar::E5M2, Scalar::E2M1, Scalar::E8M0,
                                Scalar::S32,  Scalar::S8,   Scalar::U8};

@@ -17,7 +17,7 @@ Problem resolve_geometry(const Description& description);
 // Fills in every default, and validates.
 Problem resolve(const Description& description);
 
-// The same layer over another batch or other pixels. dst follows.
+// Describes the same layer over another batch or other pixels, and sizes dst to match.
 Description with_src_sizes(Description description, const std::vector<int64_t>& sizes);
 
 Tensor describe_activation(const TensorFormat& format, const std::vector<int64_t>& sizes);

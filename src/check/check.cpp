@@ -141,7 +141,7 @@ struct PreparedCheck::State {
     return fault;
   }
 
-  // For the elements between the samples.
+  // Looks for unwritten elements between the samples.
   std::string find_unwritten(const Tensor& tensor, const RunConvolution& run) {
     const Argument& argument = tensor.argument;
     const Scalar type = argument.format.type;

@@ -212,8 +212,12 @@ void fill_dense(const Palette& palette, uint64_t seed, void* host, int64_t begin
 // They are few, so that most results stay finite.
 void plant_non_finite(const Problem& problem, const Argument& tensor, uint64_t seed, void* host) {
   constexpr int64_t kMost = 6;
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  constexpr double kValues[] = {std::numeric_limits<double>::quiet_NaN(), kInfinity, -kInfinity};
+  // Conversions to fp8 saturate, and the next code is Inf, or NaN in e4m3.
+  const Scalar type = tensor.format.type;
+  const uint64_t nan = encode(type, std::numeric_limits<double>::quiet_NaN());
+  const uint64_t largest = encode(type, std::numeric_limits<double>::infinity());
+  const uint64_t infinity = bits(type) == 8 ? largest + 1 : largest;
+  const uint64_t patterns[] = {nan, infinity, infinity | uint64_t{1} << (bits(type) - 1)};
   const std::vector<int64_t>& sizes = tensor.sizes;
   // Inside an image, each spoils all taps of its channel's weight gradient. In a corner, only some may.
   const bool for_weights = problem.direction == Direction::BackwardWeights;
@@ -224,9 +228,8 @@ void plant_non_finite(const Problem& problem, const Argument& tensor, uint64_t s
     Coordinates position = draw_position(sizes, random_bits(seed, i));
     for (size_t dim = 2; for_weights && i < 2 && dim < sizes.size(); ++dim)
       position[dim] = i == 0 ? sizes[dim] - 1 : 0;
-    store_pattern(tensor.format.type, host,
-                  tensor.format.layout.offset(std::span(position).first(sizes.size())),
-                  encode(tensor.format.type, kValues[(seed + i) % std::size(kValues)]));
+    store_pattern(type, host, tensor.format.layout.offset(std::span(position).first(sizes.size())),
+                  patterns[(seed + i) % std::size(patterns)]);
   }
 }
 

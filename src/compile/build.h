@@ -1,4 +1,4 @@
-// Takes a problem through the stages: choose a tiling, plan, lower, compile.
+// Takes a problem through the stages: it chooses a tiling, plans, lowers and compiles.
 #pragma once
 
 #include <functional>

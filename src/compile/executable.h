@@ -26,7 +26,7 @@ struct CompiledProgram {
 class Executable {
  public:
   Executable(const KernelCache& cache, Program program);
-  // For the sizes that the program was made with, or else for `sizes`.
+  // Binds the kernels to `sizes`, or else to those that the program was made with.
   Executable(const Backend& backend, const CompiledProgram& compiled, const SizeValues* sizes = nullptr);
 
   // `arguments` is indexed by argument::, and is trusted.

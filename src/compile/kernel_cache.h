@@ -30,7 +30,8 @@ class KernelCache {
   const Backend& backend() const { return *backend_; }
   ProgramCache& programs() const { return *programs_; }
 
-  // From memory, from disk or from the compiler. Threads that want the same kernel share one compilation.
+  // Takes the kernel from memory, from disk or from the compiler. Threads that want the same one share a
+  // compilation.
   LoadedKernel load(const Kernel& kernel) const;
 
  private:

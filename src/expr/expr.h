@@ -94,7 +94,7 @@ class Expr {
   const Node* operator->() const { return node_.get(); }
   // Structural equality. Variables are equal only to themselves, whatever their names.
   bool operator==(const Expr& other) const;
-  // The same, without making an Index constant to compare with.
+  // This compares without making an Index constant.
   bool operator==(std::signed_integral auto value) const { return is_index_constant(value); }
 
  private:
@@ -179,7 +179,7 @@ bool is_multiple(const Expr& index, int64_t divisor);  // provably
 // The value of an Index or Bool expression of sizes and constants. The answer becomes a requirement of the
 // code that is being made: see sizes.h.
 int64_t evaluate(const Expr& e);
-// The same without the requirement, for reports.
+// Evaluates `e` for a report, and so records no requirement.
 int64_t present(const Expr& e);
 // The value at the sizes that stand for their whole bucket. It may steer speed, but never correctness.
 int64_t typical(const Expr& e);

@@ -20,7 +20,7 @@ Expr exp(const Expr& x);
 // e^x - 1, for x <= 0.
 Expr expm1_negative(const Expr& x);
 Expr log(const Expr& x);
-// As C's pow. Its relative error grows with |exponent * log x|.
+// This follows C's pow. Its relative error grows with |exponent * log x|.
 Expr pow(const Expr& x, double exponent);
 Expr tanh(const Expr& x);
 // 1 / (1 + e^-x)

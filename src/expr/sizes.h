@@ -57,7 +57,7 @@ class SizeTrace {
   const std::vector<Expr>& given() const { return heard_.given_; }
   const Requirements& requirements() const { return heard_; }
 
-  // For this folder: each tells the thread's trace, if there is one.
+  // Only this folder calls these. Each tells the thread's trace, if there is one.
   static void made(const Expr& variable);
   static void derived(const Expr& variable, const Expr& source, int64_t (*function)(int64_t));
   static void asked(const Expr& e, int64_t answer);

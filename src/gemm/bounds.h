@@ -15,7 +15,7 @@ struct Bounds {
 
 Bounds bounds_over(const Expr& index, std::span<const Dim> dims);
 
-// The same as numbers, for an index that no varying size bounds.
+// The bounds as numbers, for an index that no varying size bounds.
 Range range_over(const Expr& index, std::span<const Dim> dims);
 
 // Whether the index stays in [0, extent).

@@ -56,7 +56,7 @@ class Indexer {
     const Expr g =
         add_dim_unless_one(out_.dims, "g", Role::Batch, Kind::Group, ceil_div(problem_.groups, pack));
     const Expr n = add_dim_unless_one(out_.dims, "n", pixel_role(), Kind::Sample, batch);
-    const Expr oc = add_dim(out_.dims, "oc", channel_role(kDst), Kind::Channel, out * pack);
+    const Expr oc = add_dim(out_.dims, kOutputChannels, channel_role(kDst), Kind::Channel, out * pack);
     const Expr ic = add_dim(out_.dims, "ic", channel_role(kSrc), Kind::Channel, in * pack);
     out_.sizes = {
         {{batch, problem_.in_channels}, {problem_.groups, out, in}, {batch, problem_.out_channels}}};
@@ -184,7 +184,7 @@ Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes) {
   return Indexer(problem, exact_sizes).index(pack);
 }
 
-Tensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which) {
+SymbolicTensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which) {
   constexpr const char* kNames[] = {"src", "weights", "dst"};
   constexpr int kArguments[] = {argument::kSrc, argument::kWeights, argument::kDst};
   const TensorFormat& format = which == kSrc       ? problem.src
@@ -193,7 +193,7 @@ Tensor problem_tensor(const Problem& problem, const Indexing& indexing, Which wh
   return make_tensor(kNames[which], kArguments[which], format, indexing.sizes[which], problem.alignment);
 }
 
-Tensor bias_tensor(const Problem& problem) {
+SymbolicTensor bias_tensor(const Problem& problem) {
   return make_tensor("bias", argument::kBias, problem.bias.value(), {problem.out_channels},
                      problem.alignment);
 }

@@ -37,7 +37,7 @@ struct Indexing {
 Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes);
 
 // The tensors as the caller has them.
-Tensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which);
-Tensor bias_tensor(const Problem& problem);
+SymbolicTensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which);
+SymbolicTensor bias_tensor(const Problem& problem);
 
 }  // namespace convjit

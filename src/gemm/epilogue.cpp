@@ -61,7 +61,7 @@ class ForwardEpilogue {
 
   Expr quantity(std::string name, int index, const std::optional<Quantity>& quantity) {
     if (!quantity) return {};
-    const Tensor tensor =
+    const SymbolicTensor tensor =
         quantity_tensor(std::move(name), index, *quantity, problem_.out_channels, problem_.alignment);
     return add_input(epilogue_, quantity_view(tensor, channel_, indexing_.dims), real_);
   }
@@ -80,7 +80,8 @@ class ForwardEpilogue {
       sizes[dim] = 1;
       indices[dim] = {};
     }
-    const Tensor tensor = make_tensor(std::move(name), index, format, std::move(sizes), problem_.alignment);
+    const SymbolicTensor tensor =
+        make_tensor(std::move(name), index, format, std::move(sizes), problem_.alignment);
     return add_input(epilogue_, make_view(tensor, indices, indexing_.dims), type);
   }
 
@@ -117,14 +118,14 @@ Epilogue make_epilogue(const Problem& problem, const Indexing& indexing) {
       problem, problem.direction == Direction::BackwardData ? problem.src.type : problem.weights.type);
 }
 
-Tensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,
-                       int alignment) {
+SymbolicTensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,
+                               int alignment) {
   const int64_t count = quantity.per_channel ? channels : 1;
   return make_tensor(std::move(name), argument, {quantity.type, {{{.size = count, .stride = 1}}}}, {count},
                      alignment);
 }
 
-View quantity_view(const Tensor& tensor, const Expr& channel, std::span<const Dim> dims) {
+View quantity_view(const SymbolicTensor& tensor, const Expr& channel, std::span<const Dim> dims) {
   const Expr index = tensor.sizes[0] == 1 ? Expr() : channel;
   return make_view(tensor, {&index, 1}, dims);
 }

@@ -14,11 +14,11 @@ namespace convjit {
 Epilogue make_epilogue(const Problem& problem, const Indexing& indexing);
 
 // The values of a scale or a zero point, as a vector of one element or of `channels`.
-Tensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,
-                       int alignment);
+SymbolicTensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,
+                               int alignment);
 
 // Its value for `channel`, which is an expression over `dims`.
-View quantity_view(const Tensor& tensor, const Expr& channel, std::span<const Dim> dims);
+View quantity_view(const SymbolicTensor& tensor, const Expr& channel, std::span<const Dim> dims);
 
 // Makes `view` an input of the epilogue, and returns its element as `type`.
 Expr add_input(Epilogue& epilogue, View view, Scalar type);

@@ -50,7 +50,7 @@ class Formulator {
                  problem_tensor(problem, indexing_, kDst)} {}
 
   Result<Steps> run() && {
-    const Tensor result = tensors_[indexing_.operands[2]];
+    const SymbolicTensor result = tensors_[indexing_.operands[2]];
     const bool empty = problem_.batch == 0;
     if (empty && problem_.direction != Direction::BackwardWeights) return std::move(steps_);
     append(steps_.after, zero_padding_maps(result));
@@ -69,7 +69,7 @@ class Formulator {
     if (formulation_.windows && !std::ranges::all_of(indexing_.dims, is_even))
       return reject("windows must be evenly spaced");
     const Indexing given_indexing = indexing_;
-    const std::array<Tensor, 3> given_tensors = tensors_;
+    const std::array<SymbolicTensor, 3> given_tensors = tensors_;
     for (const Operand operand : {Operand::A, Operand::B, Operand::C}) {
       if (formulation_.repack[static_cast<int>(operand)] || packed_type(operand) != stored_type(operand))
         repack(operand);
@@ -126,7 +126,7 @@ class Formulator {
 
   void repack(Operand operand) {
     const Which which = indexing_.operands[static_cast<int>(operand)];
-    Tensor& tensor = tensors_[which];
+    SymbolicTensor& tensor = tensors_[which];
     std::vector<Expr>& indices = indexing_.indices[which];
     const int rank = static_cast<int>(tensor.sizes.size());
     const Scalar type = packed_type(operand);
@@ -159,7 +159,7 @@ class Formulator {
     std::vector<Expr> spaced = sizes;
     if (!(operand == Operand::A && formulation_.windows) && evaluate(sizes[channel]) > row)
       spaced[channel] = round_up(evaluate(sizes[channel]), 2 * row);
-    Tensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, spaced, order);
+    SymbolicTensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, spaced, order);
     packed.sizes[channel] = packed.digits[0].size = sizes[channel];
     if (operand == Operand::C) {
       steps_.after.insert(steps_.after.begin(), copy_map(packed, tensor));
@@ -175,7 +175,7 @@ class Formulator {
 
   View view(Operand operand) const {
     const Which which = indexing_.operands[static_cast<int>(operand)];
-    Tensor tensor = tensors_[which];
+    SymbolicTensor tensor = tensors_[which];
     // Block padding holds zeros, so reading it needs no mask.
     for (int dim = 0; which == kWeights && operand != Operand::C && dim < std::ssize(tensor.sizes); dim++)
       tensor.sizes[dim] = max(tensor.sizes[dim], tensor.padded_size(dim));
@@ -192,7 +192,8 @@ class Formulator {
 
   // It reads the caller's tensors, since the zeros that pad a copy would pass for data. Types that have no
   // NaN need none.
-  std::optional<ExactSum> exact_sum(const Indexing& given, const std::array<Tensor, 3>& tensors) const {
+  std::optional<ExactSum> exact_sum(const Indexing& given,
+                                    const std::array<SymbolicTensor, 3>& tensors) const {
     const Scalar type = tensors[given.operands[0]].storage.type;
     if (!is_float(type) || type == Scalar::E2M1) return std::nullopt;
     const auto view_of = [&](Which which) {
@@ -228,7 +229,7 @@ class Formulator {
   const Problem& problem_;
   const Formulation& formulation_;
   Indexing indexing_;
-  std::array<Tensor, 3> tensors_;
+  std::array<SymbolicTensor, 3> tensors_;
   Steps steps_;
 };
 
@@ -267,8 +268,8 @@ std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const Ten
     const std::vector<int64_t> extents = stored_sizes(format, sizes);
     return make_tensor(std::move(name), argument, format, {extents.begin(), extents.end()}, alignment);
   };
-  const Tensor source = tensor("src", argument::kSrc, from);
-  const Tensor result = tensor("dst", argument::kDst, to);
+  const SymbolicTensor source = tensor("src", argument::kSrc, from);
+  const SymbolicTensor result = tensor("dst", argument::kDst, to);
   std::vector<Gemm> maps{from.winograd == to.winograd ? copy_map(source, result)
                                                       : transform_weights(source, result, to.winograd)};
   append(maps, zero_padding_maps(result));

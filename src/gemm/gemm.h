@@ -19,8 +19,11 @@ namespace convjit {
 
 enum class Role : uint8_t { Batch, M, N, K };
 
-// What a dimension counts. Schemes use it to know what is worth splitting; nothing else depends on it.
+// What a dimension counts. It tells schemes what is worth splitting, and the planner which loops can skip the
+// padding and which pixels TMA can walk.
 enum class Kind : uint8_t { Group, Channel, Sample, Pixel, Tap, Phase, Piece };
+
+constexpr const char* kOutputChannels = "oc";  // the name of that dimension in every direction
 
 struct Dim {
   std::string name;
@@ -117,7 +120,7 @@ struct Epilogue {
   std::optional<ExactSum> exact;
 };
 
-// Only converts the sum.
+// An epilogue that only converts the sum.
 Epilogue plain_epilogue(Scalar accumulator, Scalar result);
 
 enum class Operand : uint8_t { A, B, C };
@@ -146,6 +149,9 @@ struct Gemm {
   std::optional<int> find(std::string_view dim) const;
   // Calls `change` on every view, the epilogue's inputs too, but not on those of its exact sum.
   void for_each_view(const std::function<void(View&)>& change);
+  void visit_views(const std::function<void(const View&)>& visit) const {
+    const_cast<Gemm*>(this)->for_each_view(visit);
+  }
 };
 
 // Whether an operand varies along dimensions of this role.

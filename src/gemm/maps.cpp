@@ -29,7 +29,7 @@ Scalar carrier(Scalar from, Scalar to) {
   return is_float(from) ? Scalar::F32 : Scalar::S32;
 }
 
-Gemm finish_fill(Space space, const Tensor& tensor) {
+Gemm finish_fill(Space space, const SymbolicTensor& tensor) {
   space.gemm.c = make_view(tensor, space.indices, space.gemm.dims);
   space.gemm.epilogue = plain_epilogue(tensor.storage.type, tensor.storage.type);
   return std::move(space.gemm);
@@ -37,7 +37,7 @@ Gemm finish_fill(Space space, const Tensor& tensor) {
 
 }  // namespace
 
-Gemm copy_map(const Tensor& from, const Tensor& to, std::span<const int64_t> shift) {
+Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift) {
   Space space = space_of("copy_" + from.storage.name, to.sizes);
   Gemm& gemm = space.gemm;
   gemm.c = make_view(to, space.indices, gemm.dims);
@@ -47,7 +47,7 @@ Gemm copy_map(const Tensor& from, const Tensor& to, std::span<const int64_t> shi
   return std::move(gemm);
 }
 
-Gemm sum_map(const Tensor& from, int kept, const Tensor& to, Scalar accumulator) {
+Gemm sum_map(const SymbolicTensor& from, int kept, const SymbolicTensor& to, Scalar accumulator) {
   Space space = space_of("sum_" + to.storage.name, from.sizes);
   Gemm& gemm = space.gemm;
   for (size_t i = 0; i < gemm.dims.size(); i++)
@@ -58,12 +58,12 @@ Gemm sum_map(const Tensor& from, int kept, const Tensor& to, Scalar accumulator)
   return std::move(gemm);
 }
 
-Gemm zero_map(const Tensor& tensor) {
+Gemm zero_map(const SymbolicTensor& tensor) {
   return finish_fill(space_of("zero_" + tensor.storage.name, tensor.sizes), tensor);
 }
 
-std::vector<Gemm> zero_padding_maps(const Tensor& tensor) {
-  Tensor padded = tensor;
+std::vector<Gemm> zero_padding_maps(const SymbolicTensor& tensor) {
+  SymbolicTensor padded = tensor;
   for (size_t dim = 0; dim < padded.sizes.size(); dim++)
     padded.sizes[dim] = tensor.padded_size(static_cast<int>(dim));
   std::vector<Gemm> maps;
@@ -97,7 +97,7 @@ Gemm expand_b(Gemm& gemm, int innermost, WorkspaceSlices& workspace) {
     dim.role = Role::M;
     map.dims.push_back(std::move(dim));
   }
-  Tensor expanded = workspace.allocate("expanded_" + source.storage.name, type, sizes, order);
+  SymbolicTensor expanded = workspace.allocate("expanded_" + source.storage.name, type, sizes, order);
   for (size_t i = 0; i < sizes.size(); i++) expanded.sizes[i] = map.dims[i].extent;
   map.c = make_view(expanded, indices, map.dims);
   gemm.structural_zeros = gemm.structural_zeros || source.is_ragged();

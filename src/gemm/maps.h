@@ -10,15 +10,15 @@
 namespace convjit {
 
 // to[x] = from[x + shift], or zero where that lies outside `from`. An empty `shift` is all zeros.
-Gemm copy_map(const Tensor& from, const Tensor& to, std::span<const int64_t> shift = {});
+Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift = {});
 
 // Sums `from` over every dimension but `kept`, into the vector `to`.
-Gemm sum_map(const Tensor& from, int kept, const Tensor& to, Scalar accumulator);
+Gemm sum_map(const SymbolicTensor& from, int kept, const SymbolicTensor& to, Scalar accumulator);
 
-Gemm zero_map(const Tensor& tensor);
+Gemm zero_map(const SymbolicTensor& tensor);
 
 // Zeroes the block padding of `tensor`: one map per padded dimension.
-std::vector<Gemm> zero_padding_maps(const Tensor& tensor);
+std::vector<Gemm> zero_padding_maps(const SymbolicTensor& tensor);
 
 // Writes B out over its own dimensions, masks applied, with `innermost` padded to 16 bytes, and makes
 // `gemm` read that copy. Returns the map that writes it.

@@ -28,19 +28,19 @@ Expr make_size(std::string name, int64_t value, bool exact, const Bucket& bucket
   return size_variable(std::move(name), value, range_of(value), bucket.multiple, bucket.typical);
 }
 
-Expr Tensor::padded_size(int dim) const {
+Expr SymbolicTensor::padded_size(int dim) const {
   Expr size = 1;
   for (const Digit& digit : digits) size = digit.dim == dim ? size * digit.size : size;
   return size;
 }
 
-Tensor make_tensor(std::string name, int argument, const TensorFormat& format, std::vector<Expr> sizes,
-                   int alignment) {
-  Tensor tensor{.storage = {.name = std::move(name),
-                            .argument = argument,
-                            .type = format.type,
-                            .alignment = std::max(alignment, bytes(format.type))},
-                .sizes = std::move(sizes)};
+SymbolicTensor make_tensor(std::string name, int argument, const TensorFormat& format,
+                           std::vector<Expr> sizes, int alignment) {
+  SymbolicTensor tensor{.storage = {.name = std::move(name),
+                                    .argument = argument,
+                                    .type = format.type,
+                                    .alignment = std::max(alignment, bytes(format.type))},
+                        .sizes = std::move(sizes)};
   std::vector<Mode> modes = format.layout.modes;
   std::stable_sort(modes.begin(), modes.end(),
                    [](const Mode& a, const Mode& b) { return a.stride < b.stride; });
@@ -49,13 +49,13 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
     const Expr& whole = tensor.sizes[mode.dim];
     const bool outermost = mode.step * mode.size >= format.layout.size(mode.dim);
     if (mode.size == 1 && format.layout.size(mode.dim) > 1) continue;
-    Tensor::Digit digit{mode.dim, mode.step, mode.size, mode.size == 1 ? 0 : mode.stride};
+    SymbolicTensor::Digit digit{mode.dim, mode.step, mode.size, mode.size == 1 ? 0 : mode.stride};
     if (outermost && ceil_div(present(whole), mode.step) == mode.size)
       digit.size = ceil_div(whole, mode.step);
     if (inner_sizes_vary && digit.stride != 0) {
-      const Tensor::Digit& inner =
+      const SymbolicTensor::Digit& inner =
           *std::find_if(tensor.digits.rbegin(), tensor.digits.rend(),
-                        [](const Tensor::Digit& other) { return other.stride != 0; });
+                        [](const SymbolicTensor::Digit& other) { return other.stride != 0; });
       const Expr dense = inner.stride * inner.size;
       digit.stride =
           present(dense) == mode.stride
@@ -67,7 +67,7 @@ Tensor make_tensor(std::string name, int argument, const TensorFormat& format, s
     tensor.digits.push_back(std::move(digit));
   }
   Expr last = 0;
-  for (const Tensor::Digit& digit : tensor.digits) last = last + (digit.size - 1) * digit.stride;
+  for (const SymbolicTensor::Digit& digit : tensor.digits) last = last + (digit.size - 1) * digit.stride;
   tensor.storage.span = format.layout.span() == 0 ? 0 : bytes_of(last + 1, format.type);
   return tensor;
 }
@@ -83,9 +83,9 @@ Storage WorkspaceSlices::allocate(std::string name, Scalar type, const Expr& ele
   return storage;
 }
 
-Tensor WorkspaceSlices::allocate(std::string name, Scalar type, std::vector<Expr> sizes,
-                                 std::span<const int> order) {
-  Tensor tensor{.sizes = std::move(sizes)};
+SymbolicTensor WorkspaceSlices::allocate(std::string name, Scalar type, std::vector<Expr> sizes,
+                                         std::span<const int> order) {
+  SymbolicTensor tensor{.sizes = std::move(sizes)};
   Expr stride = 1;
   for (const int dim : order) {
     tensor.digits.push_back({dim, 1, tensor.sizes[dim], tensor.sizes[dim] == 1 ? 0 : stride});
@@ -95,24 +95,24 @@ Tensor WorkspaceSlices::allocate(std::string name, Scalar type, std::vector<Expr
   return tensor;
 }
 
-View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims) {
+View make_view(const SymbolicTensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims) {
   View view{.storage = tensor.storage};
   const auto whole_axis = [&](int dim, const Expr& stride) {
     const bool inside = stays_inside(indices[dim], tensor.sizes[dim], dims);
     if (inside && stride == 0) return;
     view.axes.push_back({indices[dim], tensor.sizes[dim], stride, inside ? Bound::Inside : Bound::Checked});
   };
-  for (const Tensor::Digit& digit : tensor.digits) {
+  for (const SymbolicTensor::Digit& digit : tensor.digits) {
     if (!indices[digit.dim].defined()) continue;
-    const auto of_dim = [&](const Tensor::Digit& other) { return other.dim == digit.dim; };
+    const auto of_dim = [&](const SymbolicTensor::Digit& other) { return other.dim == digit.dim; };
     if (std::count_if(tensor.digits.begin(), tensor.digits.end(), of_dim) == 1) {
       whole_axis(digit.dim, digit.stride);
       continue;
     }
     // A blocked dimension is an axis per digit, and one more that masks them all.
-    const bool outermost =
-        std::none_of(tensor.digits.begin(), tensor.digits.end(),
-                     [&](const Tensor::Digit& other) { return of_dim(other) && other.step > digit.step; });
+    const bool outermost = std::none_of(
+        tensor.digits.begin(), tensor.digits.end(),
+        [&](const SymbolicTensor::Digit& other) { return of_dim(other) && other.step > digit.step; });
     const Expr quotient = indices[digit.dim] / digit.step;
     view.axes.push_back(
         {outermost ? quotient : quotient % digit.size, digit.size, digit.stride, Bound::Ignored});

@@ -18,7 +18,7 @@ Expr make_size(std::string name, int64_t value, bool exact, const Bucket& bucket
 // The elements in 16 bytes: the widest vector of a GPU's thread, and the unit of its copies' rows.
 inline int64_t row_elements(Scalar type) { return 128 / bits(type); }
 
-struct Tensor {
+struct SymbolicTensor {
   // A Mode of the layout, in variables.
   struct Digit {
     int dim = 0;
@@ -37,15 +37,15 @@ struct Tensor {
 
 // `sizes` evaluate to the format's logical sizes. A stride that is a product of inner sizes is written as
 // one.
-Tensor make_tensor(std::string name, int argument, const TensorFormat& format, std::vector<Expr> sizes,
-                   int alignment);
+SymbolicTensor make_tensor(std::string name, int argument, const TensorFormat& format,
+                           std::vector<Expr> sizes, int alignment);
 
 // Hands out slices of the caller's workspace.
 class WorkspaceSlices {
  public:
   Storage allocate(std::string name, Scalar type, const Expr& elements);
   // A dense tensor with its dimensions in `order`, innermost first.
-  Tensor allocate(std::string name, Scalar type, std::vector<Expr> sizes, std::span<const int> order);
+  SymbolicTensor allocate(std::string name, Scalar type, std::vector<Expr> sizes, std::span<const int> order);
   const Expr& bytes() const { return bytes_; }
 
  private:
@@ -54,6 +54,6 @@ class WorkspaceSlices {
 
 // tensor[indices], where the indices are expressions over `dims`. A dimension of size 1 whose index is
 // undefined is broadcast.
-View make_view(const Tensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims);
+View make_view(const SymbolicTensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims);
 
 }  // namespace convjit

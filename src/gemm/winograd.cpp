@@ -28,7 +28,7 @@ TileIndices add_transforms(Gemm& map, const WinogradMatrices::Matrix& matrix) {
   return tile;
 }
 
-Tensor transformed_tensor(std::string name, const Problem& problem, const TensorFormat& format) {
+SymbolicTensor transformed_tensor(std::string name, const Problem& problem, const TensorFormat& format) {
   const std::vector<int64_t> sizes = stored_sizes(format, weights_sizes(problem));
   return make_tensor(std::move(name), argument::kWeights, format, {sizes.begin(), sizes.end()},
                      problem.alignment);
@@ -70,7 +70,7 @@ class WinogradFormulator {
   Expr tile_count() const { return grid_[0] * grid_[1] * grid_[2]; }
 
   // [g, p, channel]. A map visits every g at once, so they lie an odd number of cache lines apart.
-  Tensor allocate(std::string name, const Expr& channels) {
+  SymbolicTensor allocate(std::string name, const Expr& channels) {
     const Expr plane = (ceil_div(tile_count() * channels, 2 * kLineElements) * 2 + 1) * kLineElements;
     const int groups = points_ * points_;
     return {.storage = steps_.workspace.allocate(std::move(name), Scalar::F32, plane * groups),
@@ -78,10 +78,10 @@ class WinogradFormulator {
             .digits = {{2, 1, channels, 1}, {1, 1, tile_count(), channels}, {0, 1, groups, plane}}};
   }
 
-  Tensor weights() {
+  SymbolicTensor weights() {
     if (problem_.weights.winograd != 0) return transformed_tensor("weights", problem_, problem_.weights);
     const TensorFormat format = winograd_weights(problem_, formulation_);
-    Tensor transformed = transformed_tensor("", problem_, format);
+    SymbolicTensor transformed = transformed_tensor("", problem_, format);
     transformed.storage = steps_.workspace.allocate("filters", Scalar::F32, format.layout.span());
     steps_.before.push_back(
         transform_weights(problem_tensor(problem_, indexing_, kWeights), transformed, tile_));
@@ -98,10 +98,11 @@ class WinogradFormulator {
             add_dim(map.dims, "c", Role::M, Kind::Channel, channels)};
   }
 
-  View element_of(const Tensor& tensor, const std::array<Expr, 2>& element, const Place& place) const {
+  View element_of(const SymbolicTensor& tensor, const std::array<Expr, 2>& element,
+                  const Place& place) const {
     const std::array indices{element[0] * points_ + element[1], place.number, place.channel};
     View view{.storage = tensor.storage};
-    for (const Tensor::Digit& digit : tensor.digits)
+    for (const SymbolicTensor::Digit& digit : tensor.digits)
       view.axes.push_back({indices[digit.dim], digit.size, digit.stride, Bound::Inside});
     return view;
   }
@@ -123,12 +124,12 @@ class WinogradFormulator {
     return map;
   }
 
-  Gemm multiplication(Tensor weights) const {
+  Gemm multiplication(SymbolicTensor weights) const {
     Gemm gemm{
         .name = "winograd", .epilogue = plain_epilogue(Scalar::F32, Scalar::F32), .structural_zeros = true};
     const Expr g = add_dim(gemm.dims, "g", Role::Batch, Kind::Group, points_ * points_);
-    const Expr oc =
-        add_dim(gemm.dims, "oc", forward_ ? Role::N : Role::K, Kind::Channel, problem_.out_channels);
+    const Expr oc = add_dim(gemm.dims, kOutputChannels, forward_ ? Role::N : Role::K, Kind::Channel,
+                            problem_.out_channels);
     const Expr ic =
         add_dim(gemm.dims, "ic", forward_ ? Role::K : Role::N, Kind::Channel, problem_.in_channels);
     const Expr p = add_dim(gemm.dims, "p", Role::M, Kind::Pixel, tile_count());
@@ -163,11 +164,11 @@ class WinogradFormulator {
   bool mirrored_;
   Steps steps_;
   Indexing indexing_;
-  Tensor input_;
-  Tensor result_;
+  SymbolicTensor input_;
+  SymbolicTensor result_;
   std::array<Expr, 3> grid_;  // samples, and rows and columns of tiles
-  Tensor tiles_;
-  Tensor products_;
+  SymbolicTensor tiles_;
+  SymbolicTensor products_;
 };
 
 }  // namespace
@@ -192,10 +193,10 @@ Result<Steps> formulate_winograd(const Problem& problem, const Formulation& form
   return WinogradFormulator(with_layouts(problem, formulation), formulation, exact_sizes).run();
 }
 
-Gemm transform_weights(const Tensor& from, Tensor to, int tile) {
+Gemm transform_weights(const SymbolicTensor& from, SymbolicTensor to, int tile) {
   for (int dim = 0; dim < std::ssize(to.sizes); dim++) to.sizes[dim] = to.padded_size(dim);
   Gemm map{.name = "transform_weights", .epilogue = plain_epilogue(Scalar::F32, Scalar::F32)};
-  const Expr oc = add_dim(map.dims, "oc", Role::M, Kind::Channel, to.sizes[1]);
+  const Expr oc = add_dim(map.dims, kOutputChannels, Role::M, Kind::Channel, to.sizes[1]);
   const Expr ic = add_dim(map.dims, "ic", Role::M, Kind::Channel, to.sizes[2]);
   const TileIndices indices = add_transforms(map, winograd_matrices(tile).filter);
   const std::array<Expr, 5> tap{0, oc, ic, indices.from[0], indices.from[1]};

@@ -18,6 +18,6 @@ TensorFormat winograd_weights(const Problem& problem, const Formulation& formula
 Result<Steps> formulate_winograd(const Problem& problem, const Formulation& formulation, bool exact_sizes);
 
 // Writes F W F' to `to`, block padding included. `from` is [oc, ic, 3, 3], or has a group dimension of one.
-Gemm transform_weights(const Tensor& from, Tensor to, int tile);
+Gemm transform_weights(const SymbolicTensor& from, SymbolicTensor to, int tile);
 
 }  // namespace convjit

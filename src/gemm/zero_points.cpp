@@ -11,7 +11,7 @@ namespace {
 constexpr int kFirstPixel = 2;  // among src's dimensions
 constexpr int kFirstTap = 3;    // among the weights'
 
-void subtract_on_reading(View& view, const Tensor& zero_point, const Expr& channel,
+void subtract_on_reading(View& view, const SymbolicTensor& zero_point, const Expr& channel,
                          std::span<const Dim> dims) {
   view.zero_point = zero_point.storage;
   for (const Axis& axis : quantity_view(zero_point, channel, dims).axes)
@@ -50,7 +50,7 @@ Classes classify(const Dim& pixel, const View& terms, std::span<const Dim> dims)
 class ZeroPoints {
  public:
   ZeroPoints(Gemm& main, const Problem& problem, const Indexing& indexing,
-             const std::array<Tensor, 3>& tensors, WorkspaceSlices& workspace)
+             const std::array<SymbolicTensor, 3>& tensors, WorkspaceSlices& workspace)
       : main_(main),
         problem_(problem),
         indices_(indexing.indices),
@@ -73,7 +73,7 @@ class ZeroPoints {
     const Expr& channel = indices_[kDst][1];
     Expr sum = epilogue.sum;
     if (src_zero_ && correct[0]) {
-      const Tensor sums = sum_weights(weights_zero_ && !correct[1]);
+      const SymbolicTensor sums = sum_weights(weights_zero_ && !correct[1]);
       sum = sum - add_input(epilogue, sum_over_taps(sums, kWeights, channel), Scalar::S32);
     } else if (src_zero_) {
       subtract_on_reading(main_.a.value(), *src_zero_, indices_[kSrc][1], main_.dims);
@@ -92,10 +92,10 @@ class ZeroPoints {
 
  private:
   // Gives `map` a dense result whose first dimension is innermost, and the others outermost first.
-  Tensor finish(Gemm map, std::vector<Expr> sizes, std::span<const Expr> indices) {
+  SymbolicTensor finish(Gemm map, std::vector<Expr> sizes, std::span<const Expr> indices) {
     std::vector<int> order{0};
     for (int dim = static_cast<int>(sizes.size()) - 1; dim > 0; dim--) order.push_back(dim);
-    Tensor result = workspace_.allocate(map.name, Scalar::S32, std::move(sizes), order);
+    SymbolicTensor result = workspace_.allocate(map.name, Scalar::S32, std::move(sizes), order);
     map.c = make_view(result, indices, map.dims);
     maps_.push_back(std::move(map));
     return result;
@@ -106,14 +106,14 @@ class ZeroPoints {
   }
 
   // [output channel, taps...]: the weights times src's zero point, over the input channels.
-  Tensor sum_weights(bool less_zero_point) {
+  SymbolicTensor sum_weights(bool less_zero_point) {
     const bool per_channel = src_zero_.value().sizes[0] != 1;
     const Expr& out = weights_.sizes[1];
     const Expr& in = weights_.sizes[2];
     Gemm map = sum_map("weights_sums");
     const Expr g =
         add_dim_unless_one(map.dims, "g", per_channel ? Role::Batch : Role::M, Kind::Group, problem_.groups);
-    const Expr oc = add_dim(map.dims, "oc", Role::M, Kind::Channel, out);
+    const Expr oc = add_dim(map.dims, kOutputChannels, Role::M, Kind::Channel, out);
     const Expr ic = add_dim_unless_one(map.dims, "ic", Role::K, Kind::Channel, in);
     std::vector<Expr> from{g, oc, ic};
     std::vector<Expr> to{g * out + oc};
@@ -136,7 +136,7 @@ class ZeroPoints {
   }
 
   // [group, sample, pixels...]: src less its zero point, over a group's channels.
-  Tensor sum_src() {
+  SymbolicTensor sum_src() {
     const Expr& in = weights_.sizes[2];
     Gemm map = sum_map("src_sums");
     const Expr n = add_dim_unless_one(map.dims, "n", Role::M, Kind::Sample, src_.sizes[0]);
@@ -157,7 +157,7 @@ class ZeroPoints {
 
   // The element of `sums`, which stands for the tensor `which`, that a product of the multiplication meets.
   // It is zero where the product is left out.
-  View terms(const Tensor& sums, Which which, const Expr& first, std::span<const Dim> dims) const {
+  View terms(const SymbolicTensor& sums, Which which, const Expr& first, std::span<const Dim> dims) const {
     std::vector<Expr> indices{first};
     if (which == kSrc) indices.push_back(indices_[kSrc][0]);
     std::vector<Axis> masks = phase_masks_;
@@ -175,7 +175,7 @@ class ZeroPoints {
   }
 
   // A view over the multiplication's dimensions. `first` is the first index of `sums` there.
-  View sum_over_taps(const Tensor& sums, Which which, const Expr& first) {
+  View sum_over_taps(const SymbolicTensor& sums, Which which, const Expr& first) {
     if (std::ranges::count(main_.dims, Kind::Tap, &Dim::kind) == 0)
       return terms(sums, which, first, main_.dims);
     Gemm map = sum_map(sums.storage.name + "_over_taps");
@@ -210,18 +210,18 @@ class ZeroPoints {
   const Problem& problem_;
   const std::array<std::vector<Expr>, 3>& indices_;
   const std::vector<Axis>& phase_masks_;
-  const Tensor& src_;
-  const Tensor& weights_;
+  const SymbolicTensor& src_;
+  const SymbolicTensor& weights_;
   WorkspaceSlices& workspace_;
-  std::optional<Tensor> src_zero_;
-  std::optional<Tensor> weights_zero_;
+  std::optional<SymbolicTensor> src_zero_;
+  std::optional<SymbolicTensor> weights_zero_;
   std::vector<Gemm> maps_;
 };
 
 }  // namespace
 
 std::vector<Gemm> apply_zero_points(Gemm& main, const Problem& problem, const Indexing& indexing,
-                                    const std::array<Tensor, 3>& tensors, std::array<bool, 2> correct,
+                                    const std::array<SymbolicTensor, 3>& tensors, std::array<bool, 2> correct,
                                     WorkspaceSlices& workspace) {
   return ZeroPoints(main, problem, indexing, tensors, workspace).apply(correct);
 }

@@ -23,7 +23,7 @@ namespace convjit {
 // before it. `indexing` and `tensors` are the caller's, whatever `main` reads. `correct` says, by Operand,
 // which zero points go to the epilogue.
 std::vector<Gemm> apply_zero_points(Gemm& main, const Problem& problem, const Indexing& indexing,
-                                    const std::array<Tensor, 3>& tensors, std::array<bool, 2> correct,
+                                    const std::array<SymbolicTensor, 3>& tensors, std::array<bool, 2> correct,
                                     WorkspaceSlices& workspace);
 
 // Whether A (src) and B (weights) have zero points.

@@ -42,20 +42,20 @@ std::string fixed_fields(const Kernel& kernel, const Instruction& any) {
       return format("x{}{}", i.count, i.transposed ? ", transposed" : "");
     return "";
   };
-  return std::visit(
-      Overloaded{
-          [](const Barrier& i) { return format("threads={}{}", i.threads, i.wait ? "" : ", arrive only"); },
-          [&](const AsyncCopy& i) { return format("{}, bytes={}", other(i), i.bytes); },
-          [](const GroupMultiply& i) {
-            return format("n={}, {} {}, {} {}", i.columns, name(i.a), to_string(i.a_layout), name(i.b),
-                          to_string(i.b_layout));
-          },
-          [](const DotProduct& i) { return format("{}, {}", name(i.a), name(i.b)); },
-          [](const WarpMultiply& i) { return format("{}, {}", name(i.a), name(i.b)); },
-          [](const SystolicMultiply& i) { return format("{}, {}", name(i.a), name(i.b)); },
-          [](const SetRegisters& i) { return format("{} to {}", i.increase ? "up" : "down", i.count); },
-          other},
-      any);
+  return std::visit(Overloaded{[](const Barrier& i) { return format("threads={}", i.threads); },
+                               [&](const AsyncCopy& i) { return format("{}, bytes={}", other(i), i.bytes); },
+                               [](const Wgmma& i) {
+                                 return format("n={}, {} {}, {} {}", i.columns, name(i.a),
+                                               to_string(i.a_layout), name(i.b), to_string(i.b_layout));
+                               },
+                               [](const DotProduct& i) { return format("{}, {}", name(i.a), name(i.b)); },
+                               [](const MmaSync& i) { return format("{}, {}", name(i.a), name(i.b)); },
+                               [](const Dpas& i) { return format("{}, {}", name(i.a), name(i.b)); },
+                               [](const SetRegisters& i) {
+                                 return format("{} to {}", i.increase ? "up" : "down", i.count);
+                               },
+                               other},
+                    any);
 }
 
 class Printer {

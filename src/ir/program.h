@@ -52,7 +52,7 @@ struct Program {
   Expr workspace_bytes = 0;
 };
 
-// With everything that the host evaluates made constant, at other sizes. The passes must have run.
+// Evaluates all that the host computes at other sizes, and makes it constant. The passes must have run.
 Program with_sizes(Program program, const SizeValues& sizes);
 
 }  // namespace convjit

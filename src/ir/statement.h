@@ -79,7 +79,7 @@ struct Call {
   std::vector<Expr> arguments;
 };
 
-// For readers of the generated code. It never holds a user's text.
+// A comment serves readers of the generated code. It never holds a user's text.
 struct Comment {
   std::string text;
 };

@@ -46,7 +46,7 @@ class CallRules {
     if constexpr (requires { i.pending; })
       require(i.pending >= 0, "the number of pending groups is negative");
     if constexpr (kIsOneOf<I, SignalInit, SignalArriveExpect, SignalWait>) return indices(2);
-    return indices(kIsOneOf<I, Prefetch, SignalArrive, SignalAfterCopies> ? 1 : 0);
+    return indices(kIsOneOf<I, SignalArrive, SignalAfterCopies> ? 1 : 0);
   }
 
   template <class I, class... Options>
@@ -74,7 +74,10 @@ class CallRules {
     return indices(2 + rank + (map(i.map).im2col ? rank - 2 : 0));
   }
 
-  CallTypes types(const TileStore& i) const { return indices(1 + map(i.map).extents.size()); }
+  CallTypes types(const TileStore& i) const {
+    require(!map(i.map).im2col, "only loads gather as im2col");
+    return indices(1 + map(i.map).extents.size());
+  }
 
   Scalar product_type(Scalar a, Scalar b) const {
     const auto both = [&](Scalar x, Scalar y) { return is_one_of(a, x, y) && is_one_of(b, x, y); };
@@ -85,9 +88,9 @@ class CallRules {
     return Scalar::F32;
   }
 
-  CallTypes types(const GroupMultiply& i) const {
+  CallTypes types(const Wgmma& i) const {
     const Scalar product = product_type(i.a, i.b);
-    require(is_group_columns(i.columns, product == Scalar::S32), "no such number of columns");
+    require(kWgmma.has_columns(i.columns, i.a), "no such number of columns");
     for (const MatrixInShared& matrix : {i.a_layout, i.b_layout}) {
       require(matrix.k_major || bits(i.a) == 16, "only 16-bit operands may be MN-major");
       require(is_one_of(matrix.swizzle_bytes, 0, 32, 64, 128), "a swizzle is 0, 32, 64 or 128 bytes");
@@ -105,12 +108,12 @@ class CallRules {
     return {{{i.a, lanes * i.depth()}, {i.b, lanes * i.depth()}}, ValueType{i.sum(), lanes}, true};
   }
 
-  CallTypes types(const WarpMultiply& i) const {
+  CallTypes types(const MmaSync& i) const {
     const Scalar product = product_type(i.a, i.b);
     return {{{i.a, 16 / bytes(i.a)}, {i.b, 8 / bytes(i.b)}}, ValueType{product, 4}, true};
   }
 
-  CallTypes types(const SystolicMultiply& i) const {
+  CallTypes types(const Dpas& i) const {
     const Scalar product = product_type(i.a, i.b);
     require(is_one_of(i.columns, 8, 16), "no such number of columns");
     require(!i.paired || (i.columns == 8 && i.a != Scalar::F32), "pairs have 8 columns each, and no tf32");

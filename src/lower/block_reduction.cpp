@@ -17,27 +17,28 @@ void exchange_in_warp(Context& context, const Expr& sum, const Expr& lane, int d
 
 // Every slice but the first leaves its sums in shared memory, where the first adds them in order.
 void exchange_in_block(Context& context, std::span<const Expr> sums, const Crew& team) {
-  const Slices& slices = context.plan.slices;
+  const Slices& slices = context.plan.outline.slices;
+  const BlockReduction& reduction = context.plan.reduction;
   const ValueType type = sums[0]->type;
   const int width =
       static_cast<int>(power_of_two_in(type.lanes, context.plan.target.vector_bytes / bytes(type.scalar)));
   const int per_sum = type.lanes / width;
   const auto address = [&](const Expr& slice, size_t sum, int part) {
     const Expr vector = ((slice - 1) * slices.sums_per_round + static_cast<int>(sum)) * per_sum + part;
-    return Address{
-        Address::kShared,
-        (vector * slices.peers + context(slices.peer)) * (width * bytes(type.scalar)) + slices.offset};
+    return Address{Address::kShared,
+                   (vector * slices.peers + context(reduction.peer)) * (width * bytes(type.scalar)) +
+                       context.plan.resources.sums.slices};
   };
   Builder& b = context.b;
   team.synchronize(context);
-  b.when(context(slices.writes & (0 < slices.number)), [&] {
+  b.when(context(reduction.writes & (0 < reduction.slice)), [&] {
     for (size_t sum = 0; sum < sums.size(); sum++) {
       for (int part = 0; part < per_sum; part++)
-        b.store(slice(sums[sum], part * width, width), address(context(slices.number), sum, part));
+        b.store(slice(sums[sum], part * width, width), address(context(reduction.slice), sum, part));
     }
   });
   team.synchronize(context);
-  b.when(context(slices.owns), [&] {
+  b.when(context(reduction.owns), [&] {
     b.loop("slice", 1, slices.count, [&](const Expr& slice) {
       for (size_t sum = 0; sum < sums.size(); sum++) {
         std::vector<Expr> parts;
@@ -51,9 +52,9 @@ void exchange_in_block(Context& context, std::span<const Expr> sums, const Crew&
 
 }  // namespace
 
-void combine_slices(Context& context, std::span<const Expr> sums, const Crew& team) {
-  const Slices& slices = context.plan.slices;
-  for (const int distance : slices.lane_distances) {
+void reduce_in_block(Context& context, std::span<const Expr> sums, const Crew& team) {
+  const Slices& slices = context.plan.outline.slices;
+  for (const int distance : context.plan.reduction.lane_distances) {
     for (const Expr& sum : sums)
       exchange_in_warp(context, sum, team.thread % context.plan.target.lanes, distance);
   }

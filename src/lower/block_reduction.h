@@ -8,6 +8,6 @@
 namespace convjit {
 
 // Leaves the whole sums with the threads that own them.
-void combine_slices(Context& context, std::span<const Expr> sums, const Crew& team);
+void reduce_in_block(Context& context, std::span<const Expr> sums, const Crew& team);
 
 }  // namespace convjit

@@ -15,7 +15,7 @@ class Context {
  public:
   Context(const Plan& plan, Kernel& kernel)
       : plan(plan), b(builder_), kernel_(kernel), values_(own_values_) {}
-  // For another plan's part of the same kernel.
+  // This context lowers another plan's part of the same kernel.
   Context(const Plan& plan, Context& outer)
       : plan(plan), b(outer.b), kernel_(outer.kernel_), values_(outer.values_) {}
 
@@ -23,6 +23,8 @@ class Context {
   void bind(const Expr& variable, const Expr& value);
   // Binds the counters to the digits of `number`, the last fastest. `number` is below their product.
   void bind_digits(std::span<const Counter> counters, Expr number);
+  // Makes that slot of the plan's buffer the one in use.
+  void enter_slot(size_t buffer, const Expr& slot);
   // The present value of an expression of the plan.
   Expr operator()(const Expr& e) const { return e.defined() ? substitute(e, values_) : e; }
 
@@ -30,9 +32,9 @@ class Context {
   Expr bounded(std::string name, const Expr& value, Range range,
                Variability variability = Variability::Fixed);
 
-  int pointer(const Storage& storage, bool written);
-  int tensor_map(const TileCopy& copy, bool written);
-  Address address(const Storage& storage, const Expr& offset, bool written);
+  int pointer(const Storage& storage, Way way);
+  int tensor_map(const TmaCopy& copy, Way way);
+  Address address(const Storage& storage, const Expr& offset, Way way);
 
   const Plan& plan;
   Builder& b;
@@ -42,7 +44,7 @@ class Context {
   Kernel& kernel_;
   ExprMap<Expr> own_values_;
   ExprMap<Expr>& values_;
-  std::vector<const TileCopy*> copies_;
+  std::vector<const TmaCopy*> copies_;
 };
 
 // The threads that do something together.

@@ -8,11 +8,11 @@ namespace {
 
 std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Expr& active) {
   if (copy.asynchronous) {
-    const Message& from = copy.from.messages[0];
-    const Address source = context.address(copy.from.storage, from.offset, false);
+    const Transfer& from = copy.from.transfers[0];
+    const Address source = context.address(copy.from.storage, from.offset, Way::Load);
     context.b.when(active, [&] {
       context.b.call(instruction::AsyncCopy{source.pointer, from.lanes * bytes(copy.from.storage.type)},
-                     {context.address(copy.to.storage, copy.to.messages[0].offset, true).offset,
+                     {context.address(copy.to.storage, copy.to.transfers[0].offset, Way::Store).offset,
                       source.offset, context(from.predicate)});
     });
     return {};
@@ -53,9 +53,9 @@ Expr enter_piece(Context& context, const ThreadCopy& copy, const Crew& crew, con
 
 }  // namespace
 
-void copy_tiles(Context& context, const TileCopy& copy, const Expr& slot, const Expr& signal) {
-  const int map = context.tensor_map(copy, !signal.defined());
-  for (const TileCopy::Box& box : copy.boxes) {
+void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
+  const int map = context.tensor_map(copy, signal.defined() ? Way::Load : Way::Store);
+  for (const TmaCopy::Box& box : copy.boxes) {
     std::vector<Expr> arguments{slot + box.offset};
     if (signal.defined()) arguments.push_back(signal);
     for (const Expr& coordinate : box.coordinates) arguments.push_back(context(coordinate));

@@ -5,8 +5,8 @@
 
 namespace convjit {
 
-// For one thread. Without `signal` it is a store.
-void copy_tiles(Context& context, const TileCopy& copy, const Expr& slot, const Expr& signal = {});
+// One thread starts a TMA copy. It is a load that ends at the mbarrier `signal`, or without one a store.
+void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal = {});
 
 void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew);
 

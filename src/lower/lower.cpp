@@ -15,31 +15,31 @@ Expr number_among(Context& context, std::string name, const Expr& warp, int coun
 
 void set_up_signals(Context& context, const Kernel& kernel) {
   const Plan& plan = context.plan;
-  const Threads& threads = plan.threads;
-  if (plan.rings.empty() && threads.teams == 1) return;
+  const Threads& threads = plan.resources.threads;
+  if (plan.resources.rings.empty() && threads.teams == 1) return;
   Builder& b = context.b;
   b.comment("Set up the signals");
   b.when(equal(kernel.thread, 0), [&] {
     for (const Buffer& buffer : plan.buffers) {
-      if (const auto* copy = std::get_if<TileCopy>(&buffer.copy))
-        b.call(instruction::TensorMapPrefetch{context.tensor_map(*copy, false)});
+      if (const auto* copy = std::get_if<TmaCopy>(&buffer.copy))
+        b.call(instruction::TensorMapPrefetch{context.tensor_map(*copy, Way::Load)});
     }
-    for (const Ring& ring : plan.rings) RingCursor::initialise(context, ring);
+    for (const Ring& ring : plan.resources.rings) initialise_ring(context, ring);
     for (int team = 0; threads.teams > 1 && team < threads.teams; team++) {
       b.call(instruction::SignalInit{},
              {threads.turn_signals + int64_t{team} * kSignalBytes, threads.per_team / plan.target.lanes});
     }
-    if (plan.target.tile_copies) b.call(instruction::ProxyFence{});
+    if (plan.target.tma) b.call(instruction::ProxyFence{});
   });
   b.call(instruction::Barrier{kernel.threads}, {0});
 }
 
 void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
   const Plan& plan = context.plan;
-  const Threads& threads = plan.threads;
+  const Threads& threads = plan.resources.threads;
   Builder& b = context.b;
   b.comment("Producers fill the rings");
-  if (threads.producer_registers != 0) b.call(instruction::SetRegisters{threads.producer_registers, false});
+  if (threads.trade) b.call(instruction::SetRegisters{.count = threads.trade->producer});
   const int lanes = plan.target.lanes;
   const Expr number =
       number_among(context, "producer_warp", warp - threads.consumers() / lanes, threads.producers / lanes);
@@ -47,24 +47,24 @@ void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
     produce(context, 0, {number * lanes + lane, threads.per_producer});
     return;
   }
-  for (const Ring& ring : plan.rings)
+  for (const Ring& ring : plan.resources.rings)
     b.when(equal(number, ring.producer) & equal(lane, 0), [&] { produce(context, ring.producer, {0, 1}); });
 }
 
 Kernel lower_kernel(const Plan& plan) {
   const Schedule& schedule = plan.schedule;
-  const Threads& threads = plan.threads;
+  const Threads& threads = plan.resources.threads;
   const int lanes = plan.target.lanes;
   Kernel kernel{.name = "convjit_" + plan.gemm.name,
                 .blocks = schedule.fixed * schedule.walkers,
                 .threads = threads.total(),
                 .block = index_variable("block", {0, (int64_t{1} << 31) - 1}),
                 .thread = threads.total() > 1 ? index_variable("thread", {0, threads.total() - 1}) : 0,
-                .shared_bytes = plan.shared_bytes,
+                .shared_bytes = plan.resources.shared_bytes,
                 .index_bits = plan.index_bits,
                 .blocks_per_unit = plan.tiling.occupancy,
                 .starts_early = plan.target.dependent_launch,
-                .large_registers = plan.large_registers};
+                .large_registers = plan.resources.registers.large_file};
   Context context(plan, kernel);
   Builder& b = context.b;
   set_up_signals(context, kernel);
@@ -74,7 +74,7 @@ Kernel lower_kernel(const Plan& plan) {
 
   // Read from one lane, the warp's number is provably the same in all, and stays in uniform registers.
   Expr warp = kernel.thread / lanes;
-  if (plan.multiply.threads > 1 || threads.producers > 0) {
+  if (plan.multiplier().threads > 1 || threads.producers > 0) {
     const Expr uniform = index_variable("warp", warp->range);
     b.call(instruction::ReadLane{}, {warp, 0}, uniform);
     warp = uniform;
@@ -91,8 +91,8 @@ Kernel lower_kernel(const Plan& plan) {
       [&] {
         if (threads.producers == 0) return consume(context, warp, lane);
         b.comment("Consumers multiply and store");
-        if (threads.consumer_registers != 0)
-          b.call(instruction::SetRegisters{threads.consumer_registers, true});
+        if (threads.trade)
+          b.call(instruction::SetRegisters{.count = threads.trade->consumer, .increase = true});
         consume(context, number_among(context, "consumer_warp", warp, consumer_warps), lane);
       },
       [&] { lower_producers(context, warp, lane); });

@@ -3,6 +3,7 @@
 #include "lower/copy.h"
 #include "lower/repair.h"
 #include "lower/transfers.h"
+#include "outline/copies.h"
 
 namespace convjit {
 namespace {
@@ -15,17 +16,16 @@ const Buffer* staging_of(const Plan& plan) {
 
 Stores::Stores(Context& context, Crew crew, Expr number)
     : context_(context), crew_(std::move(crew)), number_(std::move(number)) {
-  const Buffer* staging = staging_of(context.plan);
-  if (staging == nullptr) return;
+  if (staging_of(context.plan) == nullptr) return;
   // If every tile starts in the same slot, addresses are constants.
-  slot_ = context.plan.output->chunks.size() % staging->depth == 0
+  slot_ = context.plan.output->chunks.size() % kStagingSlots == 0
               ? 0
               : context.b.mutable_variable("staging_slot", 0);
 }
 
 void Stores::store(const FinishedSums& sums) {
   const Plan& plan = context_.plan;
-  context_.b.when(context_(plan.slices.owns), [&] {
+  context_.b.when(context_(plan.reduction.owns), [&] {
     context_.b.when(
         context_(plan.schedule.partial), [&] { store(plan.partial_output.value(), sums); },
         [&] { store(plan.output.value(), sums); });
@@ -46,8 +46,9 @@ void Stores::store(const Output& output, const FinishedSums& sums) {
   for (const Output::Chunk& chunk : output.chunks) {
     if (output.staging) {
       const Buffer& staging = *output.staging;
-      context_.bind(staging.slot, (number_ * staging.depth + slot) * staging.slot_bytes + staging.offset);
-      slot = staging.depth - 1 - slot;
+      context_.bind(staging.slot, (number_ * kStagingSlots + slot) * staging.slot_bytes +
+                                      context_.plan.resources.staging_offset);
+      slot = kStagingSlots - 1 - slot;
     }
     Writer writer(context_, output.write, boolean(true), output.atomic);
     for (size_t g = 0; g < chunk.pieces.size(); g++) {
@@ -67,12 +68,14 @@ void Stores::store(const Output& output, const FinishedSums& sums) {
   if (output.staging && slot_ != 0) b.assign(slot_, slot);
 }
 
+static_assert(kStagingSlots == 2);
+
 // With two slots, one barrier a chunk does: it also says that the other slot has been read.
 void Stores::drain(const Output& output, const Output::Chunk& chunk) {
   Builder& b = context_.b;
   const Buffer& staging = output.staging.value();
   for (size_t d = 0; d < chunk.origin.size(); d++) context_.bind(output.origin[d], context_(chunk.origin[d]));
-  const auto* tiles = std::get_if<TileCopy>(&staging.copy);
+  const auto* tiles = std::get_if<TmaCopy>(&staging.copy);
   if (tiles == nullptr) {
     crew_.synchronize(context_);
     copy_by_threads(context_, std::get<ThreadCopy>(staging.copy), crew_);
@@ -89,7 +92,7 @@ void Stores::drain(const Output& output, const Output::Chunk& chunk) {
 
 void Stores::finish() {
   const Buffer* staging = staging_of(context_.plan);
-  if (staging == nullptr || !std::holds_alternative<TileCopy>(staging->copy)) return;
+  if (staging == nullptr || !std::holds_alternative<TmaCopy>(staging->copy)) return;
   context_.b.when(equal(crew_.thread, 0), [&] { context_.b.call(instruction::TileStoreWait{0}); });
 }
 

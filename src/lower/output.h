@@ -1,4 +1,4 @@
-// From finished sums to memory.
+// Applies the epilogue to finished sums, and stores the results.
 #pragma once
 
 #include "lower/context.h"
@@ -12,7 +12,7 @@ class Stores {
   Stores(Context& context, Crew crew, Expr number);
 
   void store(const FinishedSums& sums);
-  // Before the thread ends.
+  // Waits for TMA's stores, which must be done before the thread ends.
   void finish();
 
  private:

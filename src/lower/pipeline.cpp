@@ -5,7 +5,7 @@ namespace convjit {
 Pipeline::Pipeline(Context& context, Crew crew)
     : context_(context),
       crew_(std::move(crew)),
-      slots_(context.plan.buffers[0].depth),
+      slots_(context.plan.resources.buffers[0].depth),
       free_slot_(context.bounded("free_slot", 0, {0, slots_ - 1}, Variability::Mutable)) {}
 
 Expr Pipeline::after(const Expr& slot) const {
@@ -14,8 +14,7 @@ Expr Pipeline::after(const Expr& slot) const {
 
 void Pipeline::enter(const Expr& slot) {
   const Expr at = context_.b.let("at", slot);
-  for (const Buffer& buffer : context_.plan.buffers)
-    context_.bind(buffer.slot, at * buffer.slot_bytes + buffer.offset);
+  for (size_t i = 0; i < context_.plan.buffers.size(); i++) context_.enter_slot(i, at);
 }
 
 void Pipeline::start() {

@@ -1,4 +1,4 @@
-// Spells out plan/pipeline.h: the multiply runs one or two steps behind the copies.
+// Spells out a LaggedFill, in which the multiply runs one or two steps behind the copies.
 #pragma once
 
 #include <functional>

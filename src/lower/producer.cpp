@@ -11,7 +11,7 @@ namespace {
 class Producer : public Visitor {
  public:
   Producer(Context& context, int number, const Crew& crew) : crew_(crew) {
-    for (const Ring& ring : context.plan.rings) {
+    for (const Ring& ring : context.plan.resources.rings) {
       if (ring.producer == number) cursors_.emplace_back(context, ring);
     }
   }
@@ -35,8 +35,9 @@ class Producer : public Visitor {
 void produce(Context& context, int number, const Crew& crew) {
   Producer producer(context, number, crew);
   walk(context, producer);
-  for (const Ring& ring : context.plan.rings) {
-    if (ring.producer == number && ring.asynchronous_copies) context.b.call(instruction::AsyncCopyWait{});
+  for (const Ring& ring : context.plan.resources.rings) {
+    if (ring.producer == number && contents_of(context.plan, ring).async_copies)
+      context.b.call(instruction::AsyncCopyWait{});
   }
 }
 

@@ -40,7 +40,7 @@ void add_terms(Context& context, const ExactSum& exact, std::span<const Dim> dim
   b.when(context(exact.a.in_bounds() & exact.b.in_bounds()), [&] {
     const auto factor = [&](const View& view) {
       const Storage& storage = view.storage;
-      const Address address = context.address(storage, view.offset() * bytes(storage.type), false);
+      const Address address = context.address(storage, view.offset() * bytes(storage.type), Way::Load);
       return cast(sum.total->type.scalar, b.load(storage.name, {storage.type}, address));
     };
     const Expr left = factor(exact.a);

@@ -10,30 +10,46 @@ Expr empty_signal(const Ring& ring, const Expr& slot) { return full_signal(ring,
 
 }  // namespace
 
-RingCursor::RingCursor(Context& context, const Ring& ring) : context_(&context), ring_(&ring) {
+RingContents contents_of(const Plan& plan, const Ring& ring) {
+  RingContents contents;
+  for (size_t i = 0; i < plan.buffers.size(); i++) {
+    const auto* fill = std::get_if<RingFill>(&plan.resources.buffers[i].fill);
+    if (fill == nullptr || &plan.resources.rings[fill->ring] != &ring) continue;
+    contents.buffers.push_back(i);
+    const Copy& copy = plan.buffers[i].copy;
+    if (const auto* tma = std::get_if<TmaCopy>(&copy)) {
+      contents.tma_bytes += tma->bytes;
+    } else {
+      (std::get<ThreadCopy>(copy).asynchronous ? contents.async_copies : contents.thread_stores) = true;
+    }
+  }
+  return contents;
+}
+
+RingCursor::RingCursor(Context& context, const Ring& ring)
+    : context_(&context), ring_(&ring), contents_(contents_of(context.plan, ring)) {
   if (ring.once) return;
   if (ring.depth > 1) slot_ = context.bounded("slot", 0, {0, ring.depth - 1}, Variability::Mutable);
   phase_ = context.bounded("phase", 0, {0, 1}, Variability::Mutable);
-  overdue_ = context.bounded("overdue", -1, {-1, context.plan.shared_bytes}, Variability::Mutable);
+  overdue_ = context.bounded("overdue", -1, {-1, context.plan.resources.shared_bytes}, Variability::Mutable);
 }
 
-void RingCursor::initialise(Context& context, const Ring& ring) {
+void initialise_ring(Context& context, const Ring& ring) {
   const Plan& plan = context.plan;
-  const int copying = (ring.thread_stores ? 1 : 0) + (ring.asynchronous_copies ? 1 : 0);
+  const RingContents contents = contents_of(plan, ring);
+  const int copying = (contents.thread_stores ? 1 : 0) + (contents.async_copies ? 1 : 0);
   context.b.loop("slot", 0, ring.depth, [&](const Expr& slot) {
-    context.b.call(instruction::SignalInit{}, {full_signal(ring, slot), copying * plan.threads.per_producer +
-                                                                            (ring.tile_bytes > 0 ? 1 : 0)});
     context.b.call(instruction::SignalInit{},
-                   {empty_signal(ring, slot), plan.threads.per_team / plan.target.lanes});
+                   {full_signal(ring, slot),
+                    copying * plan.resources.threads.per_producer + (contents.tma_bytes > 0 ? 1 : 0)});
+    context.b.call(instruction::SignalInit{},
+                   {empty_signal(ring, slot), plan.resources.threads.per_team / plan.target.lanes});
   });
 }
 
 Expr RingCursor::enter_slot() {
   Expr slot = context_->b.let("at", slot_);
-  for (const int number : ring_->buffers) {
-    const Buffer& buffer = context_->plan.buffers[number];
-    context_->bind(buffer.slot, slot * buffer.slot_bytes + buffer.offset);
-  }
+  for (const size_t number : contents_.buffers) context_->enter_slot(number, slot);
   return slot;
 }
 
@@ -51,21 +67,21 @@ void RingCursor::fill(const Crew& producers) {
   const Expr slot = enter_slot();
   const Expr full = full_signal(*ring_, slot);
   if (!ring_->once) b.call(instruction::SignalWait{}, {empty_signal(*ring_, slot), phase_ ^ 1});
-  b.when(ring_->tile_bytes > 0 ? equal(producers.thread, 0) : boolean(false), [&] {
-    b.call(instruction::SignalArriveExpect{}, {full, ring_->tile_bytes});
-    for (const int number : ring_->buffers) {
+  b.when(contents_.tma_bytes > 0 ? equal(producers.thread, 0) : boolean(false), [&] {
+    b.call(instruction::SignalArriveExpect{}, {full, contents_.tma_bytes});
+    for (const size_t number : contents_.buffers) {
       const Buffer& buffer = context.plan.buffers[number];
-      if (const auto* copy = std::get_if<TileCopy>(&buffer.copy))
+      if (const auto* copy = std::get_if<TmaCopy>(&buffer.copy))
         copy_tiles(context, *copy, context(buffer.slot), full);
     }
   });
-  for (const int number : ring_->buffers) {
+  for (const size_t number : contents_.buffers) {
     if (const auto* copy = std::get_if<ThreadCopy>(&context.plan.buffers[number].copy))
       copy_by_threads(context, *copy, producers);
   }
-  if (ring_->asynchronous_copies) b.call(instruction::SignalAfterCopies{}, {full});
-  if (ring_->thread_stores) {
-    if (context.plan.multiply.asynchronous) b.call(instruction::ProxyFence{});
+  if (contents_.async_copies) b.call(instruction::SignalAfterCopies{}, {full});
+  if (contents_.thread_stores) {
+    if (context.plan.multiplier().is_asynchronous()) b.call(instruction::ProxyFence{});
     b.call(instruction::SignalArrive{}, {full});
   }
   advance();
@@ -73,15 +89,15 @@ void RingCursor::fill(const Crew& producers) {
 
 void RingCursor::wait_full() {
   context_->b.call(instruction::SignalWait{}, {full_signal(*ring_, enter_slot()), phase_});
-  // Their producers never see asynchronous copies land, so they cannot fence them.
-  if (ring_->asynchronous_copies && context_->plan.multiply.asynchronous)
+  // Their producers never see cp.async land, so they cannot fence them.
+  if (contents_.async_copies && context_->plan.multiplier().is_asynchronous())
     context_->b.call(instruction::ProxyFence{});
 }
 
 void RingCursor::release(const Expr& leads) {
   if (ring_->once) return;
-  // The signal alone does not keep a tile copy from overtaking loads that are still queued.
-  if (ring_->tile_bytes > 0 && (ring_->for_epilogue || !context_->plan.multiply.asynchronous))
+  // The mbarrier alone does not keep TMA from overtaking loads that are still queued.
+  if (contents_.tma_bytes > 0 && (ring_->for_epilogue || !context_->plan.multiplier().is_asynchronous()))
     context_->b.call(instruction::ProxyFence{});
   context_->b.call(instruction::WarpBarrier{});
   context_->b.when(leads,

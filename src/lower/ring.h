@@ -1,16 +1,26 @@
-// One thread's place in a ring of slots, and the signals by which producers and consumers hand them over.
+// One thread's place in a ring of slots, and the mbarriers by which producers and consumers hand them over.
 #pragma once
 
 #include "lower/context.h"
 
 namespace convjit {
 
+// What fills one slot of a ring.
+struct RingContents {
+  std::vector<size_t> buffers;
+  int64_t tma_bytes = 0;
+  bool thread_stores = false;
+  bool async_copies = false;
+};
+
+RingContents contents_of(const Plan& plan, const Ring& ring);
+
+// One thread does this, before anyone uses the ring.
+void initialise_ring(Context& context, const Ring& ring);
+
 class RingCursor {
  public:
   RingCursor(Context& context, const Ring& ring);
-
-  // For one thread, before anyone uses the ring.
-  static void initialise(Context& context, const Ring& ring);
 
   // Producers: waits for the slot to be free, fills it, and moves on.
   void fill(const Crew& producers);
@@ -31,6 +41,7 @@ class RingCursor {
 
   Context* context_;
   const Ring* ring_;
+  RingContents contents_;
   Expr slot_ = 0;
   Expr phase_ = 0;
   Expr overdue_;  // the address of a signal, or -1

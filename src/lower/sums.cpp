@@ -36,64 +36,67 @@ PartedSum settle(Builder& b, const PartedSum& sum) {
 }
 
 Address Sums::in_scratch(int64_t offset, size_t number) const {
-  const ValueType type = plan_.multiply.sum_type;
-  const Expr tile = plan_.carry ? context_(plan_.carry->address) : 0;
+  const ValueType type = plan_.multiplier().sum_type;
+  const Expr tile = plan_.scratch_sums ? context_(plan_.scratch_sums->address) : 0;
   return {Address::kShared, tile + (offset + static_cast<int64_t>(number) * type.lanes * bytes(type.scalar))};
 }
 
 ValueType Sums::total_type() const {
-  const ValueType type = plan_.multiply.sum_type;
+  const ValueType type = plan_.multiplier().sum_type;
   return {is_float(type.scalar) ? type.scalar : Scalar::F32, type.lanes};
 }
 
 Expr Sums::total(size_t number) {
-  const Totals& totals = plan_.totals.value();
-  return totals.in_scratch ? b_.load("total", total_type(), in_scratch(totals.offset, number))
-                           : totals_[number];
+  return plan_.totals.value().in_scratch
+             ? b_.load("total", total_type(), in_scratch(plan_.resources.sums.totals, number))
+             : totals_[number];
 }
 
 void Sums::clear() {
-  const Multiply& multiply = plan_.multiply;
-  const Expr zero = constant(multiply.sum_type, 0);
+  const Multiplier& multiplier = plan_.multiplier();
+  const Expr zero = constant(multiplier.sum_type, 0);
   sums_.clear();
   totals_.clear();
-  excesses_.clear();
-  for (size_t i = 0; i < multiply.sums.size(); i++)
-    sums_.push_back(multiply.accumulates ? b_.mutable_variable("sum", zero) : zero);
+  corrections_.clear();
+  for (int i = 0; i < multiplier.sums; i++)
+    sums_.push_back(multiplier.accumulates ? b_.mutable_variable("sum", zero) : zero);
   for (size_t i = 0; plan_.totals && !plan_.totals->in_scratch && i < sums_.size(); i++)
     totals_.push_back(b_.mutable_variable("total", constant(total_type(), 0)));
-  for (int i = 0; i < multiply.excesses; i++) excesses_.push_back(b_.mutable_variable("excess", zero));
+  for (int i = 0; dot_ != nullptr && i < dot_->corrections; i++)
+    corrections_.push_back(b_.mutable_variable("excess", zero));
 }
 
 void Sums::resume() {
   const auto clear_totals = [&] {
     for (size_t i = 0; plan_.totals && plan_.totals->in_scratch && i < sums_.size(); i++)
-      b_.store(constant(total_type(), 0), in_scratch(plan_.totals->offset, i));
+      b_.store(constant(total_type(), 0), in_scratch(plan_.resources.sums.totals, i));
   };
-  if (!plan_.carry) return clear_totals();
+  if (!plan_.scratch_sums) return clear_totals();
   b_.when(
-      !context_(plan_.carry->first),
+      !context_(plan_.scratch_sums->first),
       [&] {
         for (size_t i = 0; i < sums_.size(); i++)
-          b_.assign(sums_[i], b_.load("waiting", sums_[i]->type, in_scratch(plan_.carry->offset, i)));
+          b_.assign(sums_[i],
+                    b_.load("waiting", sums_[i]->type, in_scratch(plan_.resources.sums.waiting, i)));
       },
       clear_totals);
 }
 
 void Sums::add_dot_product(const Multiply::Product& product, const Expr& left, const Expr& right) {
-  const Dot& dot = plan_.multiply.dot.value();
+  const Dot& dot = dot_->dot;
   const Expr& sum = sums_[product.sum];
   if (!dot.flips())
     return b_.call(dot.instruction, {bitcast(dot.a, left), bitcast(dot.instruction.b, right)}, sum);
   const Expr top_bits = constant(sum->type, std::bit_cast<int32_t>(0x80808080U));
   b_.call(dot.instruction, {bitcast(dot.instruction.a, bitcast(Scalar::S32, left) ^ top_bits), right}, sum);
-  if (product.excess)
-    b_.call(dot.instruction, {bitcast(dot.instruction.a, top_bits), right}, excesses_[*product.excess]);
+  if (dot_->keeps_correction[product.sum])
+    b_.call(dot.instruction, {bitcast(dot.instruction.a, top_bits), right},
+            corrections_[dot_->correction_of[product.sum]]);
 }
 
-void Sums::subtract_excesses() {
-  const std::vector<int>& excess_of = plan_.multiply.excess_of;
-  for (size_t i = 0; i < excess_of.size(); i++) b_.assign(sums_[i], sums_[i] - excesses_[excess_of[i]]);
+void Sums::subtract_corrections() {
+  for (size_t i = 0; !corrections_.empty() && i < sums_.size(); i++)
+    b_.assign(sums_[i], sums_[i] - corrections_[dot_->correction_of[i]]);
 }
 
 void Sums::end_turn(int level, const std::function<void()>& complete) {
@@ -102,13 +105,13 @@ void Sums::end_turn(int level, const std::function<void()>& complete) {
   b_.when(context_(totals.due), [&] {
     b_.comment("Move this block of the sums to their totals");
     complete();
-    const Expr zero = constant(plan_.multiply.sum_type, 0);
-    subtract_excesses();
-    for (const Expr& excess : excesses_) b_.assign(excess, zero);
+    const Expr zero = constant(plan_.multiplier().sum_type, 0);
+    subtract_corrections();
+    for (const Expr& correction : corrections_) b_.assign(correction, zero);
     for (size_t i = 0; i < sums_.size(); i++) {
       const PartedSum moved =
           totals.keeps_remainder ? settle(b_, {total(i), sums_[i]}) : PartedSum{total(i) + sums_[i], zero};
-      totals.in_scratch ? b_.store(moved.total, in_scratch(totals.offset, i))
+      totals.in_scratch ? b_.store(moved.total, in_scratch(plan_.resources.sums.totals, i))
                         : b_.assign(totals_[i], moved.total);
       b_.assign(sums_[i], moved.remainder);
     }
@@ -128,7 +131,7 @@ FinishedSums Sums::gather(const Crew& team) {
     b_.assign(sums_[i], settled.remainder);
   }
   for (std::vector<Expr>* part : {&sums.values, &sums.uppers}) {
-    combine_slices(context_, *part, team);
+    reduce_in_block(context_, *part, team);
     for (Expr& sum : *part) sum = add_up_depth(b_, sum, plan_.multiply.depth);
   }
   for (size_t i = 0; i < sums.uppers.size(); i++) {
@@ -140,11 +143,12 @@ FinishedSums Sums::gather(const Crew& team) {
 }
 
 void Sums::finish(const Crew& team, const std::function<void(const FinishedSums&)>& store) {
-  subtract_excesses();
+  subtract_corrections();
   b_.when(
-      plan_.carry ? context_(plan_.carry->last) : boolean(true), [&] { store(gather(team)); },
+      plan_.scratch_sums ? context_(plan_.scratch_sums->last) : boolean(true), [&] { store(gather(team)); },
       [&] {
-        for (size_t i = 0; i < sums_.size(); i++) b_.store(sums_[i], in_scratch(plan_.carry->offset, i));
+        for (size_t i = 0; i < sums_.size(); i++)
+          b_.store(sums_[i], in_scratch(plan_.resources.sums.waiting, i));
       });
 }
 

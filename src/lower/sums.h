@@ -1,5 +1,5 @@
 // A thread's accumulators, from their first value to the finished sums. On the way they may wait in the
-// plan's Carry, be moved to its Totals, and be combined with those of other threads.
+// plan's ScratchSums, be moved to its Totals, and be combined with those of other threads.
 #pragma once
 
 #include <functional>
@@ -25,7 +25,11 @@ struct FinishedSums {
 
 class Sums {
  public:
-  explicit Sums(Context& context) : context_(context), plan_(context.plan), b_(context.b) {}
+  explicit Sums(Context& context)
+      : context_(context),
+        plan_(context.plan),
+        b_(context.b),
+        dot_(std::get_if<DotMultiply>(&plan_.multiply.kind)) {}
 
   // Defines the accumulators as zero.
   void clear();
@@ -45,15 +49,16 @@ class Sums {
   Address in_scratch(int64_t offset, size_t number) const;
   ValueType total_type() const;
   Expr total(size_t number);
-  void subtract_excesses();
+  void subtract_corrections();
   FinishedSums gather(const Crew& team);
 
   Context& context_;
   const Plan& plan_;
   Builder& b_;
+  const DotMultiply* dot_;
   std::vector<Expr> sums_;
   std::vector<Expr> totals_;  // unless they are in scratch memory
-  std::vector<Expr> excesses_;
+  std::vector<Expr> corrections_;
 };
 
 }  // namespace convjit

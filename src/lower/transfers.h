@@ -1,4 +1,4 @@
-// Spells out an Access. Lanes get from messages to groups, and back, by one kind of shuffle; that is all
+// Spells out an Access. Lanes get from transfers to groups, and back, by one kind of shuffle; that is all
 // that a broadcast, a sliding window or a transposition in registers is.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace convjit {
 
-// Loads each message when a group first needs it.
+// Loads each transfer when a group first needs it.
 class Reader {
  public:
   // Groups are converted to held_type(type). Nothing is read unless `active`.
@@ -18,17 +18,17 @@ class Reader {
   Expr group(int number);
 
  private:
-  const Expr& message(int number);
+  const Expr& transfer(int number);
 
   Context* context_;
   const Access* access_;
   Scalar type_;
   Expr active_;
-  std::vector<Expr> messages_;
+  std::vector<Expr> transfers_;
   std::unique_ptr<Reader> zero_point_;
 };
 
-// Stores each message as soon as all its lanes have come.
+// Stores each transfer as soon as all its lanes have come.
 class Writer {
  public:
   Writer(Context& context, const Access& access, Expr active = boolean(true), bool atomic = false);
@@ -40,6 +40,8 @@ class Writer {
     int missing = 0;
   };
 
+  void store(const Transfer& transfer, const Expr& vector);
+
   Context& context_;
   const Access& access_;
   Expr active_;
@@ -47,7 +49,7 @@ class Writer {
   std::vector<Pending> pending_;
 };
 
-// Of rectangles, under the predicate that they all share.
+// Prefetches rectangles, under the predicate that they all share.
 void prefetch(Context& context, const Access& access);
 
 Expr concatenate(std::vector<Expr> vectors);

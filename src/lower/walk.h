@@ -15,9 +15,9 @@ class Visitor {
 
   // Around each work item, whose tile and steps are bound.
   virtual void item(const Inner& inner) { inner(); }
-  // Around the loops that are summed over.
+  // This is called around the loops that are summed over.
   virtual void sum(const Inner& inner) { inner(); }
-  // Around the loops inside `level`.
+  // This is called around the loops inside `level`.
   virtual void level(int level, const Inner& inner) = 0;
   virtual void body() {}
 };
@@ -25,7 +25,7 @@ class Visitor {
 // The Blocks loops and the schedule's walker must be bound.
 void walk(Context& context, Visitor& visitor);
 
-// Only the loops inside `level`.
+// Walks only the loops inside `level`.
 void walk_inside(Context& context, Visitor& visitor, int level);
 
 // How often one work item enters `level`.

@@ -3,19 +3,19 @@
 #include <algorithm>
 
 #include "support/arithmetic.h"
-#include "target/matrix.h"
 
 namespace convjit {
 namespace {
 
 // What summing B adds to a multiplication's time. An element of B costs about as much as these many products,
 // counted from the instructions. On a GPU the blocks that sum it end last; on a CPU they are spread evenly.
-double rider_share(const Shape& shape, const Nest& nest, const Target& target) {
-  const int64_t rows = nest.count(Binding::Rows);
+double bias_sum_share(const Outlined& at) {
+  const Shape& shape = at.shape;
+  const Multiplier& multiplier = at.outline.multiplier;
   // wgmma's buffer of f32 is rounded, so the sum then reads B from memory again.
-  const bool rereads = rows == kGroupRows && shape.gemm.b->storage.type == Scalar::F32;
-  const double products = rereads ? 64 : rows == kGroupRows ? 2 : rows > 1 ? 16 : 4;
-  const Point tile = nest.tile(target.lanes == 1 ? 0 : nest.body_level);
+  const bool rereads = multiplier.reads_shared() && shape.gemm.b->storage.type == Scalar::F32;
+  const double products = rereads ? 64 : multiplier.is_asynchronous() ? 2 : multiplier.matrix ? 16 : 4;
+  const Point tile = at.nest.tile(at.target.is_cpu() ? 0 : at.nest.body_level);
   double m = 1;
   for (const int dim : shape.dims(Role::M)) m *= real(tile[dim]);
   return std::min(1.0, products / m);
@@ -37,10 +37,14 @@ double gathering_us(const Shape& shape, const Target& target) {
 }  // namespace
 
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target) {
-  const bool systolic = target.systolic_multiply && nest.count(Binding::Rows) == kSystolicRows;
-  const auto model = systolic ? estimate_systolic : target.lanes == 1 ? estimate_for_cores : estimate_for_gpu;
-  Result<Estimate> result = model(shape, tiling, nest, target);
-  if (result && shape.gemm.b_sums) result->us *= 1 + rider_share(shape, nest, target);
+  const Result<Outlined> outlined = estimate_outline(shape, tiling, nest, target);
+  if (!outlined) return outlined.rejection();
+  const std::optional<MatrixInstruction>& matrix = outlined->outline.multiplier.matrix;
+  const auto model = target.is_cpu()                   ? estimate_for_cores
+                     : matrix && matrix->is_systolic() ? estimate_systolic
+                                                       : estimate_for_gpu;
+  Result<Estimate> result = model(*outlined);
+  if (result && shape.gemm.b_sums) result->us *= 1 + bias_sum_share(*outlined);
   if (result) result->us += gathering_us(shape, target);
   return result;
 }

@@ -1,9 +1,7 @@
-// The analytic models: how long a tiling will take, from counts alone and without planning it.
+// The analytic models: how long a tiling will take, from its outline and without planning it.
 #pragma once
 
-#include "support/error.h"
-#include "tiling/nest.h"
-#include "tiling/shape.h"
+#include "outline/estimate.h"
 
 namespace convjit {
 
@@ -15,18 +13,14 @@ struct Estimate {
   int64_t workspace_bytes = 0;  // beyond the formulation's
 };
 
-// By the model that suits the tiling. A rejection names the limit that the tiling is sure to break.
+// Outlines the tiling, and prices it by the model that suits it.
 Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target);
 
-Result<Estimate> estimate_for_cores(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                                    const Target& target);
-Result<Estimate> estimate_for_gpu(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                                  const Target& target);
-
-// Its constants are estimates from the chips' published widths and rates; none has been fitted to a
+Result<Estimate> estimate_for_cores(const Outlined& outlined);
+Result<Estimate> estimate_for_gpu(const Outlined& outlined);
+// This model's constants come from the chips' published widths and rates. None has been fitted to a
 // measurement.
-Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                                   const Target& target);
+Result<Estimate> estimate_systolic(const Outlined& outlined);
 
 // The steps in each piece of a split sum, when `places` blocks are resident and share `tiles`.
 int64_t piece_steps(const Tiling& tiling, int64_t steps, int64_t tiles, int64_t places);

@@ -3,12 +3,11 @@
 
 #include "model/model.h"
 #include "support/arithmetic.h"
-#include "target/matrix.h"
 
 namespace convjit {
 namespace {
 
-// In cycles of one core.
+// All costs are in cycles of one core.
 constexpr double kLaunch = 5000;
 constexpr double kItem = 400;
 constexpr double kStepLatency = 300;
@@ -28,9 +27,9 @@ double feed(const Shape& shape, const Tiling& tiling, const Nest& nest, Operand 
   }
   const double moving = of_block * kCacheByte + of_warps * kNearByte;
   const bool along_k = traits.unit && shape.gemm.dims[*traits.unit].role == Role::K;
-  if (!tiling.stage[static_cast<int>(operand)]) {
+  if (!tiling.stage_of(operand)) {
     // A left side that arrives transposed is repacked in registers.
-    const bool left = spans(operand, shape.gemm.dims[nest.layout(Binding::Rows).modes[0].dim].role);
+    const bool left = spans(operand, nest.innermost(Binding::Rows)->role);
     return moving + (left && !along_k ? of_warps * kNearByte : 0);
   }
   const double message =
@@ -40,14 +39,15 @@ double feed(const Shape& shape, const Tiling& tiling, const Nest& nest, Operand 
 
 }  // namespace
 
-Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                                   const Target& target) {
+Result<Estimate> estimate_systolic(const Outlined& outlined) {
+  const auto& [shape, tiling, nest, target] =
+      std::tie(outlined.shape, outlined.tiling, outlined.nest, outlined.target);
   const int64_t tiles = nest.turns(0, nest.walk_level);
   const int64_t places = int64_t{target.units} * tiling.occupancy;
   const bool split = tiling.reduction != Reduction::Whole;
   const int64_t all_steps = nest.turns(nest.walk_level, nest.body_level);
   const int64_t steps = split ? piece_steps(tiling, all_steps, tiles, places) : all_steps;
-  if (split && steps == all_steps) return Rejection{"k use: there is only one piece"};
+  if (split && steps == all_steps) return Rejection{"there is only one piece", "the use of k"};
   const int64_t items = tiles * ceil_div(all_steps, steps);
   const int64_t per_unit = ceil_div(items, target.units);
   const double together = real(std::min<int64_t>(per_unit, tiling.occupancy));
@@ -56,8 +56,9 @@ Result<Estimate> estimate_systolic(const Shape& shape, const Tiling& tiling, con
   const int64_t lanes = nest.count(Binding::Threads) * nest.count(Binding::Columns);
   // Every execution unit has an array of its own, which idles unless a warp lives there.
   const double busy = std::min(1.0, together * real(lanes) / 256);
-  const double multiply = real(nest.count(Binding::Unroll) * lanes) * kSystolicRows * kRatedDepth /
-                          target.matrix_fma_per_cycle / busy;
+  const double multiply = real(nest.count(Binding::Unroll)) *
+                          outlined.outline.multiplier.matrix->work(lanes) / target.matrix_fma_per_cycle /
+                          busy;
   const double feeding = feed(shape, tiling, nest, Operand::A) + feed(shape, tiling, nest, Operand::B);
   const int slots = tiling.stage[0] ? tiling.stage[0]->depth : 0;
   const double step = std::max({multiply, feeding, kStepLatency / together}) +

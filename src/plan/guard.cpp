@@ -21,14 +21,14 @@ struct Sweep {
   int64_t reach = 0;
 };
 
-std::optional<Sweep> sweep(const Plan& plan, const Axis& axis, int level) {
-  const std::vector<Expr> origin = plan.coordinates(0, level);
-  const Point tile = plan.nest.tile(level);
-  const int swept = plan.nest.loops[level].dim;
+std::optional<Sweep> sweep(const Frame& frame, const Axis& axis, int level) {
+  const std::vector<Expr> origin = frame.coordinates(0, level);
+  const Point tile = frame.nest.tile(level);
+  const int swept = frame.nest.loops[level].dim;
   Sweep result;
   ExprMap<Expr> corner;
-  for (int d = 0; d < plan.nest.rank; d++) {
-    const Dim& dim = plan.gemm.dims[d];
+  for (int d = 0; d < frame.nest.rank; d++) {
+    const Dim& dim = frame.gemm.dims[d];
     const std::optional<int64_t> factor = coefficient(axis.index, dim.index);
     if (!factor || (*factor != 0 && d != swept && dim.role == Role::K)) return std::nullopt;
     if (d == swept) result.slope = *factor;
@@ -40,73 +40,74 @@ std::optional<Sweep> sweep(const Plan& plan, const Axis& axis, int level) {
   return result;
 }
 
-bool is_result(const Plan& plan, const View& view) {
-  const Storage& c = plan.gemm.c.storage;
+bool is_result(const Frame& frame, const View& view) {
+  const Storage& c = frame.gemm.c.storage;
   return view.storage.argument == c.argument && view.storage.start == c.start;
 }
 
-// Only a thread that is alone in its block may end its loops where it likes.
-bool trims(const Plan& plan) { return plan.target.max_threads == 1; }
+// A CPU's thread is alone in its block, so it may end its loops where it likes.
+bool trims(const Frame& frame) { return frame.target.is_cpu(); }
 
-void narrow(Plan& plan, int level, int operand, Axis& axis) {
-  const std::optional<Sweep> found = axis.is_checked() ? sweep(plan, axis, level) : std::nullopt;
+void narrow(Frame& frame, int level, int operand, Axis& axis) {
+  const std::optional<Sweep> found = axis.is_checked() ? sweep(frame, axis, level) : std::nullopt;
   if (!found) return;
-  const Bounds bounds = bounds_over(axis.index, plan.gemm.dims);
+  const Bounds bounds = bounds_over(axis.index, frame.gemm.dims);
   if (evaluate(max(0 - bounds.min, bounds.max - axis.extent + 1) <= found->reach) != 0) return;
 
   const Expr highest = found->lowest + found->reach;
   const auto turns = [&](const Expr& distance) { return ceil_div(max(distance, 0), std::abs(found->slope)); };
-  Counter& loop = plan.loops[level];
+  Counter& loop = frame.loops[level];
   loop.begin = max(loop.begin, turns(found->slope > 0 ? 0 - highest : found->lowest - axis.extent + 1));
   loop.end = min(loop.end, turns(found->slope > 0 ? axis.extent - found->lowest : highest + 1));
   if (found->reach > 0) return;
-  const std::optional<Stage>& stage = plan.tiling.stage[operand];
+  const std::optional<Stage>& stage = frame.tiling.stage[operand];
   const bool read_earlier =
-      (stage && stage->level <= level) || plan.tiling.hold[operand].value_or(level + 1) <= level;
+      (stage && stage->level <= level) || frame.tiling.hold[operand].value_or(level + 1) <= level;
   axis.bound = read_earlier ? Bound::Checked : Bound::Ignored;
 }
 
 }  // namespace
 
-bool overhangs(const Plan& plan, int dim) {
-  const Expr& extent = plan.gemm.dims[dim].extent;
-  for (const NestLoop& loop : plan.nest.loops) {
+bool overhangs(const Frame& frame, int dim) {
+  const Expr& extent = frame.gemm.dims[dim].extent;
+  for (const NestLoop& loop : frame.nest.loops) {
     if (loop.dim == dim)
       return loop.rest ? !is_multiple(extent, loop.step) : extent != loop.step * loop.count;
   }
   return false;
 }
 
-bool computes_past(const Plan& plan, int dim) {
-  if (!overhangs(plan, dim)) return false;
-  for (int level = plan.nest.body_level - 1; level >= plan.nest.walk_level && trims(plan); level--) {
-    const NestLoop& loop = plan.nest.loops[level];
-    if (loop.dim == dim) return !is_multiple(plan.gemm.dims[dim].extent, loop.step);
+bool computes_past(const Frame& frame, int dim) {
+  if (!overhangs(frame, dim)) return false;
+  for (int level = frame.nest.body_level - 1; level >= frame.nest.walk_level && trims(frame); level--) {
+    const NestLoop& loop = frame.nest.loops[level];
+    if (loop.dim == dim) return !is_multiple(frame.gemm.dims[dim].extent, loop.step);
   }
   return true;
 }
 
-void trim_loops(Plan& plan) {
-  for (int level = plan.nest.walk_level; level < plan.nest.body_level && trims(plan); level++) {
-    const NestLoop& loop = plan.nest.loops[level];
-    if (loop.rest || !overhangs(plan, loop.dim)) continue;
-    const Expr left = plan.gemm.dims[loop.dim].extent - plan.coordinates(0, level)[loop.dim];
-    plan.loops[level].end = min(plan.loops[level].end, ceil_div(max(left, 0), loop.step));
+Frame with_trimmed_loops(Frame frame) {
+  for (int level = frame.nest.walk_level; level < frame.nest.body_level && trims(frame); level++) {
+    const NestLoop& loop = frame.nest.loops[level];
+    if (loop.rest || !overhangs(frame, loop.dim)) continue;
+    const Expr left = frame.gemm.dims[loop.dim].extent - frame.coordinates(0, level)[loop.dim];
+    frame.loops[level].end = min(frame.loops[level].end, ceil_div(max(left, 0), loop.step));
   }
+  return frame;
 }
 
-View guarded_input(const Plan& plan, const View& view, Reach reach) {
+View guarded_input(const Frame& frame, const View& view, Reach reach) {
   // The result's old values are read only where this thread will write: others may be writing the rest.
-  if (is_result(plan, view)) {
-    View result = guarded(plan, plan.gemm.c, true, {}, reach);
+  if (is_result(frame, view)) {
+    View result = guarded_result(frame, reach);
     result.storage = view.storage;
     return result;
   }
   std::vector<int> k_dims;
-  for (int d = 0; d < plan.nest.rank; d++) {
-    if (plan.gemm.dims[d].role == Role::K) k_dims.push_back(d);
+  for (int d = 0; d < frame.nest.rank; d++) {
+    if (frame.gemm.dims[d].role == Role::K) k_dims.push_back(d);
   }
-  return guarded(plan, view, false, k_dims, reach);
+  return guarded_operand(frame, view, reach, k_dims);
 }
 
 bool bounds_tail(const View& view, const Dim& dim) {
@@ -114,14 +115,17 @@ bool bounds_tail(const View& view, const Dim& dim) {
                      [&](const Axis& axis) { return bounds_tail(axis, dim); });
 }
 
-View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked, Reach reach) {
+View guarded_operand(const Frame& frame, const View& unguarded, Reach reach,
+                     const std::vector<int>& unmasked) {
+  View view = unguarded;
   // A sum post-op must not read the part of C that another tile writes.
-  result = result || is_result(plan, view);
+  const bool result = is_result(frame, view);
   std::vector<Axis> tails;
-  for (int d = 0; d < plan.nest.rank; d++) {
-    const Dim& dim = plan.gemm.dims[d];
-    const bool computed = computes_past(plan, d);
-    if (!(reach == Reach::Tiles ? overhangs(plan, d) : computed) || (result && dim.role == Role::K)) continue;
+  for (int d = 0; d < frame.nest.rank; d++) {
+    const Dim& dim = frame.gemm.dims[d];
+    const bool computed = computes_past(frame, d);
+    if (!(reach == Reach::Tiles ? overhangs(frame, d) : computed) || (result && dim.role == Role::K))
+      continue;
     const bool exact = result || (computed && dim.role == Role::K &&
                                   std::find(unmasked.begin(), unmasked.end(), d) == unmasked.end());
     if (exact && !bounds_tail(view, dim)) {
@@ -131,7 +135,7 @@ View guarded(const Plan& plan, View view, bool result, const std::vector<int>& u
     for (Axis& axis : view.axes) {
       // Block padding may already cover the overhang.
       const bool padded = axis.index == dim.index && as_constant(dim.extent) &&
-                          as_constant(axis.extent) >= plan.nest.tile(0)[d];
+                          as_constant(axis.extent) >= frame.nest.tile(0)[d];
       if (axis.bound == Bound::Inside && uses(axis.index, dim.index) && !padded) axis.bound = Bound::Checked;
     }
   }
@@ -139,20 +143,23 @@ View guarded(const Plan& plan, View view, bool result, const std::vector<int>& u
   return view;
 }
 
-void skip_empty_taps(Plan& plan) {
+View guarded_result(const Frame& frame, Reach reach) { return guarded_operand(frame, frame.gemm.c, reach); }
+
+Frame without_empty_taps(Frame frame) {
   const int first =
-      std::max(plan.nest.sum_level, plan.tiling.reduction == Reduction::Whole ? 0 : plan.nest.steps_level);
-  for (int level = first; level < plan.nest.body_level; level++) {
-    const NestLoop& loop = plan.nest.loops[level];
-    const bool all_taps = plan.gemm.dims[loop.dim].kind == Kind::Tap &&
-                          plan.nest.tile(level)[loop.dim] == plan.nest.tile(0)[loop.dim];
-    const bool pixels = plan.gemm.dims[loop.dim].kind == Kind::Pixel && trims(plan);
+      std::max(frame.nest.sum_level, frame.tiling.reduction == Reduction::Whole ? 0 : frame.nest.steps_level);
+  for (int level = first; level < frame.nest.body_level; level++) {
+    const NestLoop& loop = frame.nest.loops[level];
+    const bool all_taps = frame.gemm.dims[loop.dim].kind == Kind::Tap &&
+                          frame.nest.tile(level)[loop.dim] == frame.nest.tile(0)[loop.dim];
+    const bool pixels = frame.gemm.dims[loop.dim].kind == Kind::Pixel && trims(frame);
     if (loop.step != 1 || !(all_taps || pixels)) continue;
     for (int operand = 0; operand < 2; operand++) {
-      std::optional<View>& view = operand == 0 ? plan.gemm.a : plan.gemm.b;
-      for (size_t a = 0; view && a < view->axes.size(); a++) narrow(plan, level, operand, view->axes[a]);
+      std::optional<View>& view = operand == 0 ? frame.gemm.a : frame.gemm.b;
+      for (size_t a = 0; view && a < view->axes.size(); a++) narrow(frame, level, operand, view->axes[a]);
     }
   }
+  return frame;
 }
 
 }  // namespace convjit

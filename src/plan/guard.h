@@ -3,35 +3,36 @@
 
 #include <vector>
 
-#include "plan/plan.h"
+#include "plan/frame.h"
 
 namespace convjit {
 
 // Whether tiles may reach past the dimension's extent.
-bool overhangs(const Plan& plan, int dim);
+bool overhangs(const Frame& frame, int dim);
 
 // Whether products are formed there, which trimmed loops may prevent.
-bool computes_past(const Plan& plan, int dim);
+bool computes_past(const Frame& frame, int dim);
 
 // Whether an access covers whole tiles, as a buffer's copy does, or only what the products need.
 enum class Reach : uint8_t { Tiles, Products };
 
-// `view` with the tests that overhanging tiles need. A result is masked in every dimension, an operand in
-// the k dimensions that are not `unmasked`; elsewhere it is only kept inside its tensor.
-View guarded(const Plan& plan, View view, bool result, const std::vector<int>& unmasked = {},
-             Reach reach = Reach::Tiles);
-
-// The same for an input of the epilogue.
-View guarded_input(const Plan& plan, const View& view, Reach reach = Reach::Tiles);
+// These return a view with the tests that overhanging tiles need. A result is masked in every dimension.
+View guarded_result(const Frame& frame, Reach reach);
+// An operand is masked in the k dimensions that are not `unmasked`, and elsewhere only kept inside its
+// tensor.
+View guarded_operand(const Frame& frame, const View& view, Reach reach,
+                     const std::vector<int>& unmasked = {});
+// An input of the epilogue has no k.
+View guarded_input(const Frame& frame, const View& view, Reach reach);
 
 // Whether keeping the view inside its tensor already masks the tail of `dim`.
 bool bounds_tail(const View& view, const Dim& dim);
 
 // Ends each loop at its dimension's extent, where no other thread has to keep in step.
-void trim_loops(Plan& plan);
+Frame with_trimmed_loops(Frame frame);
 
 // Shortens k loops to the taps, or pixels, at which both operands have an element in bounds, and drops the
 // tests that this makes redundant.
-void skip_empty_taps(Plan& plan);
+Frame without_empty_taps(Frame frame);
 
 }  // namespace convjit

@@ -17,13 +17,13 @@ struct Coverage {
   Expr turns = 1;         // of the loops outside a step
 };
 
-Coverage coverage_of(const Plan& plan) {
-  Coverage covered{plan.gemm.dims};
-  for (int i = static_cast<int>(plan.nest.loops.size()) - 1; i >= 0; i--) {
-    const NestLoop& loop = plan.nest.loops[i];
-    const Expr count = loop.rest ? ceil_div(plan.gemm.dims[loop.dim].extent, loop.step) : loop.count;
+Coverage coverage_of(const Frame& frame) {
+  Coverage covered{frame.gemm.dims};
+  for (int i = static_cast<int>(frame.nest.loops.size()) - 1; i >= 0; i--) {
+    const NestLoop& loop = frame.nest.loops[i];
+    const Expr count = loop.rest ? ceil_div(frame.gemm.dims[loop.dim].extent, loop.step) : loop.count;
     covered.dims[loop.dim].extent = count * loop.step;
-    if (i < plan.nest.steps_level) covered.turns = covered.turns * count;
+    if (i < frame.nest.steps_level) covered.turns = covered.turns * count;
   }
   return covered;
 }
@@ -49,13 +49,13 @@ bool has_narrow_indices(const View& view, std::span<const Dim> dims) {
 
 }  // namespace
 
-bool has_narrow_indices(const Plan& plan, const View& view) {
-  return has_narrow_indices(view, coverage_of(plan).dims);
+bool has_narrow_indices(const Frame& frame, const View& view) {
+  return has_narrow_indices(view, coverage_of(frame).dims);
 }
 
-int index_bits(Plan& plan) {
-  if (plan.target.index_bits == 64) return 64;
-  Coverage covered = coverage_of(plan);
+int index_bits(const Frame& frame, const Expr& partial_bytes) {
+  if (frame.target.index_bits == 64) return 64;
+  Coverage covered = coverage_of(frame);
   bool fits = below(covered.turns, kLimit / 2) &&
               std::ranges::all_of(covered.dims, [](const Dim& dim) { return below(dim.extent, kLimit / 2); });
   const auto measure = [&](const View& view) {
@@ -63,13 +63,13 @@ int index_bits(Plan& plan) {
     fits = fits && below(view.storage.span, view.storage.type == Scalar::E2M1 ? kLimit / 2 : kLimit) &&
            has_narrow_indices(view, covered.dims);
   };
-  plan.gemm.for_each_view(measure);
-  if (const std::optional<ExactSum>& exact = plan.gemm.epilogue.exact) {
+  frame.gemm.visit_views(measure);
+  if (const std::optional<ExactSum>& exact = frame.gemm.epilogue.exact) {
     covered.dims.insert(covered.dims.end(), exact->dims.begin(), exact->dims.end());
     measure(exact->a);
     measure(exact->b);
   }
-  return fits && (!plan.partial_output || below(plan.partial_output->write.storage.span, kLimit)) ? 32 : 64;
+  return fits && below(partial_bytes, kLimit) ? 32 : 64;
 }
 
 }  // namespace convjit

@@ -7,87 +7,103 @@
 namespace convjit {
 namespace {
 
-std::string warp_message_text(const Message& message, int element_bytes) {
-  if (!message.rectangle)
-    return format("block of {} words", message.lanes * element_bytes / message.word_bytes);
-  constexpr std::string_view kForms[] = {"", "packed ", "transposed "};
-  return format("{}rectangle of {} rows of {} bytes", kForms[static_cast<int>(message.rectangle->form)],
-                message.rectangle->rows, message.rectangle->row_bytes());
+std::string transfer_text(const Transfer& transfer, Scalar type) {
+  const double size = transfer.lanes * bits(type) / 8.0;
+  return std::visit(
+      Overloaded{
+          [](const MatrixTransfer& kind) {
+            return format("{} {}matrices", kind.count, kind.transposed ? "transposed " : "");
+          },
+          [&](const BlockTransfer& kind) { return format("block of {} words", size / kind.word_bytes); },
+          [](const RectangleTransfer& kind) {
+            constexpr std::string_view kForms[] = {"", "packed ", "transposed "};
+            return format("{}rectangle of {} rows of {} bytes", kForms[static_cast<int>(kind.shape.form)],
+                          kind.shape.rows, kind.shape.row_bytes());
+          },
+          [&](const auto&) { return format("{} bytes", size); }},
+      transfer.kind);
 }
 
 // "4 x 16 bytes, 1 x 8 bytes"
-std::string messages_text(const Access& access) {
+std::string transfers_text(const Access& access) {
   std::map<std::string, int> counts;
-  for (const Message& message : access.messages) {
-    counts[message.rectangle || message.word_bytes != 0
-               ? warp_message_text(message, bytes(access.storage.type))
-           : message.matrices != 0
-               ? format("{} {}matrices", message.matrices, message.transposed ? "transposed " : "")
-               : format("{} bytes", message.lanes * bits(access.storage.type) / 8.0)]++;
-  }
+  for (const Transfer& transfer : access.transfers) counts[transfer_text(transfer, access.storage.type)]++;
   return join(counts, ", ", [](const auto& entry) { return format("{} x {}", entry.second, entry.first); });
 }
 
 std::string copy_text(const Copy& copy) {
-  return std::visit(Overloaded{[](const TileCopy& tiles) {
-                                 return format("{} {} tile copies", tiles.boxes.size(),
-                                               tiles.map.im2col ? "im2col" : "box");
-                               },
-                               [](const ThreadCopy& threads) {
-                                 return format("threads{}, {} to {}",
-                                               threads.asynchronous ? " asynchronously" : "",
-                                               messages_text(threads.from), messages_text(threads.to));
-                               }},
-                    copy);
+  return std::visit(
+      Overloaded{[](const TmaCopy& tiles) {
+                   return format("TMA, {} x {}", tiles.boxes.size(), tiles.map.im2col ? "im2col" : "box");
+                 },
+                 [](const ThreadCopy& threads) {
+                   return format("threads{}, {} to {}", threads.asynchronous ? " with cp.async" : "",
+                                 transfers_text(threads.from), transfers_text(threads.to));
+                 }},
+      copy);
 }
 
-std::string buffer_text(const Buffer& buffer) {
-  return format("{} x {} bytes, {}; copied by {}", buffer.depth, buffer.slot_bytes, buffer.shape,
+std::string buffer_text(const Buffer& buffer, int depth) {
+  return format("{} x {} bytes, {}; copied by {}", depth, buffer.slot_bytes, buffer.shape,
                 copy_text(buffer.copy));
 }
 
 std::string output_text(const Output& output) {
-  std::string text = format("  store {}: {}{}\n", output.write.storage.name, messages_text(output.write),
+  std::string text = format("  store {}: {}{}\n", output.write.storage.name, transfers_text(output.write),
                             output.atomic ? ", atomically" : "");
   if (output.staging)
-    text += format("    in {} chunks through {}\n", output.chunks.size(), buffer_text(*output.staging));
+    text += format("    in {} chunks through {}\n", output.chunks.size(),
+                   buffer_text(*output.staging, output.staging->asked_depth));
+  return text;
+}
+
+std::string multiply_text(const Plan& plan) {
+  const Multiply& multiply = plan.multiply;
+  const auto* transform = std::get_if<TransformMultiply>(&multiply.kind);
+  const std::string_view kind = plan.matrix()                                        ? plan.matrix()->name
+                                : std::holds_alternative<DotMultiply>(multiply.kind) ? "dot product"
+                                                                                     : "vector operation";
+  std::string text = format("  multiply: {} x {} into {} x {}\n",
+                            transform ? transform->parts.size() : multiply.products.size(), kind,
+                            multiply.sums.size(), to_string(plan.multiplier().sum_type));
+  for (const Multiply::Read& read : multiply.reads) {
+    if (!plan.multiplier().reads_shared())
+      text += format("  read {}: {}\n", read.access.storage.name, transfers_text(read.access));
+  }
+  if (const auto* fragments = std::get_if<FragmentMultiply>(&multiply.kind)) {
+    for (const Access& ahead : fragments->prefetches)
+      text += format("  prefetch {}: {}\n", ahead.storage.name, transfers_text(ahead));
+  }
   return text;
 }
 
 }  // namespace
 
 std::string to_string(const Plan& plan) {
-  const Multiply& multiply = plan.multiply;
+  const Resources& resources = plan.resources;
   std::string text = to_string(plan.gemm) + format("  tiling: {}\n", to_string(plan.tiling));
-  for (const Buffer& buffer : plan.buffers)
-    text += format("  buffer of {}: {}\n", buffer.name, buffer_text(buffer));
-  text += format("  multiply: {} x {} into {} x {}\n", multiply.products.size() + multiply.parts.size(),
-                 multiply.instruction ? record(*multiply.instruction).name
-                 : multiply.dot       ? "dot product"
-                                      : "vector operation",
-                 multiply.sums.size(), to_string(multiply.sum_type));
+  for (size_t i = 0; i < plan.buffers.size(); i++)
+    text += format("  buffer of {}: {}\n", plan.buffers[i].name,
+                   buffer_text(plan.buffers[i], resources.buffers[i].depth));
+  text += multiply_text(plan);
   if (plan.totals)
     text += format("  long sums are added up in blocks, inside the first {} loops\n", plan.totals->level);
-  for (const Access& read : multiply.reads) {
-    if (!multiply.asynchronous) text += format("  read {}: {}\n", read.storage.name, messages_text(read));
-  }
-  for (const Access& ahead : multiply.prefetches)
-    text += format("  prefetch {}: {}\n", ahead.storage.name, messages_text(ahead));
-  if (plan.carry)
-    text += format("  sums wait in {} bytes between the turns of the outer k loops\n", plan.carry->bytes);
+  if (plan.scratch_sums)
+    text += format("  sums wait in {} bytes between the turns of the outer k loops\n",
+                   plan.outline.demand.sums.waiting);
   if (plan.output) text += output_text(*plan.output);
   if (plan.partial_output) text += output_text(*plan.partial_output);
-  if (plan.rider) {
-    const Plan& map = *plan.rider->plan;
+  if (plan.bias_sum) {
+    const Plan& map = *plan.bias_sum->plan;
     text += format("  {} in the first tiles along m, {} the k loops: {}; read {}\n", map.gemm.name,
-                   plan.rider->follows ? "after" : "inside", to_string(map.tiling),
-                   messages_text(map.multiply.reads[0]));
+                   plan.bias_sum->follows ? "after" : "inside", to_string(map.tiling),
+                   transfers_text(map.multiply.reads[0].access));
   }
   text += format(
       "  {} blocks of {} + {} producer threads, about {} registers, {} bytes of shared memory, {}-bit "
       "offsets\n",
-      evaluate(plan.schedule.fixed * plan.schedule.walkers), plan.threads.consumers(), plan.threads.producers,
-      plan.registers, plan.shared_bytes, plan.index_bits);
+      evaluate(plan.schedule.fixed * plan.schedule.walkers), resources.threads.consumers(),
+      resources.threads.producers, resources.registers.needed, resources.shared_bytes, plan.index_bits);
   if (plan.output && plan.output->repair)
     text += "  a sum that is NaN is computed again, without structural zeros\n";
   return text;

@@ -22,7 +22,7 @@ struct Argument {
   int64_t bytes() const;     // from the first element to the last, with gaps and padding
 };
 
-// In the order of their indices, without the workspace.
+// Lists the tensors in the order of their indices, without the workspace.
 std::vector<Argument> list_arguments(const Problem& problem);
 
 // The logical sizes of a post-op's operand: dst's, or 1 where it is broadcast.

@@ -11,7 +11,7 @@
 
 namespace convjit {
 
-// In the order of PostOpKind.
+// These are in the order of PostOpKind.
 inline constexpr std::string_view kPostOpNames[] = {
     "sum",       "relu", "elu",      "linear", "clip",      "abs",  "square",   "sqrt",      "exp",
     "log",       "tanh", "logistic", "swish",  "soft_relu", "mish", "gelu_erf", "gelu_tanh", "hardsigmoid",

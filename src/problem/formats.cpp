@@ -48,7 +48,7 @@ TensorFormat make_format(const FormatSpec& spec, std::span<const int64_t> sizes)
   return {spec.type, strided_layout(sizes, strides)};
 }
 
-// From [oc, ic/g, taps...] to [g, oc/g, ic/g, taps...].
+// Turns a layout over [oc, ic/g, taps...] into one over [g, oc/g, ic/g, taps...].
 Layout split_groups(Layout layout, int64_t groups) {
   std::vector<Mode>& modes = layout.modes;
   for (Mode& mode : modes) ++mode.dim;

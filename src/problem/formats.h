@@ -17,7 +17,7 @@ struct FormatSpec {
   std::vector<int64_t> strides;  // in elements and logical order; they exclude a tag
 };
 
-// For src, dst and bias. `field` names the tensor in errors.
+// Gives the format of src, dst or bias. `field` names the tensor in errors.
 TensorFormat tensor_format(const FormatSpec& spec, std::span<const int64_t> sizes, std::string_view field);
 
 // For a post-op's operand, whose `sizes` are 1 where it is broadcast. It is never left as `any`.
@@ -35,7 +35,7 @@ bool is_winograd_tag(std::string_view tag);
 // `sizes` is [oc, ic, 3, 3], with or without a group dimension of one.
 TensorFormat winograd_format(const FormatSpec& spec, std::span<const int64_t> sizes);
 
-// From [g, oc/g, ic/g, taps...] to [oc, ic/g, taps...].
+// Turns the sizes [g, oc/g, ic/g, taps...] into [oc, ic/g, taps...].
 std::vector<int64_t> merge_groups(std::span<const int64_t> sizes);
 
 // The inverses, with tags in their usual names. Weights have a group dimension only where they need one.

@@ -16,6 +16,11 @@
 
 namespace convjit {
 
+constexpr std::string_view name(Direction direction) {
+  constexpr std::string_view kNames[] = {"fwd", "bwd_d", "bwd_w"};
+  return kNames[static_cast<int>(direction)];
+}
+
 struct SpatialAxis {
   int64_t input = 1;
   int64_t output = 1;

@@ -13,7 +13,7 @@
 
 namespace convjit::reference {
 
-// Empty if low > high.
+// A range is empty if low > high.
 struct Range {
   double low = 0;
   double high = 0;
@@ -25,12 +25,12 @@ double apply_post_op(PostOpKind kind, double alpha, double beta, double x, doubl
 
 class Epilogue {
  public:
-  // As for Convolution.
+  // `tensors` are indexed by argument::, as Convolution's are.
   Epilogue(const Problem& problem, std::span<const void* const> tensors);
 
-  // In f64. Both leave the sum of a backward direction as it is.
+  // Computes in f64. This and range() leave the sum of a backward direction as it is.
   double value(double sum, const Coordinates& position) const;
-  // In the problem's own precision, from any sum within `error` of `sum`.
+  // Bounds the result in the problem's own precision, from any sum within `error` of `sum`.
   Range range(double sum, double error, const Coordinates& position) const;
 
  private:

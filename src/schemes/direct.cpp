@@ -10,6 +10,15 @@ namespace {
 
 constexpr int64_t kThreads = 256;  // of a block
 constexpr int64_t kSumsInFlight = 4;
+constexpr int64_t kLongestShortRow = 27;  // the taps of a 3x3x3 filter
+constexpr int kMostTransposed = 8;        // vectors, in one thread's registers
+constexpr int64_t kMostTurns = 32;        // of a loop in a CPU's block
+constexpr int64_t kThreadsPerRun = 8;     // So many neighbouring threads fill a few sectors.
+constexpr int64_t kWideRead = 4;          // elements
+// Sums are split among blocks if each thread has this many terms, and the threads fill only a part of the
+// device.
+constexpr double kTermsToSplit = 64;
+constexpr int kSplitOccupancy = 4;
 
 // The dimensions in `dims`, from the one that moves least in the operand.
 std::vector<int> by_stride(const Shape& shape, Operand operand, std::vector<int> dims) {
@@ -35,11 +44,11 @@ std::vector<int> reversed(std::vector<int> dims) {
   return dims;
 }
 
-// Such as the 9 taps of a filter. A thread that takes several whole ones can move them as vectors.
+// The 9 taps of a filter are such a row. A thread that takes several whole ones can move them as vectors.
 bool is_short_odd_row(const Shape& shape, int dim) {
   const std::optional<int64_t> extent = as_constant(shape.gemm.dims[dim].extent);
-  return extent && *extent % 2 == 1 && *extent <= 27 && *extent > 1 && shape.dims(Role::K).empty() &&
-         shape.of(Operand::A).unit != shape.of(Operand::C).unit;
+  return extent && *extent % 2 == 1 && *extent <= kLongestShortRow && *extent > 1 &&
+         shape.dims(Role::K).empty() && shape.of(Operand::A).unit != shape.of(Operand::C).unit;
 }
 
 // Each thread takes a vector of C, and as many of those as make vectors of A too.
@@ -47,17 +56,17 @@ void add_vectors(Draft& draft, const Shape& shape, const Target& target, const s
   const ViewTraits& a = shape.of(Operand::A);
   const ViewTraits& c = shape.of(Operand::C);
   const int64_t lanes =
-      target.vector_bytes / std::max(c.element_bytes, target.lane_masks || !shape.dims(Role::K).empty()
+      target.vector_bytes / std::max(c.element_bytes, target.unaligned_vectors || !shape.dims(Role::K).empty()
                                                           ? bytes(shape.gemm.accumulator())
                                                           : 1);
   int64_t taken = 1;
   for (const int dim : outputs) {
     if (c.strides[dim] != taken) break;
-    if (is_short_odd_row(shape, dim) && taken == 1 && !target.lane_masks) {
+    if (is_short_odd_row(shape, dim) && taken == 1 && !target.unaligned_vectors) {
       draft.add(Binding::Unroll, dim, shape.extents[dim]);
       break;
     }
-    const int64_t provable = dim == c.unit && !target.lane_masks && shape.extents[dim] > lanes
+    const int64_t provable = dim == c.unit && !target.unaligned_vectors && shape.extents[dim] > lanes
                                  ? std::max<int64_t>(c.vector_bytes / c.element_bytes,
                                                      dim == a.unit ? a.vector_bytes / a.element_bytes : 1)
                                  : lanes;
@@ -67,7 +76,8 @@ void add_vectors(Draft& draft, const Shape& shape, const Target& target, const s
     if (count < shape.extents[dim]) break;
   }
   if (a.unit && draft.covered(*a.unit) == 1) {
-    const int64_t width = target.lane_masks ? lanes : std::min(a.vector_bytes / a.element_bytes, 8);
+    const int64_t width =
+        target.unaligned_vectors ? lanes : std::min(a.vector_bytes / a.element_bytes, kMostTransposed);
     draft.add(
         Binding::Unroll, a.unit,
         is_short_odd_row(shape, *a.unit) ? shape.extents[*a.unit] : std::min(width, shape.extents[*a.unit]));
@@ -79,7 +89,7 @@ std::vector<Tiling> for_cores(Draft draft, const Shape& shape, const std::vector
              shape.gemm.a ? reversed(by_stride(shape, Operand::A, shape.dims(Role::K))) : std::vector<int>{});
   int64_t room = shape.dims(Role::K).empty() ? kThreads : 1;
   for (const int dim : outputs) {
-    const int64_t count = share(shape, draft, dim, std::min<int64_t>(room, 32));
+    const int64_t count = share(shape, draft, dim, std::min(room, kMostTurns));
     draft.add(Binding::Loop, dim, count);
     room /= count;
   }
@@ -118,15 +128,15 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
   }
   // A transposing warp reads and writes runs of several sectors.
   if (a_unit && !outputs.empty() && a_unit != outputs[0] && !sums_along_rows && !shape.gemm.b) {
-    const bool wide_reads = draft.covered(*a_unit) >= 4;
+    const bool wide_reads = draft.covered(*a_unit) >= kWideRead;
     // Where a row's length is odd, only a whole warp's stores fill sectors.
     if (wide_reads && draft.covered(outputs[0]) * shape.of(Operand::C).element_bytes <= 4)
       spread(outputs[0], target.lanes);
-    spread(*a_unit, wide_reads ? 8 : 16);
-    spread(outputs[0], 8);
+    spread(*a_unit, wide_reads ? kThreadsPerRun : 2 * kThreadsPerRun);
+    spread(outputs[0], kThreadsPerRun);
     spread(*a_unit, room);
   }
-  const int64_t for_sums = sums_along_rows ? slices : std::min<int64_t>(slices, kThreads / 8);
+  const int64_t for_sums = sums_along_rows ? slices : std::min<int64_t>(slices, kThreads / kThreadsPerRun);
   for (size_t i = 0; i < outputs.size() && !sums_along_rows; i++) spread(outputs[i], room / for_sums);
   const int64_t keep = sums_along_rows ? room / slices : 1;
   for (size_t i = 0; i < sums.size() && slices > 1; i++) spread(sums[i], room / keep);
@@ -136,11 +146,12 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
   Tiling blocks = Draft(draft).rest(Binding::Blocks, reversed(outputs)).finish();
   Tiling walk = draft.rest(Binding::Walk, reversed(outputs)).finish();
   walk.occupancy = 2;
-  if (vectors * static_cast<double>(slices) * 4 > device || terms < 64.0 * static_cast<double>(slices))
+  if (vectors * static_cast<double>(slices) * kSplitOccupancy > device ||
+      terms < kTermsToSplit * static_cast<double>(slices))
     return {blocks, walk};
   Tiling pieces = walk;
   pieces.reduction = Reduction::Pieces;
-  pieces.occupancy = 4;
+  pieces.occupancy = kSplitOccupancy;
   return {pieces, blocks, walk};
 }
 
@@ -151,7 +162,7 @@ std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
   const std::vector<int> outputs = by_stride(
       shape, Operand::C, concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
   const auto complete = [&](const Draft& draft) {
-    return target.lanes == 1 ? for_cores(draft, shape, outputs) : for_threads(draft, shape, target, outputs);
+    return target.is_cpu() ? for_cores(draft, shape, outputs) : for_threads(draft, shape, target, outputs);
   };
   const Draft scalars(shape);
   if (!shape.dims(Role::N).empty()) return complete(scalars);

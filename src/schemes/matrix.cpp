@@ -3,33 +3,52 @@
 #include <algorithm>
 #include <deque>
 
+#include "outline/estimate.h"
 #include "schemes/matrix_formulations.h"
 #include "schemes/matrix_sides.h"
 #include "schemes/schemes.h"
 #include "support/arithmetic.h"
-#include "target/matrix.h"
 #include "target/transfers.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
 namespace {
 
-const MatrixStyle kGroupStyle{.rows = kGroupRows,
-                              .most_columns = kMostGroupColumns,
-                              .row_unrolls = {1, 2, 4},
-                              .column_unrolls = {1},
-                              .threads = {1, 2, 3},
-                              .most_members = 4,
-                              .most_sums = 200};
-const MatrixStyle kWarpStyle{.rows = kWarpRows,
-                             .most_columns = kWarpColumns,
-                             .row_unrolls = {1, 2, 4},
-                             .column_unrolls = {1, 2, 4, 8},
-                             .threads = {1, 2, 4},
-                             .most_members = 8,
-                             .most_sums = 128};
+MatrixStyle style_of(const MatrixInstruction& matrix) {
+  if (matrix.reads_shared())
+    return {.matrix = matrix,
+            .row_unrolls = {1, 2, 4},
+            .column_unrolls = {1},
+            .threads = {1, 2, 3},
+            .most_members = 4,
+            .most_sums = 200};
+  return {.matrix = matrix,
+          .row_unrolls = {1, 2, 4},
+          .column_unrolls = {1, 2, 4, 8},
+          .threads = {1, 2, 4},
+          .most_members = 8,
+          .most_sums = 128};
+}
 
 constexpr int64_t kMostUnrolled = 40;  // instructions between two waits; more only slows the compiler
+// A step of so many instructions hides its waits if the weights are streamed. If they are resident it takes
+// more, or fewer large ones.
+constexpr int64_t kLongStep = 4;
+constexpr int64_t kLongResidentStep = 8;
+constexpr int64_t kLongStepSums = 1024;
+constexpr int64_t kLeastWarpInstructions = 8;  // A block of fewer mma.sync suits only narrow results.
+constexpr int64_t kNarrowResult = 16;          // channels
+constexpr int64_t kMostChannelDepths = 6;  // instructions along the channels of a step that has no whole rows
+constexpr int64_t kPixelDepths = 16;       // instructions along the pixels of a long step
+// A halo with a larger dilation holds more than its taps share.
+constexpr int64_t kMostDilation = 4;
+constexpr int64_t kMostDilationIn1d = 64;
+constexpr int64_t kMostHaloTaps = 32;
+constexpr int64_t kLeastStagedChannels = 32;  // Results of fewer are staged only if their rows are aligned.
+constexpr int64_t kLeastStreamedSums = 512;   // over the warps of a block
+
+enum class Weights : uint8_t { Streamed, Resident };
+enum class Splits : uint8_t { Any, None };
 
 // One step along k.
 struct Step {
@@ -39,24 +58,25 @@ struct Step {
 
 class MatrixScheme {
  public:
-  MatrixScheme(const Proposals& proposals, std::shared_ptr<const Shape> shape, const MatrixStyle& style)
+  MatrixScheme(const Proposals& proposals, std::shared_ptr<const Shape> shape,
+               const MatrixInstruction& matrix)
       : proposals_(proposals),
         handle_(std::move(shape)),
         shape_(*handle_),
-        style_(style),
+        style_(style_of(matrix)),
+        matrix_(style_.matrix),
         pixels_(shape_.dims(Kind::Pixel)),
         taps_(shape_.dims(Kind::Tap)),
         phases_(shape_.dims(Kind::Phase)),
         group_(shape_.find(Role::Batch, Kind::Group)),
         element_(shape_.of(Operand::A).element_bytes),
-        depth_(kMatrixDepthBytes / element_),
-        sums_pixels_(shape_.sums_pixels()),
-        a_channel_(shape_.channels(sums_pixels_ ? Role::M : Role::K)),
+        depth_(matrix.depth_bytes / element_),
+        is_weight_gradient_(shape_.is_weight_gradient()),
+        a_channel_(shape_.channels(is_weight_gradient_ ? Role::M : Role::K)),
         n_channel_(shape_.channels(Role::N)) {
     stages_residuals_ =
-        proposals.target.tile_copies && !shape_.residuals.empty() &&
-        std::ranges::all_of(shape_.residuals, [](const ViewTraits& traits) {
-          return traits.affine && traits.aligned_bytes >= tile_limits::kAlignment && traits.windows.empty();
+        !shape_.residuals.empty() && std::ranges::all_of(shape_.residuals, [&](const ViewTraits& traits) {
+          return suits_tma_boxes(traits, proposals.target) && traits.windows.empty();
         });
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
@@ -68,18 +88,21 @@ class MatrixScheme {
     for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
       std::erase_if(sliding_, [&](int tap) {
         const bool strided = window.factors[pixels_.back()] > 1;
-        return window.factors[tap] != 0 && (strided || window.factors[tap] > (pixels_.size() > 1 ? 4 : 64));
+        return window.factors[tap] != 0 &&
+               (strided || window.factors[tap] > (pixels_.size() > 1 ? kMostDilation : kMostDilationIn1d));
       });
     }
   }
 
   // The grids refer to this object.
   void add_grids(std::vector<Grid>& grids) {
-    if (style_.rows == kWarpRows && pixels_.size() > 1) return;
-    const std::vector<Step> steps = sums_pixels_ ? pixel_steps() : channel_steps();
+    if (!matrix_.reads_shared() && pixels_.size() > 1) return;
+    const std::vector<Step> steps = is_weight_gradient_ ? pixel_steps() : channel_steps();
     for (const bool swapped : {false, true}) {
-      std::vector<Side> rows = swapped ? linear_sides(shape_, n_channel_, true, style_) : m_sides(true);
-      std::vector<Side> columns = swapped ? m_sides(false) : linear_sides(shape_, n_channel_, false, style_);
+      std::vector<Side> rows =
+          swapped ? linear_sides(shape_, n_channel_, As::Rows, style_) : m_sides(As::Rows);
+      std::vector<Side> columns =
+          swapped ? m_sides(As::Columns) : linear_sides(shape_, n_channel_, As::Columns, style_);
       std::vector<size_t> extents{columns.size(), rows.size(), steps.size()};
       grids.push_back({std::move(extents), [this, rows = std::move(rows), columns = std::move(columns),
                                             steps](std::span<const int> point) {
@@ -89,13 +112,13 @@ class MatrixScheme {
   }
 
  private:
-  std::vector<Side> m_sides(bool as_rows) const {
-    if (sums_pixels_) {
+  std::vector<Side> m_sides(As as) const {
+    if (is_weight_gradient_) {
       std::vector<Side> sides =
-          style_.rows == kGroupRows ? tap_sides(shape_, a_channel_, as_rows, style_) : std::vector<Side>{};
+          matrix_.reads_shared() ? tap_sides(shape_, a_channel_, as, style_) : std::vector<Side>{};
       // Pixels are then innermost in the buffer, where a tap along them would shift rows off their alignment.
       const std::optional<int> along = shape_.tap_of(pixels_.back());
-      if (along && !reads_across_k(style_.rows, static_cast<int>(element_))) {
+      if (along && !matrix_.reads_across_k(static_cast<int>(element_))) {
         std::erase_if(sides, [&](const Side& side) {
           return std::ranges::any_of(
               concat(concat(side.instruction, side.unroll), side.threads),
@@ -103,24 +126,23 @@ class MatrixScheme {
         });
       }
       const bool halo_in_plane = !sliding_.empty() && pixels_.size() > 1;
-      return halo_in_plane && !sides.empty()
-                 ? sides
-                 : concat(sides, linear_sides(shape_, a_channel_, as_rows, style_));
+      return halo_in_plane && !sides.empty() ? sides
+                                             : concat(sides, linear_sides(shape_, a_channel_, as, style_));
     }
-    if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as_rows, style_);
+    if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as, style_);
     const int h = pixels_[pixels_.size() - 2];
     const bool planar =
         shape_.of(Operand::A).unit == pixels_.back() || shape_.of(Operand::C).unit == pixels_.back();
-    return concat(patch_sides(shape_, h, pixels_.back(), as_rows, style_),
-                  planar ? strip_sides(shape_, h, pixels_.back(), as_rows, style_) : std::vector<Side>{});
+    return concat(rectangle_sides(shape_, h, pixels_.back(), as, style_),
+                  planar ? strip_sides(shape_, h, pixels_.back(), as, style_) : std::vector<Side>{});
   }
 
   std::vector<Step> channel_steps() const {
     const int64_t needed = ceil_div(shape_.extents[a_channel_], depth_);
-    const int64_t per_row = kBankRowBytes / kMatrixDepthBytes;
+    const int64_t per_row = kBankRowBytes / matrix_.depth_bytes;
     std::vector<int64_t> counts{std::min(needed, per_row)};
     if (needed % per_row != 0 && needed > per_row)
-      counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, 6, 1)[0]);
+      counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, kMostChannelDepths, 1)[0]);
     if (needed % per_row == 2 && needed > per_row) counts.push_back(2);
     std::vector<Step> steps;
     for (const int64_t count : counts) steps.push_back({{{a_channel_, depth_}}, {{a_channel_, count}}});
@@ -129,18 +151,23 @@ class MatrixScheme {
 
   std::vector<Step> pixel_steps() const {
     const int w = pixels_.back();
-    if (pixels_.size() == 1) return {{{{w, depth_}}, {{w, 4}}}, {{{w, depth_}}, {{w, 8}}}};
+    if (pixels_.size() == 1)
+      return {{{{w, depth_}}, {{w, kPixelDepths / 4}}}, {{{w, depth_}}, {{w, kPixelDepths / 2}}}};
     const int h = pixels_[pixels_.size() - 2];
     const int64_t width = shape_.extents[w];
     std::vector<Step> steps;
     const int64_t across = even_tiles(ceil_div(width, depth_), 1, 2, 1)[0];
-    for (const int64_t most : {16, 8})
+    for (const int64_t most : {kPixelDepths, kPixelDepths / 2})
       steps.push_back(
           {{{w, depth_}}, {{w, across}, {h, even_tiles(shape_.extents[h], 1, most / across, 1)[0]}}});
-    if (depth_ == 16 && round_up(width, 8) < round_up(width, depth_ * across)) {
-      const int64_t eights = even_tiles(ceil_div(width, 8), 1, 7, 1)[0];
-      steps.push_back({{{w, 8}, {h, 2}},
-                       {{w, eights}, {h, even_tiles(ceil_div(shape_.extents[h], 2), 1, 14 / eights, 1)[0]}}});
+    // An instruction can take two rows of half its depth, which fits narrow images better.
+    constexpr int64_t kHalf = MatrixInstruction::kColumnStep;
+    constexpr int64_t kMostHalves = kPixelDepths - 2;
+    if (depth_ == 2 * kHalf && round_up(width, kHalf) < round_up(width, depth_ * across)) {
+      const int64_t halves = even_tiles(ceil_div(width, kHalf), 1, kMostHalves / 2, 1)[0];
+      steps.push_back(
+          {{{w, kHalf}, {h, 2}},
+           {{w, halves}, {h, even_tiles(ceil_div(shape_.extents[h], 2), 1, kMostHalves / halves, 1)[0]}}});
     }
     return steps;
   }
@@ -148,9 +175,12 @@ class MatrixScheme {
   void tile(const Side& rows, const Side& columns, const Step& step) {
     const int64_t members = product(rows.threads) * product(columns.threads);
     const int64_t instructions = product(rows.unroll) * product(columns.unroll);
-    const int64_t sums = instructions * product(columns.instruction) / 2;
+    const int64_t sums = instructions * product(columns.instruction) * matrix_.rows /
+                         (matrix_.warps * proposals_.target.lanes);
     if (members > style_.most_members || sums > style_.most_sums) return;
-    if (style_.rows == kWarpRows && instructions * members < 8 && shape_.extents[n_channel_] > 16) return;
+    if (!matrix_.reads_shared() && instructions * members < kLeastWarpInstructions &&
+        shape_.extents[n_channel_] > kNarrowResult)
+      return;
     Draft draft(shape_);
     draft.add(Binding::Depth, step.depth)
         .add(Binding::Columns, columns.instruction)
@@ -158,7 +188,7 @@ class MatrixScheme {
     // Narrow groups sit side by side, so that rows of both tensors stay long.
     int64_t side_by_side = 1;
     const int64_t a_tile =
-        sums_pixels_ ? draft.covered(a_channel_) : product(step.depth) * product(step.unroll);
+        is_weight_gradient_ ? draft.covered(a_channel_) : product(step.depth) * product(step.unroll);
     if (group_ && a_tile == shape_.extents[a_channel_] &&
         draft.covered(n_channel_) == shape_.extents[n_channel_]) {
       side_by_side = std::clamp<int64_t>(kBankRowBytes / (a_tile * element_), 1, shape_.extents[*group_]);
@@ -172,10 +202,10 @@ class MatrixScheme {
     threads_ = concat(columns.threads, rows.threads);
     members_ = members;
     sums_ = sums * side_by_side;
-    if (sums_pixels_) {
+    if (is_weight_gradient_) {
       sum_over_pixels(draft);
     } else {
-      for (const bool resident : {false, true}) sum_over_channels(draft, resident);
+      for (const Weights weights : {Weights::Streamed, Weights::Resident}) sum_over_channels(draft, weights);
     }
   }
 
@@ -188,10 +218,11 @@ class MatrixScheme {
     draft.add(Binding::Threads, threads_).stage(Operand::A).stage(Operand::B).rest(Binding::Loop, steps);
     draft.rest(Binding::Walk,
                concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::N)), shape_.dims(Role::M)));
-    schedules(draft.finish(), false);
+    schedules(draft.finish(), Splits::Any);
   }
 
-  void sum_over_channels(Draft draft, bool resident) {
+  void sum_over_channels(Draft draft, Weights kept) {
+    const bool resident = kept == Weights::Resident;
     int64_t taps = 1;
     for (const int tap : concat(taps_, phases_)) taps *= shape_.extents[tap];
     // Taps are unrolled inside the halo where that makes a step long enough to hide its waits.
@@ -199,8 +230,8 @@ class MatrixScheme {
     int64_t unrolled = unrolled_;
     for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty(); ++tap) {
       const int64_t count = shape_.extents[*tap];
-      if (unrolled * count > kMostUnrolled || (!resident && unrolled_ > 3) ||
-          (unrolled >= 8 && sums_ * unrolled > 1024))
+      if (unrolled * count > kMostUnrolled || (!resident && unrolled_ >= kLongStep) ||
+          (unrolled >= kLongResidentStep && sums_ * unrolled > kLongStepSums))
         break;
       draft.add(Binding::Unroll, *tap, count);
       unrolled *= count;
@@ -214,7 +245,7 @@ class MatrixScheme {
       return;
     if (!resident) draft.stage(Operand::B);
     for (auto tap = sliding_.rbegin(); tap != sliding_.rend(); ++tap) {
-      const int64_t count = even_tiles(draft.left(*tap), 1, 32, 1)[0];
+      const int64_t count = even_tiles(draft.left(*tap), 1, kMostHaloTaps, 1)[0];
       taps_inside = taps_inside || count > 1;
       draft.add(Binding::Loop, *tap, count);
     }
@@ -234,7 +265,7 @@ class MatrixScheme {
       } else {
         outer.rest(Binding::Walk, concat(concat(phases_, places), filters));
       }
-      schedules(outer.finish(), resident || !phases_.empty());
+      schedules(outer.finish(), resident || !phases_.empty() ? Splits::None : Splits::Any);
     }
   }
 
@@ -244,12 +275,12 @@ class MatrixScheme {
     constexpr int64_t kMostBatches = 8;
     const int64_t bytes = typical(shape_.gemm.a->storage.span) + typical(shape_.gemm.b->storage.span);
     const int64_t batches = ceil_div(bytes, std::max<int64_t>(1, proposals_.target.cache_bytes / 2));
-    return sums_pixels_ && batches <= kMostBatches ? static_cast<int>(batches) : 1;
+    return is_weight_gradient_ && batches <= kMostBatches ? static_cast<int>(batches) : 1;
   }
 
-  void schedules(Tiling tiling, bool whole_only) {
-    const bool staged =
-        !sums_pixels_ && (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= 32);
+  void schedules(Tiling tiling, Splits splits) {
+    const bool staged = !is_weight_gradient_ && (shape_.of(Operand::C).aligned_bytes >= 4 ||
+                                                 shape_.extents[n_channel_] >= kLeastStagedChannels);
     const auto add = [&](Reduction reduction, int teams, int occupancy, int batches = 1) {
       tiling.reduction = reduction;
       tiling.batches = batches;
@@ -262,16 +293,18 @@ class MatrixScheme {
       for (tiling.input_slots = teams; tiling.input_slots <= 2 * teams; tiling.input_slots += teams)
         proposals_.add(handle_, tiling);
     };
-    const int64_t warps = members_ * style_.rows / kWarpRows;
+    const int64_t warps = members_ * matrix_.warps;
     add(Reduction::Whole, 1, 1);
-    // Two blocks share a multiprocessor if that leaves each thread its sums and some 40 other registers.
-    if (warps * (sums_ + 40) <= 8 * 104) add(sums_pixels_ ? Reduction::Pieces : Reduction::Whole, 1, 2);
-    if (style_.rows == kGroupRows && members_ <= 2 && members_ * sums_ <= 200 && !sums_pixels_)
+    if (suits_two_blocks(warps * proposals_.target.lanes, sums_, proposals_.target))
+      add(is_weight_gradient_ ? Reduction::Pieces : Reduction::Whole, 1, 2);
+    // Two teams play ping-pong.
+    if (matrix_.reads_shared() && members_ <= 2 && members_ * sums_ <= style_.most_sums &&
+        !is_weight_gradient_)
       add(Reduction::Whole, 2, 1);
-    if (whole_only) return;
+    if (splits == Splits::None) return;
     add(Reduction::Pieces, 1, 1);
-    // Streaming is for large tiles, of which a last wave wastes the most.
-    if (warps * sums_ >= 512) {
+    // Stream-K is for large tiles, of which a last wave wastes the most.
+    if (warps * sums_ >= kLeastStreamedSums) {
       add(Reduction::Stream, 1, 1);
       if (const int batches = cached_batches(); batches > 1) add(Reduction::Stream, 1, 1, batches);
     }
@@ -281,19 +314,20 @@ class MatrixScheme {
   const Proposals& proposals_;
   std::shared_ptr<const Shape> handle_;
   const Shape& shape_;
-  const MatrixStyle& style_;
+  MatrixStyle style_;
+  const MatrixInstruction& matrix_;
   std::vector<int> pixels_;
   std::vector<int> taps_;
   std::vector<int> phases_;
   std::optional<int> group_;
   int64_t element_;
   int64_t depth_;
-  bool sums_pixels_;
+  bool is_weight_gradient_;
   int a_channel_;
   int n_channel_;
   bool stages_residuals_ = false;
   std::vector<int> sliding_;  // taps that a halo holds
-  // Of the tile at hand.
+  // These describe the tile at hand.
   std::vector<Factor> threads_;
   int64_t unrolled_ = 1;
   int64_t members_ = 1;
@@ -302,20 +336,21 @@ class MatrixScheme {
 
 }  // namespace
 
-void propose_matrix(const Proposals& proposals) {
+void propose_matrix(const Proposals& proposals, const MatrixInstruction& matrix) {
   const Gemm& gemm = proposals.plain->gemm;
   const Scalar a = gemm.a.value().storage.type;
-  const Scalar b = gemm.b.value().storage.type;
-  const MatrixStyle& style = multiplies(proposals.target, kGroupRows, a, b) ? kGroupStyle : kWarpStyle;
-  if (!suits_matrices(gemm, proposals.target, static_cast<int>(style.rows))) return;
+  std::vector<MatrixInstruction> matrices{matrix};
   // Pixels are seldom innermost, and a sum over them is then better off with instructions that read across k.
-  const bool by_warps_too = proposals.plain->sums_pixels() && !reads_across_k(style.rows, bytes(a)) &&
-                            reads_across_k(kWarpRows, bytes(a));
+  for (const MatrixInstruction& other : proposals.target.matrices) {
+    if (proposals.plain->is_weight_gradient() && !matrix.reads_across_k(bytes(a)) &&
+        other.reads_across_k(bytes(a)))
+      matrices.push_back(other);
+  }
   std::deque<MatrixScheme> schemes;
   std::vector<Grid> grids;
-  for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals)) {
-    schemes.emplace_back(proposals, shape, style).add_grids(grids);
-    if (by_warps_too) schemes.emplace_back(proposals, shape, kWarpStyle).add_grids(grids);
+  for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals, matrix)) {
+    for (const MatrixInstruction& one : matrices)
+      schemes.emplace_back(proposals, shape, one).add_grids(grids);
   }
   proposals.explore(grids);
 }

@@ -4,12 +4,17 @@
 #include <numeric>
 #include <utility>
 
-#include "target/matrix.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
 
-constexpr int kRow = 16;  // bytes that copies want aligned
+constexpr int64_t kMostPackedChannels = 256;
+constexpr int64_t kFullPackChannels =
+    64;  // With so many, a pack of groups fills the rows of any instruction.
+// A result with fewer channels is not worth repacking, and one with more is not worth fusing with its phases.
+constexpr int64_t kLeastChannelsToRepack = 16;
+constexpr int64_t kMostChannelsToFuse = 32;
 
 // The channel dimension of an activation, or of the weights' rows.
 std::optional<int> channel_of(const Shape& shape, Operand operand) {
@@ -24,28 +29,31 @@ bool has_rows(const Shape& shape, Operand operand) {
   // Only 16-bit weights can be read across the summed channel.
   const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
   if (operand == Operand::B && traits.element_bytes != 2 && summed && traits.unit != summed) return false;
-  return traits.unit && shape.gemm.dims[*traits.unit].kind == Kind::Channel && traits.aligned_bytes >= kRow;
+  return traits.unit && shape.gemm.dims[*traits.unit].kind == Kind::Channel &&
+         traits.aligned_bytes >= kChunkBytes;
 }
 
 // Whether it pays to try a copy of such rows on whole sectors: taps read each many times.
 bool has_odd_rows(const Shape& shape, Operand operand) {
   const ViewTraits& traits = shape.of(operand);
-  return traits.pitch_bytes == kRow && !shape.dims(Kind::Tap).empty() && shape.dims(Role::Batch).empty() &&
-         shape.extent(traits.unit) * traits.element_bytes > kRow;
+  return traits.pitch_bytes == kChunkBytes && !shape.dims(Kind::Tap).empty() &&
+         shape.dims(Role::Batch).empty() && shape.extent(traits.unit) * traits.element_bytes > kChunkBytes;
 }
 
 // The counts of groups to pack: enough for one instruction's depth, and for all its rows.
-std::vector<int64_t> packs(const Shape& plain) {
+std::vector<int64_t> packs(const Shape& plain, const MatrixInstruction& matrix) {
   const int64_t groups = plain.extent(plain.find(Role::Batch, Kind::Group));
   const int64_t element = plain.of(Operand::A).element_bytes;
   const int64_t a = plain.extent(channel_of(plain, Operand::A));
   const int64_t n = plain.extent(channel_of(plain, Operand::C));
-  const int64_t depth = kMatrixDepthBytes / element;
-  const int64_t least = std::lcm(depth / std::gcd(depth, a), 8 / std::gcd<int64_t>(8, n));
+  const int64_t depth = matrix.depth_bytes / element;
+  const int64_t least =
+      std::lcm(depth / std::gcd(depth, a), matrix.kColumnStep / std::gcd<int64_t>(matrix.kColumnStep, n));
   std::vector<int64_t> found;
-  if (a * element % kRow == 0 && a >= depth) found.push_back(1);
-  if (least * a <= 256 || groups == 1) found.push_back(std::min(least, groups));
-  if (std::max(a, n) < kGroupRows) found.push_back(std::min(groups, kGroupRows / std::max(a, n)));
+  if (a * element % kChunkBytes == 0 && a >= depth) found.push_back(1);
+  if (least * a <= kMostPackedChannels || groups == 1) found.push_back(std::min(least, groups));
+  if (std::max(a, n) < kFullPackChannels)
+    found.push_back(std::min(groups, kFullPackChannels / std::max(a, n)));
   if (found.empty()) found.push_back(1);
   std::sort(found.begin(), found.end());
   found.erase(std::unique(found.begin(), found.end()), found.end());
@@ -61,11 +69,11 @@ std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) 
   const std::optional<int> summed = shape.find(Role::K, Kind::Channel);
   if (!has_rows(shape, Operand::A) || has_odd_rows(shape, Operand::A))
     also([](Formulation& f) { f.repack[0] = true; });
-  if (!shape.sums_pixels() && shape.formulation.pack > 1) {
+  if (!shape.is_weight_gradient() && shape.formulation.pack > 1) {
     also([](Formulation& f) { f.expand = true; });
   } else if (!has_rows(shape, Operand::B)) {
     // Weights whose layout is free can have the summed channel innermost from the start.
-    if (problem.weights.any && summed && shape.gemm.dims[*summed].name == "oc" &&
+    if (problem.weights.any && summed && shape.is_output_channel(*summed) &&
         shape.of(Operand::B).element_bytes != 2) {
       for (Formulation& f : found) f.weights = "ac" + std::string("def", problem.axes.size()) + "b";
     }
@@ -79,7 +87,7 @@ std::vector<Formulation> repackings(const Shape& shape, const Problem& problem) 
       unit && (shape.gemm.dims[*unit].kind == Kind::Phase || shape.gemm.dims[*unit].kind == Kind::Tap);
   const bool planar =
       unit && shape.gemm.dims[*unit].kind != Kind::Channel && !shape.dims(Kind::Phase).empty();
-  if ((interleaved || planar) && shape.extent(channel_of(shape, Operand::C)) >= 16) {
+  if ((interleaved || planar) && shape.extent(channel_of(shape, Operand::C)) >= kLeastChannelsToRepack) {
     also([](Formulation& f) { f.repack[2] = true; });
   }
   return found;
@@ -93,7 +101,8 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
   const int result = channel_of(shape, Operand::C).value();
   const std::vector<int> taps = shape.dims(Kind::Tap);
   const std::vector<int> phases = shape.dims(Kind::Phase);
-  if (shape.extents[channel] * element > kRow || taps.empty() || shape.find(Role::Batch, Kind::Group)) {
+  if (shape.extents[channel] * element > kChunkBytes || taps.empty() ||
+      shape.find(Role::Batch, Kind::Group)) {
     found.push_back(base);
   } else if (base.repack[0] || has_rows(shape, Operand::A)) {
     Formulation windows = base;
@@ -109,12 +118,12 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
     if (channels_last && taps.size() > 1)
       found.push_back(with_fusion(base, shape, "x", {taps.back(), channel}));
   }
-  if (phases.empty() || shape.extents[result] > 32) return found;
+  if (phases.empty() || shape.extents[result] > kMostChannelsToFuse) return found;
   const bool channels_last = shape.of(Operand::C).unit == result;
   for (size_t i = 0, count = found.size(); i < count; i++) {
     found.push_back(with_fusion(found[i], shape, "q",
                                 channels_last ? concat(phases, {result}) : concat({result}, phases)));
-    if (shape.extents[result] >= 8) continue;
+    if (shape.extents[result] >= MatrixInstruction::kColumnStep) continue;
     found.push_back(found.back());
     found.back().expand = true;
   }
@@ -123,7 +132,8 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
 
 }  // namespace
 
-std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposals) {
+std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposals,
+                                                        const MatrixInstruction& matrix) {
   std::vector<std::shared_ptr<const Shape>> shapes;
   std::vector<Formulation> seen;
   const auto add = [&](const Formulation& formulation) {
@@ -131,7 +141,7 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
     seen.push_back(formulation);
     if (std::shared_ptr<const Shape> shape = proposals.shape(formulation)) shapes.push_back(std::move(shape));
   };
-  for (const int64_t pack : packs(*proposals.plain)) {
+  for (const int64_t pack : packs(*proposals.plain, matrix)) {
     const std::shared_ptr<const Shape> packed = proposals.shape({.pack = pack});
     const std::vector<int> pixels = packed->dims(Kind::Pixel);
     const bool planar =

@@ -9,6 +9,7 @@
 namespace convjit {
 
 // Each with its pixels fused, and apart too where a halo may pay.
-std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposals);
+std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposals,
+                                                        const MatrixInstruction& matrix);
 
 }  // namespace convjit

@@ -4,13 +4,27 @@
 #include <bit>
 
 #include "support/arithmetic.h"
-#include "target/matrix.h"
 
 namespace convjit {
 namespace {
 
 // A side may waste this much on overhang, unless no side does better.
 constexpr double kMostWaste = 1.2;
+
+constexpr int64_t kStep =
+    MatrixInstruction::kColumnStep;    // also the width of a rectangle within an instruction
+constexpr int64_t kLeastColumns = 32;  // Fewer waste most of an instruction's time.
+// Columns of pixels. Any of the first may be the one that fills the last wave, but lengths alone vary too
+// much to be fitted. A few pixels are also cut evenly.
+const std::vector<int64_t> kFittedPixels{32, 64, 96, 112, 128, 160, 192, 208, 224, 256};
+const std::vector<int64_t> kLoosePixels{64, 128, 256};
+constexpr int64_t kFewPixels = 1024;
+const std::vector<int64_t> kChannelColumns{32, 64, 128, 256};
+constexpr int64_t kManyChannels = 128;  // More are cut in double steps.
+constexpr int64_t kShortestStrip = 24;
+constexpr int64_t kLongestStrip = 128;
+constexpr int64_t kMostChannelsBesideTaps = 64;
+constexpr int64_t kMostTapsOutside = 4;  // of an instruction, along one axis
 
 // `tile` is scratch space.
 double waste(const Shape& shape, const Side& side, Point& tile) {
@@ -39,22 +53,22 @@ std::vector<Side> thrifty(const Shape& shape, std::vector<Side> sides) {
   return kept;
 }
 
-std::vector<int64_t> column_counts(const Shape& shape, int dim, int64_t threads, int64_t most) {
-  if (most == kWarpColumns) return {kWarpColumns};
+std::vector<int64_t> column_counts(const Shape& shape, int dim, int64_t threads,
+                                   const MatrixInstruction& matrix) {
+  const int64_t most = matrix.most_columns;
+  if (most == matrix.least_columns) return {most};
   const int64_t extent = ceil_div(shape.extents[dim], threads);
   std::vector<int64_t> counts;
   if (shape.gemm.dims[dim].kind == Kind::Pixel) {
-    // Any of these may be the one that fills the last wave. Lengths alone vary too much to be fitted.
     const bool fitted =
         shape.gemm.dims[dim].parts.size() > 2 || shape.dims(Kind::Pixel).size() > 1 ||
         as_constant(shape.gemm.dims[dim].extent) ||
         (shape.gemm.dims[dim].parts.size() == 2 && shape.gemm.dims[dim].parts[0].kind == Kind::Pixel);
-    counts = fitted ? std::vector<int64_t>{32, 64, 96, 112, 128, 160, 192, 208, 224, 256}
-                    : std::vector<int64_t>{64, 128, 256};
-    if (fitted && extent < 1024) counts = concat(counts, even_tiles(extent, 8, most, 2));
+    counts = fitted ? kFittedPixels : kLoosePixels;
+    if (fitted && extent < kFewPixels) counts = concat(counts, even_tiles(extent, kStep, most, 2));
   } else {
-    counts = concat(even_tiles(extent, extent > 128 ? 16 : 8, most, 4), {32, 64, 128, 256});
-    std::erase_if(counts, [&](int64_t count) { return count < std::min<int64_t>(32, extent); });
+    counts = concat(even_tiles(extent, extent > kManyChannels ? 2 * kStep : kStep, most, 4), kChannelColumns);
+    std::erase_if(counts, [&](int64_t count) { return count < std::min(kLeastColumns, extent); });
   }
   std::sort(counts.begin(), counts.end());
   counts.erase(std::unique(counts.begin(), counts.end()), counts.end());
@@ -69,13 +83,13 @@ int64_t product(const std::vector<Factor>& factors) {
   return total;
 }
 
-std::vector<Side> linear_sides(const Shape& shape, int dim, bool as_rows, const MatrixStyle& style) {
+std::vector<Side> linear_sides(const Shape& shape, int dim, As as, const MatrixStyle& style) {
   std::vector<Side> sides;
   for (const int64_t threads : style.threads) {
-    for (const int64_t unroll : as_rows ? style.row_unrolls : style.column_unrolls) {
-      for (const int64_t count :
-           as_rows ? std::vector{style.rows} : column_counts(shape, dim, threads, style.most_columns)) {
-        if (!as_rows && threads > 1 && count * unroll < 32) continue;
+    for (const int64_t unroll : as == As::Rows ? style.row_unrolls : style.column_unrolls) {
+      for (const int64_t count : as == As::Rows ? std::vector<int64_t>{style.matrix.rows}
+                                                : column_counts(shape, dim, threads, style.matrix)) {
+        if (as == As::Columns && threads > 1 && count * unroll < kLeastColumns) continue;
         sides.push_back({{{dim, count}}, {{dim, unroll}}, {{dim, threads}}});
       }
     }
@@ -83,22 +97,23 @@ std::vector<Side> linear_sides(const Shape& shape, int dim, bool as_rows, const 
   return thrifty(shape, std::move(sides));
 }
 
-std::vector<Side> patch_sides(const Shape& shape, int h, int w, bool as_rows, const MatrixStyle& style) {
+std::vector<Side> rectangle_sides(const Shape& shape, int h, int w, As as, const MatrixStyle& style) {
   std::vector<Side> sides;
   const std::vector<int> samples = shape.dims(Kind::Sample);
   for (const int64_t threads : style.threads) {
     std::vector<int> directions{h};
-    if (threads > 1) directions.push_back(shape.extents[w] > 8 || samples.empty() ? w : samples[0]);
+    if (threads > 1) directions.push_back(shape.extents[w] > kStep || samples.empty() ? w : samples[0]);
     for (const int across : directions) {
       const int64_t height = ceil_div(shape.extents[h], across == h ? threads : 1);
-      for (const int64_t tall : as_rows ? std::vector{style.rows / 8}
-                                        : concat(even_tiles(height, 1, style.most_columns / 8, 1),
-                                                 even_tiles(height, 1, style.most_columns / 16, 1))) {
-        const std::vector<Factor> instruction{{w, 8}, {h, tall}};
+      for (const int64_t tall :
+           as == As::Rows ? std::vector<int64_t>{style.matrix.rows / kStep}
+                          : concat(even_tiles(height, 1, style.matrix.most_columns / kStep, 1),
+                                   even_tiles(height, 1, style.matrix.most_columns / kStep / 2, 1))) {
+        const std::vector<Factor> instruction{{w, kStep}, {h, tall}};
         sides.push_back({instruction, {}, {{across, threads}}});
         sides.push_back({instruction, {{w, 2}}, {{across, threads}}});
-        if (as_rows) sides.push_back({instruction, {{w, 2}, {h, 2}}, {{across, threads}}});
-        if (as_rows && shape.extents[w] % 16 != 0)
+        if (as == As::Rows) sides.push_back({instruction, {{w, 2}, {h, 2}}, {{across, threads}}});
+        if (as == As::Rows && shape.extents[w] % (2 * kStep) != 0)
           sides.push_back({instruction, {{h, 2}}, {{across, threads}}});
       }
     }
@@ -106,10 +121,11 @@ std::vector<Side> patch_sides(const Shape& shape, int h, int w, bool as_rows, co
   return thrifty(shape, std::move(sides));
 }
 
-std::vector<Side> strip_sides(const Shape& shape, int h, int w, bool as_rows, const MatrixStyle& style) {
-  if (shape.extents[w] < 24) return {};
+std::vector<Side> strip_sides(const Shape& shape, int h, int w, As as, const MatrixStyle& style) {
+  if (shape.extents[w] < kShortestStrip) return {};
   std::vector<Side> sides;
-  for (const int64_t wide : as_rows ? std::vector{style.rows} : even_tiles(shape.extents[w], 8, 128, 2)) {
+  for (const int64_t wide : as == As::Rows ? std::vector<int64_t>{style.matrix.rows}
+                                           : even_tiles(shape.extents[w], kStep, kLongestStrip, 2)) {
     for (const int64_t threads : style.threads) {
       for (const int64_t tall : {1, 2, 4}) sides.push_back({{{w, wide}}, {{h, tall}}, {{h, threads}}});
     }
@@ -117,25 +133,26 @@ std::vector<Side> strip_sides(const Shape& shape, int h, int w, bool as_rows, co
   return thrifty(shape, std::move(sides));
 }
 
-std::vector<Side> tap_sides(const Shape& shape, int channel, bool as_rows, const MatrixStyle& style) {
+std::vector<Side> tap_sides(const Shape& shape, int channel, As as, const MatrixStyle& style) {
   std::vector<int> taps = shape.dims(Kind::Tap);
   std::reverse(taps.begin(), taps.end());
   if (taps.empty()) return {};
   std::vector<Side> sides;
   const int64_t widest =
-      std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil<uint64_t>(shape.extents[channel])), 8,
-                          std::min<int64_t>(64, as_rows ? style.rows : style.most_columns));
-  for (int64_t width = widest; width >= std::max<int64_t>(8, widest / 4) &&
-                               (width == widest || shape.extents[channel] % (2 * width) != 0);
+      std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil<uint64_t>(shape.extents[channel])), kStep,
+                          std::min<int64_t>(kMostChannelsBesideTaps,
+                                            as == As::Rows ? style.matrix.rows : style.matrix.most_columns));
+  for (int64_t width = widest;
+       width >= std::max(kStep, widest / 4) && (width == widest || shape.extents[channel] % (2 * width) != 0);
        width /= 2) {
     const int64_t first = shape.extents[taps[0]];
-    for (const int64_t inside :
-         as_rows ? std::vector{style.rows / width} : even_tiles(first, 1, style.most_columns / width, 2)) {
+    for (const int64_t inside : as == As::Rows ? std::vector<int64_t>{style.matrix.rows / width}
+                                               : even_tiles(first, 1, style.matrix.most_columns / width, 2)) {
       const std::vector<Factor> instruction{{channel, width}, {taps[0], inside}};
       // What is left of the taps and channels goes to registers and warps, in either order.
-      std::vector<Factor> outside{{taps[0], even_tiles(ceil_div(first, inside), 1, 4, 1)[0]}};
+      std::vector<Factor> outside{{taps[0], even_tiles(ceil_div(first, inside), 1, kMostTapsOutside, 1)[0]}};
       for (size_t i = 1; i < taps.size(); i++)
-        outside.push_back({taps[i], even_tiles(shape.extents[taps[i]], 1, 4, 1)[0]});
+        outside.push_back({taps[i], even_tiles(shape.extents[taps[i]], 1, kMostTapsOutside, 1)[0]});
       outside.push_back({channel, even_tiles(ceil_div(shape.extents[channel], width), 1, 3, 1)[0]});
       std::erase_if(outside, [](const Factor& factor) { return factor.count == 1; });
       sides.push_back({instruction, {}, {}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "outline/registers.h"
 #include "support/arithmetic.h"
 #include "tiling/number_types.h"
 
@@ -17,19 +18,21 @@ constexpr int64_t kMostWindowRows = 14;
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
 constexpr double kWorthKeeping = 0.8;
 
+// What a tile's vectors follow one another along. Groups share no operand.
+enum class Along : uint8_t { Channels, Groups };
+
 class Enumeration {
  public:
   Enumeration(const Shape& shape, const Target& target)
       : shape_(shape),
         lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())),
-        all_registers_(target.registers),
+        target_(target),
         group_(shape.find(Role::Batch, Kind::Group)),
         channel_(shape.find(Role::N, Kind::Channel).value()),
-        pixel_(shape.find(Role::M, Kind::Pixel)),
-        row_(pixel_ ? *pixel_ : shape.find(Role::M, Kind::Channel).value()),
-        summed_(pixel_ ? shape.find(Role::K, Kind::Channel).value()
-                       : shape.find(Role::K, Kind::Pixel).value()),
-        dot_(pixel_ ? dot_product(shape.gemm, target) : std::nullopt) {}
+        is_weight_gradient_(shape.is_weight_gradient()),
+        row_(shape.find(Role::M, is_weight_gradient_ ? Kind::Channel : Kind::Pixel).value()),
+        summed_(shape.find(Role::K, is_weight_gradient_ ? Kind::Pixel : Kind::Channel).value()),
+        dot_(!is_weight_gradient_ ? dot_product(shape.gemm, target) : std::nullopt) {}
 
   std::vector<std::vector<RegisterTile>> run() && {
     const int64_t channels = shape_.extents[channel_];
@@ -52,10 +55,11 @@ class Enumeration {
     if (a.affine && shape_.extents[row_] > 1 && (along_rows || channels < lanes_)) {
       // With one channel, the rows of the tile are rows of the image.
       const std::vector<int> rows = shape_.dims(Role::M);
-      const bool image = channels == 1 && pixel_ && rows.size() > 1;
+      const bool image = channels == 1 && !is_weight_gradient_ && rows.size() > 1;
       add_family({.columns = {vector_of(row_)}}, row_, image ? rows[rows.size() - 2] : channel_);
     }
-    if (a.unit == summed_ && shape_.extents[summed_] >= lanes_ && (channels < lanes_ || !pixel_)) {
+    if (a.unit == summed_ && shape_.extents[summed_] >= lanes_ &&
+        (channels < lanes_ || is_weight_gradient_)) {
       const int64_t most = std::min<int64_t>(lanes_ * (dot_ ? dot_->depth() : 1),
                                              std::bit_floor<uint64_t>(shape_.extents[summed_]));
       add_family({.depth = {{summed_, most}}}, channel_, row_);
@@ -69,10 +73,10 @@ class Enumeration {
   // Tiles of some vectors along `across` by some rows along `down`.
   void add_family(const RegisterTile& lanes, int across, int down) {
     std::vector<std::pair<double, RegisterTile>> family;
+    const Along along = across == group_ ? Along::Groups : Along::Channels;
     const bool dots = dot_ && !lanes.depth.empty();
     flips_ = dots && dot_->flips();
-    // Products of short pairs pass through registers of their own, and a flip needs its constant.
-    registers_ = all_registers_ - (flips_ ? 1 : dots && dot_->a == Scalar::S16 ? 2 : 0);
+    registers_ = tile_registers(dots ? dot_ : std::nullopt, target_);
     summed_steps_ = lanes.draft(shape_).left(summed_);
     const int64_t all_vectors = lanes.draft(shape_).left(across);
     for (int64_t vectors = 1; vectors <= std::min(all_vectors, kMostVectors); vectors++) {
@@ -81,19 +85,19 @@ class Enumeration {
         for (const Factor& tap : taps) tap_count *= tap.count;
         // With their taps unrolled, so are the phases, and the planner drops the products that do not exist.
         const std::vector<Factor> phases =
-            pixel_ && !taps.empty() ? phases_of(taps[0].dim) : std::vector<Factor>{};
+            !is_weight_gradient_ && !taps.empty() ? phases_of(taps[0].dim) : std::vector<Factor>{};
         const int64_t phase_count = phases.empty() ? 1 : phases[0].count;
         // Taps that are results belong to A, whose vectors they may be.
-        const int64_t most = !pixel_ && across == row_
-                                 ? most_rows(false, vectors * tap_count, 1, 1)
-                                 : most_rows(across == group_, vectors, phase_count, tap_count);
+        const int64_t most = is_weight_gradient_ && across == row_
+                                 ? most_rows(Along::Channels, vectors * tap_count, 1, 1)
+                                 : most_rows(along, vectors, phase_count, tap_count);
         for (const int64_t rows : even_tiles(shape_.extents[down], 1, most, across == group_ ? 5 : 3)) {
           const std::vector<Factor> window = concat<Factor>(concat({{down, rows}}, phases), taps);
           RegisterTile tile = lanes;
           // Groups share no operand, so each is finished before the next is begun.
           tile.unroll =
               across == group_ ? concat(window, {{across, vectors}}) : concat({{across, vectors}}, window);
-          const double merit = efficiency(tile, across == group_, vectors * phase_count, rows, tap_count);
+          const double merit = efficiency(tile, along, vectors * phase_count, rows, tap_count);
           for (RegisterTile& unrolled :
                with_unrolled_sum(tile, across, rows, rows * vectors * phase_count, tap_count))
             family.emplace_back(merit, std::move(unrolled));
@@ -113,7 +117,7 @@ class Enumeration {
   // results, they are more rows.
   std::vector<std::vector<Factor>> tap_choices(int down) const {
     std::vector<std::vector<Factor>> choices = {{}};
-    if (pixel_) {
+    if (!is_weight_gradient_) {
       const std::optional<int> tap = shape_.tap_of(down);
       const bool few_channels = shape_.extents[channel_] <= 2 * lanes_ || summed_steps_ <= lanes_;
       if (tap && shape_.extents[*tap] <= kMostUnrolledTaps && few_channels)
@@ -122,7 +126,7 @@ class Enumeration {
     }
     const std::vector<int> taps = shape_.dims(Kind::Tap);
     if (taps.empty()) return choices;
-    for (const int64_t count : even_tiles(shape_.extents[taps.back()], 1, registers_ - 3, 2)) {
+    for (const int64_t count : even_tiles(shape_.extents[taps.back()], 1, registers_ - 2, 2)) {
       if (count > 1) choices.push_back({{taps.back(), count}});
     }
     if (taps.size() > 1 && shape_.extents[row_] < kMostUnrolledChannels) {
@@ -141,21 +145,19 @@ class Enumeration {
     return {};
   }
 
-  // Beside the sums, registers hold one operand's values and a single value of the other.
-  int64_t most_rows(bool groups, int64_t vectors, int64_t phases, int64_t taps) const {
-    const int64_t shared = (groups ? 1 : vectors) * phases;
+  // Beside the sums, registers hold the values of either operand.
+  int64_t most_rows(Along along, int64_t vectors, int64_t phases, int64_t taps) const {
+    const int64_t shared = (along == Along::Groups ? 1 : vectors) * phases;
     vectors *= phases;
-    if (!pixel_)
-      return std::max((registers_ - 1 - shared) / (vectors * taps),
-                      (registers_ - 1) / ((vectors + 1) * taps));
+    if (is_weight_gradient_)
+      return std::max((registers_ - shared) / (vectors * taps), registers_ / ((vectors + 1) * taps));
     // A window's taps are live together, but no more of them than there are rows.
-    const int64_t most =
-        std::max((registers_ - 1 - shared * taps) / vectors, (registers_ - 1) / (vectors + shared));
+    const int64_t most = std::max((registers_ - shared * taps) / vectors, registers_ / (vectors + shared));
     return std::min(most - (flips_ ? 1 : 0), taps > 1 ? kMostWindowRows : kMostRows);
   }
 
   // The share of the multipliers' time that is of use, if only they and the loads counted.
-  double efficiency(const RegisterTile& tile, bool groups, int64_t vectors, int64_t rows,
+  double efficiency(const RegisterTile& tile, Along along, int64_t vectors, int64_t rows,
                     int64_t taps) const {
     constexpr double kSumsInFlight = 8;
     const Draft draft = tile.draft(shape_);
@@ -163,10 +165,11 @@ class Enumeration {
     for (int dim = 0; dim < std::ssize(shape_.extents); dim++)
       useful *= static_cast<double>(shape_.extents[dim]) /
                 static_cast<double>(draft.left(dim) * draft.covered(dim));
-    const int64_t row_loads = pixel_ ? rows + taps - 1 : rows * taps;
-    const int64_t loads = (groups ? vectors : 1) * row_loads + vectors * (pixel_ ? taps : 1);
+    const int64_t row_loads = !is_weight_gradient_ ? rows + taps - 1 : rows * taps;
+    const int64_t loads =
+        (along == Along::Groups ? vectors : 1) * row_loads + vectors * (!is_weight_gradient_ ? taps : 1);
     const auto products = static_cast<double>(vectors * rows * taps);
-    const double sums = pixel_ ? static_cast<double>(vectors * rows) : products;
+    const double sums = !is_weight_gradient_ ? static_cast<double>(vectors * rows) : products;
     return useful * std::min(1.0, sums / kSumsInFlight) * products /
            (products + 0.5 * static_cast<double>(loads));
   }
@@ -181,10 +184,10 @@ class Enumeration {
 
   std::vector<RegisterTile> with_unrolled_sum(RegisterTile tile, int across, int64_t rows, int64_t sums,
                                               int64_t taps) const {
-    if (!pixel_) return {tile};
+    if (is_weight_gradient_) return {tile};
     std::vector<RegisterTile> variants;
     const int64_t channels = summed_steps_;
-    if (across == group_ && channels > 1 && taps == 1 && sums + channels + 2 <= registers_) {
+    if (across == group_ && channels > 1 && taps == 1 && sums + channels + 1 <= registers_) {
       // One vector holds every channel of a pixel's groups.
       variants.push_back(tile);
       variants[0].unroll.insert(variants[0].unroll.begin(), {summed_, channels});
@@ -192,7 +195,7 @@ class Enumeration {
     // Shuffles across 16 bytes keep their patterns in registers too.
     const int64_t patterns = channels > kMostUnrolledChannels ? channels : 0;
     if (across == group_ && channels > 1 && taps > 1 &&
-        sums + window(rows, taps) + taps + patterns + 1 <= registers_) {
+        sums + window(rows, taps) + taps + patterns <= registers_) {
       // Likewise, if those vectors stay in registers while the channels take their turns.
       variants.push_back(tile);
       variants.back().unroll.insert(variants.back().unroll.end() - 1, {summed_, channels});
@@ -212,15 +215,15 @@ class Enumeration {
 
   const Shape& shape_;
   int64_t lanes_;
-  int64_t all_registers_;
+  const Target& target_;
   std::optional<int> group_;
   int channel_;
-  std::optional<int> pixel_;  // none where the result is the weights
+  bool is_weight_gradient_;
   int row_;
   int summed_;
   std::optional<Dot> dot_;
   std::vector<std::vector<RegisterTile>> families_;
-  // Of the family being added:
+  // These describe the family that is being added.
   int64_t registers_ = 0;
   int64_t summed_steps_ = 0;
   bool flips_ = false;
@@ -241,7 +244,7 @@ std::vector<std::vector<RegisterTile>> register_tiles(const Shape& shape, const 
 std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatial_rank) {
   const Draft draft = tile.draft(shape);
   const int channel = shape.find(Role::N, Kind::Channel).value();
-  const bool output_channels = shape.gemm.dims[channel].name == "oc";
+  const bool output_channels = shape.is_output_channel(channel);
   const char letter = output_channels ? 'b' : 'c';
   const char other = output_channels ? 'c' : 'b';
   const std::string taps = std::string("def").substr(0, spatial_rank);
@@ -261,7 +264,7 @@ std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatia
   }
   if (words && in_lanes(channel))
     return format("a{}{}{}{}{}{}", capital(letter), taps, summed, block, letter, word);
-  const bool other_in_lanes = !tile.depth.empty() || (!in_lanes(channel) && shape.sums_pixels());
+  const bool other_in_lanes = !tile.depth.empty() || (!in_lanes(channel) && shape.is_weight_gradient());
   if (block == 1 || other_in_lanes) return format("a{}{}{}", letter, taps, other);
   return format("a{}{}{}{}{}", capital(letter), taps, other, block, letter);
 }

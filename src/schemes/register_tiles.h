@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "tiling/shape.h"
+#include "schemes/draft.h"
 
 namespace convjit {
 

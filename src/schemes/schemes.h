@@ -1,5 +1,6 @@
 // Schemes: the families of tilings worth considering. Each searches a few parameters and derives the rest.
-// They see dimensions by role and kind, and so serve every direction alike.
+// They see dimensions by role and kind, so a data gradient is a forward pass to them. A weight gradient sums
+// over pixels, and where that takes other loops they ask Shape::is_weight_gradient().
 #pragma once
 
 #include <functional>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "problem/problem.h"
-#include "tiling/shape.h"
+#include "schemes/draft.h"
 
 namespace convjit {
 
@@ -46,11 +47,11 @@ struct Proposals {
 // Runs every scheme that suits the target.
 void propose(const Proposals& proposals);
 
-// Matrix instructions fed through shared memory.
-void propose_matrix(const Proposals& proposals);
-// Systolic instructions, which take both operands in registers. Those come straight from the tensors where 2D
+// wgmma and mma.sync, fed through shared memory.
+void propose_matrix(const Proposals& proposals, const MatrixInstruction& matrix);
+// dpas, which takes both operands in registers. Those come straight from the tensors where 2D
 // block messages can deliver them, and else through a pipeline in shared memory.
-void propose_systolic(const Proposals& proposals);
+void propose_systolic(const Proposals& proposals, const MatrixInstruction& matrix);
 // Threads that each slide a window over a few outputs: depthwise and other layers with hardly any channels to
 // sum.
 void propose_windows(const Proposals& proposals);

@@ -13,9 +13,12 @@ namespace convjit {
 namespace {
 
 constexpr int64_t kAll = 1 << 16;
-constexpr int64_t kShare = 0;  // as much as falls to one thread
+constexpr int64_t kShare = 0;                // as much as falls to one thread
+constexpr int64_t kMostGroupChannels = 8;    // Groups of fewer can be gathered into a vector where they lie.
+constexpr int64_t kEvenBlocksPerThread = 4;  // With fewer, an uneven share is worth a split sum.
+constexpr int64_t kPanelsInCache = 4;
 
-// In turns of the register tile.
+// Chunks are counted in turns of the register tile.
 constexpr std::array<int64_t, 5> kPixelChunks = {4, 12, 48, 256, kShare};
 constexpr std::array<int64_t, 4> kChannelChunks = {1, 8, kShare, kAll};
 constexpr std::array<int64_t, 4> kSummedPixelChunks = {64, 128, 256, 1024};
@@ -28,6 +31,12 @@ enum Nesting : uint8_t { kPanelOutside, kPartsOfPanel, kPanelsInside, kNestings 
 // Of the blocks. The last has a few rows at every depth, where whole planes would leave the cache before
 // their next tap.
 enum Order : uint8_t { kPixelsFirst, kChannelsFirst, kRowsFirst, kOrders };
+
+// Which operands are packed into scratch memory.
+struct Staging {
+  bool a = false;
+  bool b = false;
+};
 
 int64_t turns_left(const Draft& draft, const std::vector<int>& dims) {
   int64_t turns = 1;
@@ -50,20 +59,20 @@ class Blocking {
 
   // The extents of the choices that propose() takes.
   std::vector<size_t> choices() const {
-    if (for_weights())
+    if (is_weight_gradient())
       return {kSummedPixelChunks.size(), kRowChunks.size(), kPanelChunks.size(), stagings_.size()};
     return {kNestings, kPixelChunks.size(), kChannelChunks.size(),
             shape_.dims(Kind::Pixel).size() == 3 ? kOrders : kRowsFirst};
   }
 
   void propose(std::span<const int> choice) const {
-    if (for_weights()) return propose_for_weights(choice);
+    if (is_weight_gradient()) return propose_for_weights(choice);
     // Which copies pay depends too much on the tile to be a choice of its own.
-    for (const auto& [stage_a, stage_b] : stagings_) propose_for_pixels(stage_a, stage_b, choice);
+    for (const Staging staging : stagings_) propose_for_pixels(staging, choice);
   }
 
  private:
-  bool for_weights() const { return shape_.sums_pixels(); }
+  bool is_weight_gradient() const { return shape_.is_weight_gradient(); }
 
   // Adds loops of at most `turns` in all over `dims`, which are outermost first and filled from the last.
   void add_chunk(Draft& draft, const std::vector<int>& dims, int64_t turns) const {
@@ -75,7 +84,8 @@ class Blocking {
     }
   }
 
-  void propose_for_pixels(bool stage_a, bool stage_b, std::span<const int> choice) const {
+  void propose_for_pixels(Staging staging, std::span<const int> choice) const {
+    const auto [stage_a, stage_b] = staging;
     const int64_t pixel_chunk = kPixelChunks[choice[1]];
     const int64_t channel_chunk = kChannelChunks[choice[2]];
     std::vector<int> pixels = shape_.dims(Role::M);
@@ -121,7 +131,7 @@ class Blocking {
     draft.rest(Binding::Loop, pixels);
     const std::vector<int> outer = concat(channels_, rows);
     const int64_t blocks = turns_left(draft, outer);
-    if (blocks < 4 * proposals_.target.units && blocks % proposals_.target.units != 0) {
+    if (blocks < kEvenBlocksPerThread * proposals_.target.units && blocks % proposals_.target.units != 0) {
       Tiling pieces = Draft(draft).rest(Binding::Walk, outer).finish();
       pieces.reduction = Reduction::Pieces;
       proposals_.add(owner_, pieces);
@@ -140,7 +150,7 @@ class Blocking {
     for (const int dim : channels_) panel *= draft.covered(dim);
     for (const int dim : shape_.dims(Role::K)) panel *= shape_.extents[dim];
     const int64_t parts =
-        std::min(draft.left(summed) / 2, ceil_div(4 * panel, proposals_.target.cache_bytes));
+        std::min(draft.left(summed) / 2, ceil_div(kPanelsInCache * panel, proposals_.target.cache_bytes));
     return parts <= 2 ? kAll : std::min(kAll - 1, ceil_div(draft.left(summed), parts));
   }
 
@@ -156,7 +166,7 @@ class Blocking {
       if (lanes.count == 1 || !spans(operand, dim.role)) continue;
       return dim.kind != Kind::Pixel &&
              (traits.strides[lanes.dim] == 1 ||
-              (dim.kind == Kind::Group && traits.strides[lanes.dim] < lanes.count * 8));
+              (dim.kind == Kind::Group && traits.strides[lanes.dim] < lanes.count * kMostGroupChannels));
     }
     return operand == Operand::B || !traits.unit || shape_.gemm.dims[*traits.unit].kind != Kind::Pixel;
   }
@@ -169,17 +179,17 @@ class Blocking {
     return taps >= kManyTaps && channels_.size() > 1;
   }
 
-  std::vector<std::pair<bool, bool>> stagings() const {
+  std::vector<Staging> stagings() const {
     const bool chosen_layout = !shape_.formulation.weights.empty();
-    const bool may_a =
-        shape_.of(Operand::A).affine && (for_weights() || !is_convenient(Operand::A) || is_reread_by_taps());
+    const bool may_a = shape_.of(Operand::A).affine &&
+                       (is_weight_gradient() || !is_convenient(Operand::A) || is_reread_by_taps());
     // Weights in the tile's own layout are only worth a copy that turns them into floats.
-    const bool may_b = for_weights() || !chosen_layout ||
+    const bool may_b = is_weight_gradient() || !chosen_layout ||
                        (!is_convenient(Operand::B) && is_float(shape_.gemm.accumulator()));
-    std::vector<std::pair<bool, bool>> choices = {{false, false}};
-    if (may_b) choices.emplace_back(false, true);
-    if (may_a && (chosen_layout || is_convenient(Operand::B))) choices.emplace_back(true, false);
-    if (may_a && may_b) choices.emplace_back(true, true);
+    std::vector<Staging> choices(1);
+    if (may_b) choices.push_back({.b = true});
+    if (may_a && (chosen_layout || is_convenient(Operand::B))) choices.push_back({.a = true});
+    if (may_a && may_b) choices.push_back({.a = true, .b = true});
     return choices;
   }
 
@@ -190,7 +200,7 @@ class Blocking {
   Draft draft_;                // of the tile alone
   std::vector<int> channels_;  // groups, then n's channels
   std::optional<Dot> dot_;
-  std::vector<std::pair<bool, bool>> stagings_;
+  std::vector<Staging> stagings_;
 };
 
 // The blockings of a formulation's tiles, each prepared when it is first asked for.
@@ -244,13 +254,13 @@ std::vector<Formulation> formulations(const Shape& plain) {
     const std::optional<int> unit = plain.of(operand).unit;
     return unit && plain.gemm.dims[*unit].kind != Kind::Channel && plain.gemm.dims[*unit].kind != Kind::Group;
   };
-  const bool for_weights = plain.sums_pixels();
+  const bool is_weight_gradient = plain.is_weight_gradient();
   std::vector<int> pixels = plain.dims(Kind::Pixel);
-  if (!along_pixels(Operand::A) && !along_pixels(for_weights ? Operand::B : Operand::C))
+  if (!along_pixels(Operand::A) && !along_pixels(is_weight_gradient ? Operand::B : Operand::C))
     pixels = concat(plain.dims(Kind::Sample), pixels);
   std::vector<Formulation> all = {{}};
   if (pixels.size() > 1) all.push_back(with_fusion({}, plain, "p", pixels));
-  if (along_pixels(Operand::A) && !for_weights) {
+  if (along_pixels(Operand::A) && !is_weight_gradient) {
     for (Formulation formulation : std::vector(all)) {
       formulation.repack[0] = true;
       all.push_back(std::move(formulation));
@@ -262,13 +272,13 @@ std::vector<Formulation> formulations(const Shape& plain) {
 }  // namespace
 
 void propose_vector_tiles(const Proposals& proposals) {
-  const bool for_weights = proposals.plain->sums_pixels();
+  const bool is_weight_gradient = proposals.plain->is_weight_gradient();
   std::deque<Blockings> all;
   std::vector<Grid> grids;
   for (const Formulation& formulation : formulations(*proposals.plain)) {
     const std::shared_ptr<const Shape> shape = proposals.shape(formulation);
     // The innermost loop would have to divide.
-    if (!shape || (for_weights && !formulation.fusions.empty() &&
+    if (!shape || (is_weight_gradient && !formulation.fusions.empty() &&
                    !(shape->of(Operand::A).affine && shape->of(Operand::B).affine)))
       continue;
     all.emplace_back(proposals, shape).add_grids(grids);

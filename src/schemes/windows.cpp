@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "outline/registers.h"
 #include "schemes/schemes.h"
 #include "support/arithmetic.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
@@ -15,11 +17,23 @@ constexpr int64_t kMostSums = 100;
 constexpr int64_t kMostHeld = 100;
 constexpr int64_t kMostTaps = 32;  // unrolled along one axis
 
-// Occupancies are proposed for an NVIDIA multiprocessor. Elsewhere the planner turns down those that do not
-// fit.
-constexpr int64_t kThreadRegisters = 255;
-constexpr int64_t kUnitRegisters = 65536;
-constexpr int64_t kUnitThreads = 1024;
+constexpr int64_t kMostPhases = 4;        // unrolled along one axis
+constexpr int64_t kOddTile = 7;           // Sides that halve from 224 end in multiples of it.
+constexpr int64_t kWeightsInFlight = 16;  // where a thread does not hold them all
+constexpr int64_t kMostDirectPixels = 8;  // of a thread that sums over them straight from memory
+// These shape a block.
+constexpr int64_t kSmallBlock = 128;  // threads
+constexpr int64_t kMostGroupBytes = 160;
+constexpr int64_t kPixelsBesideGroups = 28;
+constexpr int64_t kThreadsAlongRow = 64;
+constexpr int64_t kThreadsAlongLongFilter = 8;
+constexpr int64_t kEnoughThreads = 1024;  // resident on a multiprocessor
+
+// How a thread gets its input, and its weights.
+struct Reading {
+  bool staged = false;
+  bool holds = false;
+};
 
 class WindowScheme {
  public:
@@ -31,22 +45,22 @@ class WindowScheme {
         group_(shape_.find(Role::Batch, Kind::Group)) {
     w_ = pixels_.back();
     if (pixels_.size() > 1) h_ = pixels_[pixels_.size() - 2];
-    sums_pixels_ = shape_.sums_pixels();
+    is_weight_gradient_ = shape_.is_weight_gradient();
     along_groups_ = group_ && std::abs(shape_.of(Operand::A).strides[*group_]) <
                                   std::abs(shape_.of(Operand::A).strides[w_]);
   }
 
   void propose() {
-    const int64_t widest = 16 / shape_.of(Operand::A).element_bytes;
+    const int64_t widest = kChunkBytes / shape_.of(Operand::A).element_bytes;
     std::vector<int64_t> vectors;
     for (int64_t vector = along_groups_ ? std::min<int64_t>(2, widest) : 1;
          vector <= (along_groups_ ? widest : 1); vector *= 2) {
       if (vector <= 2 || shape_.extent(group_) % vector == 0) vectors.push_back(vector);
     }
-    const std::vector<int64_t> wides =
-        counts(w_, along_groups_ ? std::vector<int64_t>{2, 4, 7, 8, 14, 16}
-                                 : std::vector<int64_t>{1, 2, 4, shape_.extents[w_] == 7 ? 7 : 8});
-    const std::vector<int64_t> talls = h_ ? counts(*h_, {1, 2, 4, 7}) : std::vector<int64_t>{1};
+    const std::vector<int64_t> wides = counts(
+        w_, along_groups_ ? std::vector<int64_t>{2, 4, kOddTile, 8, 2 * kOddTile, 16}
+                          : std::vector<int64_t>{1, 2, 4, shape_.extents[w_] == kOddTile ? kOddTile : 8});
+    const std::vector<int64_t> talls = h_ ? counts(*h_, {1, 2, 4, kOddTile}) : std::vector<int64_t>{1};
     const Grid grid{{vectors.size(), wides.size(), talls.size()}, [&](std::span<const int> point) {
                       thread_tile(vectors[point[0]], wides[point[1]], talls[point[2]]);
                     }};
@@ -58,7 +72,7 @@ class WindowScheme {
   std::vector<int64_t> counts(int dim, std::vector<int64_t> choices) const {
     const int64_t extent = shape_.extents[dim];
     std::erase_if(choices, [&](int64_t count) {
-      return count >= 2 * extent || (count % 7 == 0 && (extent % count != 0 || !h_));
+      return count >= 2 * extent || (count % kOddTile == 0 && (extent % count != 0 || !h_));
     });
     return choices.empty() ? std::vector<int64_t>{1} : choices;
   }
@@ -77,16 +91,17 @@ class WindowScheme {
     for (const int channel : shape_.dims(Kind::Channel))
       draft.add(Binding::Unroll, channel, shape_.extents[channel]);
     for (const int phase : shape_.dims(Kind::Phase))
-      draft.add(Binding::Unroll, phase, shape_.extents[phase] <= 4 ? shape_.extents[phase] : 1);
-    draft.add(along_groups_ || sums_pixels_ ? Binding::Unroll : Binding::Columns, w_, wide)
+      draft.add(Binding::Unroll, phase, shape_.extents[phase] <= kMostPhases ? shape_.extents[phase] : 1);
+    draft.add(along_groups_ || is_weight_gradient_ ? Binding::Unroll : Binding::Columns, w_, wide)
         .add(Binding::Unroll, h_, tall);
     const auto products = [&] { return product(draft, [](Role) { return true; }); };
     const auto sums = [&] { return product(draft, [](Role role) { return role != Role::K; }); };
     const std::vector<int> taps = shape_.dims(Kind::Tap);
     for (auto tap = taps.rbegin(); tap != taps.rend(); ++tap) {
       const int64_t count = even_tiles(shape_.extents[*tap], 1, kMostTaps, 1)[0];
-      const bool fits = products() * count <= kMostProducts && (!sums_pixels_ || sums() * count <= kMostSums);
-      if (!fits && (tap == taps.rbegin() || (tall > 2 && !sums_pixels_))) return;
+      const bool fits =
+          products() * count <= kMostProducts && (!is_weight_gradient_ || sums() * count <= kMostSums);
+      if (!fits && (tap == taps.rbegin() || (tall > 2 && !is_weight_gradient_))) return;
       if (!fits) break;
       draft.add(Binding::Unroll, *tap, count);
     }
@@ -94,31 +109,31 @@ class WindowScheme {
     const int64_t weights = product(draft, [](Role role) { return role != Role::M; });
     const bool all_taps =
         std::all_of(taps.begin(), taps.end(), [&](int tap) { return draft.left(tap) == 1; });
-    const bool holds = !sums_pixels_ && all_taps && weights <= kMostHeld;
-    // Beside the sums: the weights or a few of them, and addresses and loads in flight.
-    const int64_t registers = sums() + (holds ? weights : 16) + 40;
+    const bool holds = !is_weight_gradient_ && all_taps && weights <= kMostHeld;
+    const int64_t values = sums() + (holds ? weights : kWeightsInFlight);
     loaded_words_ = 0;
     for (const Operand operand : {Operand::A, Operand::B}) {
-      if (operand == Operand::B && !sums_pixels_) break;
+      if (operand == Operand::B && !is_weight_gradient_) break;
       const ViewTraits& traits = shape_.of(operand);
-      loaded_words_ += footprint(traits, shape_.gemm.dims, operand, draft.tile(), true) *
+      loaded_words_ += footprint(traits, shape_.gemm.dims, operand, draft.tile(), Overlaps::Shared) *
                        traits.element_bytes / std::min<int64_t>(4, vector * traits.element_bytes);
     }
-    for (const int64_t threads : {128, 256}) {
+    for (const int64_t threads : {kSmallBlock, 2 * kSmallBlock}) {
       if (along_groups_) {
-        const int64_t unit = std::max<int64_t>(1, 16 / shape_.of(Operand::A).element_bytes / vector);
-        const int64_t most = std::max<int64_t>(unit, 160 / shape_.of(Operand::A).element_bytes / vector);
+        const int64_t unit = std::max<int64_t>(1, kChunkBytes / shape_.of(Operand::A).element_bytes / vector);
+        const int64_t most =
+            std::max<int64_t>(unit, kMostGroupBytes / shape_.of(Operand::A).element_bytes / vector);
         for (const int64_t across : even_tiles(draft.left(*group_), unit, most, 2)) {
           block_tile(Draft(draft).add(Binding::Threads, group_, across), threads / across, threads, holds,
-                     registers);
+                     values);
         }
       } else {
-        block_tile(draft, threads, threads, holds, registers);
+        block_tile(draft, threads, threads, holds, values);
       }
     }
   }
 
-  void block_tile(Draft draft, int64_t room, int64_t threads, bool holds, int64_t registers) {
+  void block_tile(Draft draft, int64_t room, int64_t threads, bool holds, int64_t values) {
     const auto spread = [&](std::optional<int> dim, int64_t most) {
       if (!dim || std::min(most, room) < 1) return;
       most = std::min(most, room);
@@ -127,33 +142,37 @@ class WindowScheme {
       draft.add(Binding::Threads, dim, count);
       room /= count;
     };
-    if (sums_pixels_) {
-      for (const int tap : shape_.dims(Kind::Tap)) spread(tap, draft.left(tap) <= room ? room : 8);
+    if (is_weight_gradient_) {
+      for (const int tap : shape_.dims(Kind::Tap))
+        spread(tap, draft.left(tap) <= room ? room : kThreadsAlongLongFilter);
     }
-    spread(w_, !h_ ? room : along_groups_ ? std::max<int64_t>(1, 28 / draft.covered(w_)) : 64);
+    spread(w_, !h_             ? room
+               : along_groups_ ? std::max<int64_t>(1, kPixelsBesideGroups / draft.covered(w_))
+                               : kThreadsAlongRow);
     spread(h_, room);
     if (pixels_.size() > 2) spread(pixels_[0], room);
     if (!along_groups_) spread(group_, room);
     for (const int sample : shape_.dims(Kind::Sample)) spread(sample, room);
     for (const bool staged : {false, true}) {
-      // The compiler starts most loads from memory early, and spills if their registers are not there.
-      const int64_t needed = std::min<int64_t>(
-          kThreadRegisters, registers + (staged ? 0 : std::max<int64_t>(0, loaded_words_ - 24)));
-      const int most = static_cast<int>(
-          std::clamp<int64_t>(kUnitRegisters / (needed * threads), 1, kUnitThreads / threads));
+      const int registers = wanted_registers_with_loads(values, staged ? 0 : loaded_words_);
+      const auto most = static_cast<int>(std::clamp<int64_t>(
+          resident_blocks(threads, registers, proposals_.target), 1, kEnoughThreads / threads));
       // A loop that sums over many pixels straight from memory waits for its loads a few at a time.
-      if (!staged && sums_pixels_ && proposals_.target.signals && pixels_per_thread_ > 8) continue;
-      finish(draft, staged, holds, staged ? std::min(most, threads == 128 ? 3 : 2) : most);
-      if (staged && most > 1) finish(draft, staged, holds, threads == 128 ? 2 : 1);
+      if (!staged && is_weight_gradient_ && proposals_.target.signals &&
+          pixels_per_thread_ > kMostDirectPixels)
+        continue;
+      finish(draft, {staged, holds}, staged ? std::min(most, threads == kSmallBlock ? 3 : 2) : most);
+      if (staged && most > 1) finish(draft, {staged, holds}, threads == kSmallBlock ? 2 : 1);
     }
   }
 
-  void finish(Draft draft, bool staged, bool holds, int occupancy) {
+  void finish(Draft draft, Reading reading, int occupancy) {
+    const auto [staged, holds] = reading;
     const std::vector<int> taps = shape_.dims(Kind::Tap);
     const std::vector<int> places = concat(shape_.dims(Kind::Sample), pixels_);
     const std::vector<int> weights =
         concat(concat(shape_.dims(Role::Batch), shape_.dims(Kind::Phase)), shape_.dims(Kind::Channel));
-    if (sums_pixels_) {
+    if (is_weight_gradient_) {
       if (staged) draft.stage(Operand::A).stage(Operand::B);
       draft.rest(Binding::Loop, places).rest(Binding::Walk, concat(weights, taps));
     } else {
@@ -173,7 +192,7 @@ class WindowScheme {
     Tiling tiling = draft.finish();
     tiling.occupancy = occupancy;
     proposals_.add(handle_, tiling);
-    if (!sums_pixels_) return;
+    if (!is_weight_gradient_) return;
     tiling.reduction = Reduction::Pieces;
     proposals_.add(handle_, tiling);
   }
@@ -185,9 +204,9 @@ class WindowScheme {
   std::optional<int> group_;
   int w_ = 0;
   std::optional<int> h_;
-  bool sums_pixels_ = false;
+  bool is_weight_gradient_ = false;
   bool along_groups_ = false;
-  // Of the tile at hand.
+  // These describe the tile at hand.
   int64_t pixels_per_thread_ = 1;
   int64_t loaded_words_ = 0;
 };

@@ -8,7 +8,7 @@
 namespace convjit {
 
 void propose_winograd(const Proposals& proposals) {
-  if (proposals.target.lanes != 1) return;
+  if (!proposals.target.is_cpu()) return;
   for (const int tile : kWinogradTiles) {
     Proposals transformed = proposals;
     transformed.plain =
@@ -22,7 +22,7 @@ Tiling transform_tiling(const Shape& shape, const Target& target) {
   const auto unit = std::ranges::find(channels, shape.of(Operand::C).unit);
   if (unit != channels.end()) std::rotate(unit, unit + 1, channels.end());
   const int inner = channels.back();
-  const bool core = target.lanes == 1;
+  const bool core = target.is_cpu();
   Draft draft(shape);
   draft.add(core ? Binding::Columns : Binding::Threads, inner,
             std::min<int64_t>(shape.extents[inner],

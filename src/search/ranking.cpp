@@ -15,7 +15,7 @@ namespace {
 // keeps its own best, and a tuner or a failed plan finds something different to try.
 using Kin = std::tuple<size_t, bool, Reduction>;
 
-// Of each family.
+// So many tilings are kept of each family.
 constexpr size_t kKeptToChoose = 3;
 constexpr size_t kKeptToTune = 48;
 
@@ -56,7 +56,7 @@ class Ranker {
     }
     const Result<Estimate> result = check(*shape, tiling);
     if (!result) {
-      ranking_.rejections[result.rejection().reason]++;
+      ranking_.rejections[result.rejection().topic]++;
       return;
     }
     best_us_ = std::min(best_us_, result->us);
@@ -103,13 +103,11 @@ class Ranker {
 
   Result<Estimate> check(const Shape& shape, const Tiling& tiling) const {
     if (shape.gemm.structural_zeros && !options_.structural_zeros)
-      return Rejection{"structural zeros: the options exclude them"};
-    if (shape.gemm.epilogue.upper.defined() && tiling.reduction != Reduction::Whole)
-      return Rejection{"k use: an integer sum that may outgrow 32 bits is not split"};
+      return Rejection{"the options exclude them", "structural zeros"};
     if (!nest_) return nest_.rejection();
     Result<Estimate> result = estimate(shape, tiling, *nest_, target_);
     if (result && shape.workspace_bytes + result->workspace_bytes > options_.workspace_limit)
-      return Rejection{"workspace: it needs more than the limit"};
+      return Rejection{"it needs more than the limit", "workspace"};
     return result;
   }
 

@@ -22,7 +22,7 @@ struct Candidate {
 struct Ranking {
   std::vector<Candidate> best;  // fastest first, and last a tiling that can always be planned
   int proposed = 0;
-  std::map<std::string, int> rejections;  // how many tilings each check turned down
+  std::map<std::string_view, int> rejections;  // how many tilings were turned down, by topic
 };
 
 enum class Effort : uint8_t {

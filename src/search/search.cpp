@@ -20,27 +20,31 @@ class Sequencer {
   Sequencer(const Target& target, const SearchOptions& options, WorkspaceSlices workspace)
       : target_(target), options_(options), workspace_(std::move(workspace)) {}
 
-  std::optional<Rejection> add(const Gemm& gemm, const Tiling& tiling, bool halved = false) {
+  enum class Bytes : uint8_t { Whole, Halved };  // of an fp4 result
+  enum class Sums : uint8_t { MaySplit, Whole };
+
+  std::optional<Rejection> add(const Gemm& gemm, const Tiling& tiling, Bytes bytes = Bytes::Whole) {
     WorkspaceSlices workspace = workspace_;
-    Result<Planned> planned = make_plan(gemm, tiling, target_, options_.structural_zeros, workspace);
+    const auto zeros = options_.structural_zeros ? StructuralZeros::Allowed : StructuralZeros::Refused;
+    Result<Planned> planned = make_plan(gemm, tiling, target_, zeros, workspace);
     if (!planned) return planned.rejection();
-    if (!halved && stores_half_bytes(planned->plan)) {
-      const std::optional<Rejection> rejection = add(half_of_each_byte(gemm, 0), tiling, true);
-      return rejection ? rejection : add(half_of_each_byte(gemm, 1), tiling, true);
+    if (bytes == Bytes::Whole && planned->plan.output && stores_half_bytes(*planned->plan.output)) {
+      const std::optional<Rejection> rejection = add(half_of_each_byte(gemm, 0), tiling, Bytes::Halved);
+      return rejection ? rejection : add(half_of_each_byte(gemm, 1), tiling, Bytes::Halved);
     }
     if (std::optional<Rejection> rejection = check_workspace(workspace, options_)) return rejection;
     workspace_ = std::move(workspace);
     for (const Gemm& map : planned->start) add_map(map);
     sequence_.plans.push_back(std::move(planned->plan));
-    for (const Gemm& map : planned->finish) add_map(map, false);
+    for (const Gemm& map : planned->finish) add_map(map, Sums::Whole);
     return std::nullopt;
   }
 
-  void add_map(const Gemm& map, bool may_split = true) {
+  void add_map(const Gemm& map, Sums sums = Sums::MaySplit) {
     const Shape shape = make_shape(fuse_dense(map), target_);
     Rejection last;
     for (const Tiling& tiling : direct_tilings(shape, target_)) {
-      if (tiling.reduction != Reduction::Whole && !may_split) continue;
+      if (tiling.reduction != Reduction::Whole && sums == Sums::Whole) continue;
       const std::optional<Rejection> rejection = add(shape.gemm, tiling);
       if (!rejection) return;
       last = *rejection;
@@ -79,7 +83,7 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
                 .sequence = std::move(sequencer).finish()};
   choice.workspace_bytes = present(choice.sequence->workspace_bytes);
   for (const Plan& plan : choice.sequence->plans) {
-    choice.structural_zeros = choice.structural_zeros || plan.structural_zeros;
+    choice.structural_zeros = choice.structural_zeros || plan.gemm.structural_zeros;
     choice.expects_spills = choice.expects_spills || (plan.totals && plan.totals->may_spill);
   }
   return choice;
@@ -158,8 +162,8 @@ std::string explain(const Problem& problem, const Target& target, const SearchOp
   constexpr size_t kShown = 8;
   const Ranking ranking = rank_in_layer_layout(problem, target, options, Effort::Quick);
   std::string text = format("{} tilings were proposed for {}.\n", ranking.proposed, target.name);
-  for (const auto& [reason, count] : ranking.rejections)
-    text += format("  {:6} rejected by {}\n", count, reason);
+  for (const auto& [topic, count] : ranking.rejections)
+    text += format("  {:6} rejected by {}\n", count, topic);
   text += "The fastest by the model:\n";
   for (size_t i = 0; i < std::min(kShown, ranking.best.size()); i++)
     text += format("  {:9.1f} us  {}\n", ranking.best[i].predicted_us, to_string(ranking.best[i].tiling));

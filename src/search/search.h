@@ -32,7 +32,7 @@ std::vector<Candidate> rank_candidates(const Problem& problem, const Target& tar
 Result<Choice> plan_candidate(const Problem& problem, const Target& target, const SearchOptions& options,
                               const Tiling& tiling);
 
-// The same for a table's entry. That holds for some sizes only, so it may not pick a layout of its own.
+// Plans a table's entry. That holds for some sizes only, so it may not pick a layout of its own.
 Result<Choice> plan_entry(const Problem& problem, const Target& target, const SearchOptions& options,
                           const Tiling& tiling);
 

@@ -44,7 +44,7 @@ Formulation layer_layout(const Problem& problem, const Target& target, const Sea
   any_size.exact_sizes = false;
   any_size.workspace_limit = SearchOptions().workspace_limit;
   Target usual = target;
-  if (target.family == Family::Cpu) usual.units = 1;
+  if (target.is_cpu()) usual.units = 1;
   const Formulation best = rank(example, usual, any_size, Effort::Quick).best.front().tiling.formulation;
   return {.weights = best.weights, .winograd = best.winograd};
 }

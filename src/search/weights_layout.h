@@ -11,7 +11,7 @@ namespace convjit {
 // and its steps, and never on sizes, padding, the activations' layouts or the number of threads.
 Formulation layer_layout(const Problem& problem, const Target& target, const SearchOptions& options);
 
-// As rank(), but every tiling gives weights of `any` layout the layer's.
+// Ranks as rank() does, but every tiling gives weights of `any` layout the layer's.
 Ranking rank_in_layer_layout(const Problem& problem, const Target& target, const SearchOptions& options,
                              Effort effort);
 

@@ -34,6 +34,9 @@ inline void ensure(bool holds, const char* invariant) {
 
 struct Rejection {
   std::string reason;
+  std::string_view topic = "the loop structure";  // under which `explain` counts it
+
+  Rejection about(std::string_view subject) && { return {std::move(reason), subject}; }
 };
 
 template <class... Args>

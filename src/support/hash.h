@@ -9,7 +9,7 @@ namespace convjit {
 
 constexpr size_t kDigestLength = 32;
 
-// In hexadecimal. The parts' lengths count too, so ("ab", "c") differs from ("a", "bc").
+// The digest is hexadecimal. The parts' lengths count too, so ("ab", "c") differs from ("a", "bc").
 std::string digest(std::initializer_list<std::string_view> parts);
 
 }  // namespace convjit

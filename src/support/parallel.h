@@ -14,7 +14,7 @@ int usable_cores();
 // piece runs on the calling thread. The first exception ends the loop and is rethrown.
 void parallel_pieces(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
 
-// The same with work(i) for each item: for items that take milliseconds.
+// Calls work(i) for each item in parallel. It suits items that take milliseconds.
 void for_each_parallel(size_t count, const std::function<void(size_t)>& work);
 
 }  // namespace convjit

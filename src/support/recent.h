@@ -14,7 +14,7 @@ class Recent {
  public:
   explicit Recent(size_t capacity) : capacity_(capacity) {}
 
-  // Null if there is none. Finding counts as a use.
+  // Returns null if there is none. Finding counts as a use.
   Value* find(const std::string& key) {
     const auto found = places_.find(key);
     if (found == places_.end()) return nullptr;

@@ -18,9 +18,9 @@ class SharedLibrary {
   const std::string& name() const { return name_; }
   // The file that was loaded, with links followed.
   std::string path() const;
-  // For a library that turns out to be the wrong one. While it is loaded, others who ask for its name get it.
+  // Unloads a library that turns out to be the wrong one, since others who ask for its name would get it.
   void close() const;
-  // Null if the library lacks the symbol.
+  // Returns null if the library lacks the symbol.
   void* find(const char* symbol) const;
   // A missing symbol is a device error that names it and the library.
   void* require(const char* symbol) const;

@@ -1,87 +1,52 @@
 #include "target/instruction.h"
 
-#include "support/overloaded.h"
-
 namespace convjit {
+namespace {
+
+using namespace instruction;
+using Record = InstructionRecord;
+
+Record record_of(Barrier) { return {"barrier", Scope::Warp}; }
+Record record_of(WarpBarrier) { return {"warp_barrier", Scope::Warp}; }
+Record record_of(ReadLane) { return {"read_lane", Scope::Warp, Effects::None}; }
+Record record_of(SignalInit) { return {"signal_init"}; }
+Record record_of(SignalArrive) { return {"signal_arrive"}; }
+Record record_of(SignalArriveExpect) { return {"signal_arrive_expect"}; }
+Record record_of(SignalWait) { return {"signal_wait"}; }
+Record record_of(SignalAfterCopies) { return {"signal_after_copies"}; }
+Record record_of(ProxyFence) { return {"proxy_fence"}; }
+Record record_of(AsyncCopy) { return {"async_copy"}; }
+Record record_of(AsyncCopyWait) { return {"async_copy_wait"}; }
+Record record_of(TileLoad) { return {"tile_load"}; }
+Record record_of(TileStore) { return {"tile_store"}; }
+Record record_of(TileStoreCommit) { return {"tile_store_commit"}; }
+Record record_of(TileStoreWait) { return {"tile_store_wait"}; }
+Record record_of(TensorMapPrefetch) { return {"tensor_map_prefetch"}; }
+Record record_of(Wgmma) { return {"wgmma", Scope::WarpGroup}; }
+Record record_of(WgmmaFence) { return {"wgmma_fence", Scope::WarpGroup}; }
+Record record_of(WgmmaCommit) { return {"wgmma_commit", Scope::WarpGroup}; }
+Record record_of(WgmmaWait) { return {"wgmma_wait", Scope::WarpGroup}; }
+Record record_of(MmaSync) { return {"mma_sync", Scope::Warp}; }
+Record record_of(DotProduct) { return {"dot_product"}; }
+Record record_of(LoadMatrices) { return {"load_matrices", Scope::Warp, Effects::None}; }
+Record record_of(StoreMatrices) { return {"store_matrices", Scope::Warp}; }
+Record record_of(BlockLoad) { return {"block_load", Scope::Warp, Effects::None}; }
+Record record_of(BlockStore) { return {"block_store", Scope::Warp}; }
+Record record_of(RectangleLoad) { return {"rectangle_load", Scope::Warp, Effects::None}; }
+Record record_of(RectangleStore) { return {"rectangle_store", Scope::Warp}; }
+Record record_of(RectanglePrefetch) { return {"rectangle_prefetch", Scope::Warp}; }
+Record record_of(SetRegisters) { return {"set_registers", Scope::WarpGroup}; }
+Record record_of(WaitForPrevious) { return {"wait_for_previous"}; }
+Record record_of(AllowNext) { return {"allow_next"}; }
+Record record_of(Dpas i) { return i.paired ? Record{"dpasw", Scope::WarpPair} : Record{"dpas", Scope::Warp}; }
+Record record_of(SplitBarrier i) {
+  return {i.wait ? "split_barrier_wait" : "split_barrier_arrive", Scope::Warp};
+}
+
+}  // namespace
 
 InstructionRecord record(const Instruction& instruction) {
-  using namespace instruction;
-  using R = InstructionRecord;
-  return std::visit(Overloaded{
-                        [](const Barrier& b) {
-                          return R{b.wait ? "barrier" : "barrier_arrive", Scope::Warp};
-                        },
-                        [](const WarpBarrier&) {
-                          return R{"warp_barrier", Scope::Warp};
-                        },
-                        [](const SplitBarrier& b) {
-                          return R{b.wait ? "split_barrier_wait" : "split_barrier_arrive", Scope::Warp};
-                        },
-                        [](const ReadLane&) {
-                          return R{"read_lane", Scope::Warp, false};
-                        },
-                        [](const Prefetch&) { return R{"prefetch"}; },
-                        [](const SignalInit&) { return R{"signal_init"}; },
-                        [](const SignalArrive&) { return R{"signal_arrive"}; },
-                        [](const SignalArriveExpect&) { return R{"signal_arrive_expect"}; },
-                        [](const SignalWait&) { return R{"signal_wait"}; },
-                        [](const SignalAfterCopies&) { return R{"signal_after_copies"}; },
-                        [](const ProxyFence&) { return R{"proxy_fence"}; },
-                        [](const AsyncCopy&) { return R{"async_copy"}; },
-                        [](const AsyncCopyWait&) { return R{"async_copy_wait"}; },
-                        [](const TileLoad&) { return R{"tile_load"}; },
-                        [](const TileStore&) { return R{"tile_store"}; },
-                        [](const TileStoreCommit&) { return R{"tile_store_commit"}; },
-                        [](const TileStoreWait&) { return R{"tile_store_wait"}; },
-                        [](const TensorMapPrefetch&) { return R{"tensor_map_prefetch"}; },
-                        [](const GroupMultiply&) {
-                          return R{"group_multiply", Scope::WarpGroup};
-                        },
-                        [](const GroupMultiplyFence&) {
-                          return R{"group_multiply_fence", Scope::WarpGroup};
-                        },
-                        [](const GroupMultiplyCommit&) {
-                          return R{"group_multiply_commit", Scope::WarpGroup};
-                        },
-                        [](const GroupMultiplyWait&) {
-                          return R{"group_multiply_wait", Scope::WarpGroup};
-                        },
-                        [](const WarpMultiply&) {
-                          return R{"warp_multiply", Scope::Warp};
-                        },
-                        [](const DotProduct&) { return R{"dot_product"}; },
-                        [](const LoadMatrices&) {
-                          return R{"load_matrices", Scope::Warp, false};
-                        },
-                        [](const StoreMatrices&) {
-                          return R{"store_matrices", Scope::Warp};
-                        },
-                        [](const SystolicMultiply& m) {
-                          return m.paired ? R{"paired_systolic_multiply", Scope::WarpPair}
-                                          : R{"systolic_multiply", Scope::Warp};
-                        },
-                        [](const BlockLoad&) {
-                          return R{"block_load", Scope::Warp, false};
-                        },
-                        [](const BlockStore&) {
-                          return R{"block_store", Scope::Warp};
-                        },
-                        [](const RectangleLoad&) {
-                          return R{"rectangle_load", Scope::Warp, false};
-                        },
-                        [](const RectangleStore&) {
-                          return R{"rectangle_store", Scope::Warp};
-                        },
-                        [](const RectanglePrefetch&) {
-                          return R{"rectangle_prefetch", Scope::Warp};
-                        },
-                        [](const SetRegisters&) {
-                          return R{"set_registers", Scope::WarpGroup};
-                        },
-                        [](const WaitForPrevious&) { return R{"wait_for_previous"}; },
-                        [](const AllowNext&) { return R{"allow_next"}; },
-                    },
-                    instruction);
+  return std::visit([](const auto& one) { return record_of(one); }, instruction);
 }
 
 }  // namespace convjit

@@ -14,7 +14,6 @@ namespace convjit::instruction {
 // (barrier number 0-15). Waits for `threads` threads, in whole warps, and orders their shared accesses.
 struct Barrier {
   int threads = 0;
-  bool wait = true;  // false only arrives
 };
 // (). The same among the lanes of one warp.
 struct WarpBarrier {};
@@ -25,12 +24,7 @@ struct SplitBarrier {
 };
 // result = (value, lane): `value` of that lane; all lanes take part. Index, S32, F32 or F64; one lane wide.
 struct ReadLane {};
-// (offset). Asks for the cache line at that byte offset from a pointer; never faults.
-struct Prefetch {
-  int pointer = 0;
-};
-
-// Barriers in shared memory (mbarrier), 8 bytes each. A phase ends when `count` arrivals and all
+// A signal is an mbarrier: a barrier of 8 bytes in shared memory. A phase ends when `count` arrivals and all
 // announced bytes have come.
 struct SignalInit {};          // (shared address, count)
 struct SignalArrive {};        // (shared address)
@@ -39,7 +33,7 @@ struct SignalWait {};          // (shared address, parity): until the phase of t
 struct SignalAfterCopies {};   // (shared address): one counted arrival once this thread's AsyncCopy land
 
 // (). Orders ordinary shared accesses that happen before it (this thread's, or those it has synchronised
-// with) before later tile copies and GroupMultiply.
+// with) before later TMA copies and wgmma.
 struct ProxyFence {};
 
 // (shared address, global byte offset, Bool valid). cp.async of 4, 8 or 16 bytes; writes zeros and reads
@@ -77,22 +71,22 @@ struct MatrixInShared {
 // wgmma: 64 x `columns`, 32 bytes deep, by four warps. The result is the mutable accumulator, of
 // columns/2 lanes of F32 or S32. (A's shared address / 16, B's shared address / 16, Bool accumulate).
 // F32 operands are read as tf32, here and in the other matrix instructions: their low 13 bits are ignored.
-struct GroupMultiply {
+struct Wgmma {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
   int columns = 8;
   MatrixInShared a_layout;
   MatrixInShared b_layout;
 };
-struct GroupMultiplyFence {};   // ()
-struct GroupMultiplyCommit {};  // ()
-struct GroupMultiplyWait {      // (): until at most `pending` groups are in flight
+struct WgmmaFence {};   // ()
+struct WgmmaCommit {};  // ()
+struct WgmmaWait {      // (): until at most `pending` groups are in flight
   int pending = 0;
 };
 
 // mma.sync: 16 x 8, 32 bytes deep, by one warp. Adds to the result, a mutable accumulator of 4 lanes.
 // (A's fragment of 16 bytes, B's fragment of 8 bytes), as vectors of `a` and `b`.
-struct WarpMultiply {
+struct MmaSync {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
 };
@@ -121,7 +115,7 @@ struct StoreMatrices {  // (shared address, vector)
 
 // dpas: 8 x `columns`, 32 bytes deep, by one warp of `columns` lanes. Adds to the result, a mutable
 // accumulator of 8 lanes. (A's fragment of 256 / columns bytes, B's fragment of 32 bytes).
-struct SystolicMultiply {
+struct Dpas {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
   int columns = 8;
@@ -181,27 +175,28 @@ struct AllowNext {};        // ()
 
 namespace convjit {
 
-using Instruction =
-    std::variant<instruction::Barrier, instruction::WarpBarrier, instruction::ReadLane, instruction::Prefetch,
-                 instruction::SignalInit, instruction::SignalArrive, instruction::SignalArriveExpect,
-                 instruction::SignalWait, instruction::SignalAfterCopies, instruction::ProxyFence,
-                 instruction::AsyncCopy, instruction::AsyncCopyWait, instruction::TileLoad,
-                 instruction::TileStore, instruction::TileStoreCommit, instruction::TileStoreWait,
-                 instruction::TensorMapPrefetch, instruction::GroupMultiply, instruction::GroupMultiplyFence,
-                 instruction::GroupMultiplyCommit, instruction::GroupMultiplyWait, instruction::WarpMultiply,
-                 instruction::DotProduct, instruction::LoadMatrices, instruction::StoreMatrices,
-                 instruction::SetRegisters, instruction::WaitForPrevious, instruction::AllowNext,
-                 instruction::SystolicMultiply, instruction::BlockLoad, instruction::BlockStore,
-                 instruction::RectangleLoad, instruction::RectangleStore, instruction::RectanglePrefetch,
-                 instruction::SplitBarrier>;
+using Instruction = std::variant<
+    instruction::Barrier, instruction::WarpBarrier, instruction::ReadLane, instruction::SignalInit,
+    instruction::SignalArrive, instruction::SignalArriveExpect, instruction::SignalWait,
+    instruction::SignalAfterCopies, instruction::ProxyFence, instruction::AsyncCopy,
+    instruction::AsyncCopyWait, instruction::TileLoad, instruction::TileStore, instruction::TileStoreCommit,
+    instruction::TileStoreWait, instruction::TensorMapPrefetch, instruction::Wgmma, instruction::WgmmaFence,
+    instruction::WgmmaCommit, instruction::WgmmaWait, instruction::MmaSync, instruction::DotProduct,
+    instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
+    instruction::WaitForPrevious, instruction::AllowNext, instruction::Dpas, instruction::BlockLoad,
+    instruction::BlockStore, instruction::RectangleLoad, instruction::RectangleStore,
+    instruction::RectanglePrefetch, instruction::SplitBarrier>;
 
 // Who must execute an instruction together.
 enum class Scope : uint8_t { Lane, Warp, WarpPair, WarpGroup, Block };
 
+// An instruction without effects may be dropped when its result is unused.
+enum class Effects : uint8_t { Some, None };
+
 struct InstructionRecord {
   std::string_view name;
   Scope scope = Scope::Lane;
-  bool has_effects = true;  // false if it may be dropped when its result is unused
+  Effects effects = Effects::Some;
 };
 
 InstructionRecord record(const Instruction& instruction);

@@ -1,63 +1,78 @@
-// The matrix instructions as data: their shapes, their types, and who holds which element.
+// The matrix instructions as records. Stages ask a record for its properties, and name its opcode only where
+// they spell the instruction or lay out data for it alone.
 #pragma once
 
-#include <optional>
+#include <cstdint>
+#include <string_view>
 
-#include "layout/layout.h"
-#include "support/error.h"
-#include "target/target.h"
+#include "support/scalar.h"
 
 namespace convjit {
 
-// The coordinates of a fragment's points.
-enum MatrixDim : uint8_t { kRow, kColumn, kDepth, kMatrixRank };
+enum class MatrixOpcode : uint8_t { Wgmma, MmaSync, Dpas, Dpasw };
 
-struct MatrixRecord {
-  int threads = 0;  // that issue it together
+enum class Space : uint8_t { Registers, Shared };
+
+// Computes sum += left * right. The left operand has the rows, and the right one the columns.
+struct MatrixInstruction {
+  static constexpr int kColumnStep = 8;
+
+  MatrixOpcode opcode = MatrixOpcode::MmaSync;
+  std::string_view name;
   int rows = 0;
-  int columns = 0;
-  int depth = 0;
-  Fragment sum;
-  // Operands that it takes in registers. Without them it reads shared memory itself, asynchronously.
-  std::optional<Fragment> left;
-  std::optional<Fragment> right;
+  int least_columns = 0;
+  int most_columns = 0;
+  int depth_bytes = 32;
+  int warps = 1;  // how many issue it together
+  Space left = Space::Registers;
+  Space right = Space::Registers;
+  bool asynchronous = false;  // It completes in the background, and must be waited for.
+  // All take f16, bf16, s8 and u8. These are the other types, of which tf32 is stored as F32.
+  bool tf32 = true;
+  bool fp8 = false;
+  bool mixed_signs = true;     // It multiplies u8 by s8.
+  bool gathers_words = false;  // Its lanes can load 32-bit elements one by one, from any layout.
+  double rate = 1;             // its share of Target::matrix_fma_per_cycle
+
+  constexpr bool reads_shared() const { return left == Space::Shared || right == Space::Shared; }
+  constexpr bool is_systolic() const { return opcode == MatrixOpcode::Dpas || opcode == MatrixOpcode::Dpasw; }
+  // Whether it can take an operand that lies in shared memory with m or n innermost.
+  constexpr bool reads_across_k(int element_bytes) const {
+    return element_bytes == 2 || (element_bytes == 4 && gathers_words);
+  }
+  // The time that it takes, in the multiply-adds of 16-bit elements that a target's rate counts.
+  constexpr double work(int64_t columns) const {
+    return static_cast<double>(rows * columns * depth_bytes) / 2 / rate;
+  }
+
+  constexpr bool has_columns(int64_t columns, Scalar type) const {
+    const int step = !is_float(type) && columns > 4 * kColumnStep ? 2 * kColumnStep : kColumnStep;
+    return columns >= least_columns && columns <= most_columns && columns % step == 0;
+  }
+
+  constexpr bool multiplies(Scalar a, Scalar b) const {
+    if (bits(a) == 8 && bits(b) == 8 && is_float(a) == is_float(b))
+      return is_float(a) ? fp8 : a == b || mixed_signs;
+    return a == b && (a == Scalar::F16 || a == Scalar::BF16 || (a == Scalar::F32 && tf32));
+  }
 };
 
-constexpr int kGroupRows = 64;
-constexpr int kWarpRows = 16;
-constexpr int kSystolicRows = 8;
-constexpr int kMatrixDepthBytes = 32;
-constexpr int kRatedDepth = kMatrixDepthBytes / 2;  // in the 16-bit elements that Target's rate counts
-constexpr int kWarpColumns = 8;
-constexpr int kMostGroupColumns = 256;
+constexpr MatrixInstruction kWgmma{.opcode = MatrixOpcode::Wgmma,
+                                   .name = "wgmma",
+                                   .rows = 64,
+                                   .least_columns = 8,
+                                   .most_columns = 256,
+                                   .warps = 4,
+                                   .left = Space::Shared,
+                                   .right = Space::Shared,
+                                   .asynchronous = true,
+                                   .fp8 = true};
+
 // A field of a wgmma descriptor counts such units, in 14 bits.
 constexpr int kDescriptorUnit = 16;
-// The assembler fits each wgmma, and this many registers beside its sum, into those that a thread starts
-// with, whatever it gains later.
-constexpr int kRegistersBesideSum = 26;
 
 constexpr bool is_descriptor_field(int64_t bytes) {
   return bytes >= 0 && bytes % kDescriptorUnit == 0 && bytes < kDescriptorUnit << 14;
 }
-
-constexpr bool is_group_columns(int columns, bool integers) {
-  return columns >= 8 && columns <= kMostGroupColumns && columns % (integers && columns > 32 ? 16 : 8) == 0;
-}
-
-// The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else
-// long ones that leave little unused.
-int swizzled_row_bytes(int64_t bytes);
-
-// Whether the instructions of `rows` rows multiply these types. F32 stands for tf32.
-bool multiplies(const Target& target, int rows, Scalar left, Scalar right);
-
-// Whether they can take an operand that lies in shared memory with m or n innermost. A warp gathers 32-bit
-// elements one by one.
-constexpr bool reads_across_k(int64_t rows, int element_bytes) {
-  return element_bytes == 2 || (element_bytes == 4 && rows == kWarpRows);
-}
-
-Result<MatrixRecord> find_matrix_instruction(const Target& target, int rows, int columns, Scalar left,
-                                             Scalar right);
 
 }  // namespace convjit

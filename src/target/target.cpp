@@ -1,5 +1,7 @@
 #include "target/target.h"
 
+#include <algorithm>
+
 #include "support/error.h"
 #include "support/words.h"
 
@@ -7,6 +9,30 @@ namespace convjit {
 namespace {
 
 constexpr int64_t kKiB = 1024;
+
+constexpr MatrixInstruction kMmaSync{.opcode = MatrixOpcode::MmaSync,
+                                     .name = "mma.sync",
+                                     .rows = 16,
+                                     .least_columns = 8,
+                                     .most_columns = 8,
+                                     .gathers_words = true};
+
+// A dpas has a column for each lane. In dpasw, two sub-groups share the left operand.
+constexpr MatrixInstruction kDpas8{.opcode = MatrixOpcode::Dpas,
+                                   .name = "dpas",
+                                   .rows = 8,
+                                   .least_columns = 8,
+                                   .most_columns = 8,
+                                   .tf32 = false};
+constexpr MatrixInstruction kDpasw{.opcode = MatrixOpcode::Dpasw,
+                                   .name = "dpasw",
+                                   .rows = 8,
+                                   .least_columns = 16,
+                                   .most_columns = 16,
+                                   .warps = 2,
+                                   .tf32 = false};
+constexpr MatrixInstruction kDpas16{
+    .opcode = MatrixOpcode::Dpas, .name = "dpas", .rows = 8, .least_columns = 16, .most_columns = 16};
 
 // dp4a.
 std::vector<DotForm> byte_dots(double slots) {
@@ -28,7 +54,8 @@ Target sm_80() {
           .index_bits = 32,
           .signals = true,
           .async_copies = true,
-          .warp_multiply = true,
+          .load_matrices = true,
+          .matrices = {kMmaSync},
           .dots = byte_dots(2),
           .cycles_per_us = 1410,
           .memory_bytes_per_us = 1.7e6,
@@ -46,9 +73,9 @@ Target sm_90a() {
   target.shared_bytes_per_unit = 228 * kKiB;
   target.near_cache_bytes = 256 * kKiB;
   target.cache_bytes = 50 * kKiB * kKiB;
-  target.tile_copies = true;
-  target.group_multiply = true;
-  target.dependent_launch = true;
+  target.tma = target.store_matrices = target.trades_registers = target.dependent_launch = true;
+  target.matrices = {kWgmma, kMmaSync};
+  target.matrices[1].rate = 0.6;
   target.cycles_per_us = 1755;
   target.memory_bytes_per_us = 3.0e6;
   target.fma_per_cycle = 128;
@@ -69,6 +96,7 @@ Target cpu(std::string name, int vector_bytes, int registers, std::vector<DotFor
           .near_cache_bytes = 32 * kKiB,
           .cache_bytes = 1024 * kKiB,
           .lane_masks = true,
+          .unaligned_vectors = true,
           .dots = std::move(dots),
           .cycles_per_us = 3000,
           .memory_bytes_per_us = 3e4,
@@ -88,7 +116,7 @@ Target plain_opencl() {
           .near_cache_bytes = 32 * kKiB,
           .cache_bytes = 4 * kKiB * kKiB,
           .index_bits = 32,
-          .warp_exchange = false,
+          .has_warps = false,
           .cycles_per_us = 1500,
           .memory_bytes_per_us = 4e5,
           .fma_per_cycle = 64};
@@ -106,7 +134,7 @@ Target xe_lp() {
   target.registers = 128;
   target.registers_per_unit = 128 * target.threads_per_unit;
   target.shared_bytes = target.shared_bytes_per_unit = 64 * kKiB;
-  target.warp_exchange = target.block_messages = target.split_barriers = true;
+  target.has_warps = target.block_messages = target.split_barriers = true;
   target.dots = byte_dots(1);
   target.cycles_per_us = 1300;
   target.memory_bytes_per_us = 6e4;
@@ -125,7 +153,7 @@ Target xe_hpg() {
   target.registers_per_unit = 128 * target.threads_per_unit;
   target.shared_bytes_per_unit = 128 * kKiB;
   target.cache_bytes = 16 * kKiB * kKiB;
-  target.systolic_multiply = target.systolic_pairs = true;
+  target.matrices = {kDpas8, kDpasw};
   target.cycles_per_us = 2100;
   target.memory_bytes_per_us = 5e5;
   target.matrix_fma_per_cycle = 1024;
@@ -141,8 +169,8 @@ Target xe_hpc() {
   target.shared_bytes = 128 * kKiB;
   target.near_cache_bytes = 256 * kKiB;
   target.cache_bytes = 192 * kKiB * kKiB;
-  target.systolic_pairs = false;
-  target.systolic_tf32 = target.rectangle_messages = true;
+  target.matrices = {kDpas16};
+  target.rectangle_messages = true;
   target.cycles_per_us = 1600;
   target.memory_bytes_per_us = 1.2e6;
   target.matrix_fma_per_cycle = 2048;
@@ -176,6 +204,11 @@ std::vector<Target> all_targets() {
 }
 
 }  // namespace
+
+const MatrixInstruction* Target::find(MatrixOpcode opcode) const {
+  const auto found = std::ranges::find(matrices, opcode, &MatrixInstruction::opcode);
+  return found == matrices.end() ? nullptr : &*found;
+}
 
 Target find_target(std::string_view name) {
   for (const Target& target : all_targets()) {

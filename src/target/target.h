@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/scalar.h"
+#include "target/matrix.h"
 
 namespace convjit {
 
@@ -35,33 +35,39 @@ struct Target {
   int registers = 255;       // of a thread
   int small_registers = 0;   // if not 0, a thread has either this many or all `registers`
   int registers_per_unit = 65536;
-  int64_t shared_bytes = 0;  // of a block. On a CPU this is scratch memory of the running thread
+  int64_t shared_bytes = 0;  // of a block
   int64_t shared_bytes_per_unit = 0;
   int64_t near_cache_bytes = 0;  // L1, per unit
   int64_t cache_bytes = 0;       // L2: per core on a CPU, in all on a GPU
   int index_bits = 64;           // the cheapest width of offsets
 
-  bool lane_masks = false;      // a vector access may be partly masked, and needs no alignment
-  bool signals = false;         // instruction::Signal*
-  bool async_copies = false;    // instruction::AsyncCopy
-  bool tile_copies = false;     // instruction::Tile*
-  bool warp_multiply = false;   // instruction::WarpMultiply and LoadMatrices
-  bool group_multiply = false;  // instruction::GroupMultiply, StoreMatrices and SetRegisters
-  bool mixed_signs = true;      // GroupMultiply takes u8 by s8
+  bool lane_masks = false;         // a vector access may be partly masked
+  bool unaligned_vectors = false;  // a vector access needs no alignment
+  bool has_warps = true;           // lanes run in step: instruction::ReadLane and WarpBarrier
+  bool signals = false;            // mbarrier: instruction::Signal*
+  bool async_copies = false;       // cp.async: instruction::AsyncCopy
+  bool tma = false;                // instruction::Tile*
+  bool load_matrices = false;      // ldmatrix
+  bool store_matrices = false;     // stmatrix
+  bool trades_registers = false;   // setmaxnreg: instruction::SetRegisters
   bool dependent_launch = false;
-  bool warp_exchange = true;        // instruction::ReadLane and WarpBarrier
-  bool systolic_multiply = false;   // instruction::SystolicMultiply
-  bool systolic_tf32 = false;       // the same, of F32
-  bool systolic_pairs = false;      // the same, `paired`
-  bool split_barriers = false;      // instruction::SplitBarrier
-  bool block_messages = false;      // instruction::BlockLoad and BlockStore
-  bool rectangle_messages = false;  // instruction::Rectangle*
+  bool split_barriers = false;              // instruction::SplitBarrier
+  bool block_messages = false;              // instruction::BlockLoad and BlockStore
+  bool rectangle_messages = false;          // 2D block messages: instruction::Rectangle*
+  std::vector<MatrixInstruction> matrices;  // fastest first
   std::vector<DotForm> dots;
 
   double cycles_per_us = 0;
   double memory_bytes_per_us = 0;   // in all
   double fma_per_cycle = 0;         // f32, per unit
   double matrix_fma_per_cycle = 0;  // 16-bit, per unit
+
+  // On a CPU a block is one thread, and its shared memory is that thread's scratch memory.
+  bool is_cpu() const { return family == Family::Cpu; }
+  // That memory also holds the totals of long sums, which are used too seldom to count against the cache.
+  int64_t scratch_bytes() const { return 2 * shared_bytes; }
+  // Returns null if the target lacks the instruction.
+  const MatrixInstruction* find(MatrixOpcode opcode) const;
 };
 
 // The typical chip of a target; a back end overwrites the counts with its device's. An unknown name is an

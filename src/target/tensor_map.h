@@ -1,4 +1,4 @@
-// A tensor as the tile-copy engine (TMA) sees it. All lists are innermost first. Expressions are over
+// A tensor as TMA sees it. All lists are innermost first. Expressions are over
 // sizes; elements outside `extents` read as zero and are not written.
 #pragma once
 

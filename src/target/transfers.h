@@ -9,13 +9,15 @@ namespace convjit {
 constexpr int kSectorBytes = 32;  // the least that a GPU's memory reads or writes
 
 constexpr int kCoreLineBytes = 64;  // of a CPU's caches
+constexpr int kChunkBytes = 16;     // a GPU thread's widest access, and the unit that a swizzle moves
+
 constexpr int kBankRowBytes = 128;  // that the banks of shared memory serve at once; also the widest swizzle
 
 // A swizzle's pattern repeats after 8 rows. 0 without one.
 constexpr int swizzle_period(int row_bytes) { return 8 * row_bytes; }
 
-// The tile-copy engine, as CUDA's tensor maps limit it.
-namespace tile_limits {
+// TMA, the engine that copies whole tiles, as CUDA's tensor maps limit it.
+namespace tma_limits {
 constexpr int kAlignment = 16;         // bytes, of a tensor's address and strides, and of a box's rows
 constexpr int kSharedAlignment = 128;  // bytes, of a box in shared memory
 constexpr int kMaxRank = 5;
@@ -28,7 +30,7 @@ constexpr int64_t kMaxStride = int64_t{1} << 40;
 constexpr int box_alignment(int swizzle_bytes) {
   return std::max(kSharedAlignment, swizzle_period(swizzle_bytes));
 }
-}  // namespace tile_limits
+}  // namespace tma_limits
 
 // 2D block messages: see instruction::Rectangle.
 namespace rectangle_limits {

@@ -18,7 +18,7 @@ constexpr int64_t kMasks[] = {0, 0, 1, 2, 2, 3, 3, 4, 8, kAllDimensions};
 
 constexpr std::string_view kTensorNames[] = {"src", "wei", "dst", "src0", "weights"};
 
-// In the order of their argument:: indices.
+// These are in the order of their argument:: indices.
 constexpr std::optional<Quantity> Attributes::*kQuantities[] = {
     &Attributes::src_scale,      &Attributes::weights_scale,      &Attributes::dst_scale,
     &Attributes::src_zero_point, &Attributes::weights_zero_point, &Attributes::dst_zero_point};
@@ -190,7 +190,7 @@ TensorFormat resolve_operand(const OperandSpec& spec, const Problem& problem, co
   return operand_format(spec.format, sizes, full, field);
 }
 
-// Without the empty fields at the end.
+// Leaves out the empty fields at the end.
 std::string join_fields(std::vector<std::string> fields, std::string_view separator) {
   while (!fields.empty() && fields.back().empty()) fields.pop_back();
   return join(fields, separator);

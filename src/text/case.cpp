@@ -8,11 +8,6 @@
 
 namespace convjit {
 
-std::string_view name(Direction direction) {
-  constexpr std::string_view kNames[] = {"fwd", "bwd_d", "bwd_w"};
-  return kNames[static_cast<int>(direction)];
-}
-
 std::string to_string(const Problem& problem) { return to_string(problem, {}); }
 
 std::string to_string(const Problem& problem, const GivenValues& values) {

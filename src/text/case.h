@@ -22,10 +22,7 @@ struct Case {
 // It holds no text of the user's.
 std::string to_string(const Problem& problem);
 
-// The same with the given values, but still without the name.
+// This one adds the given values, but still not the name.
 std::string to_string(const Problem& problem, const GivenValues& values);
-
-// "fwd", "bwd_d" or "bwd_w".
-std::string_view name(Direction direction);
 
 }  // namespace convjit

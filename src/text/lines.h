@@ -25,7 +25,7 @@ class LineReader {
 
   // The next line without its ending, valid until the next call; nothing after the last.
   std::optional<std::string_view> next();
-  // Of the line being read, from 1.
+  // The number of the line being read, from 1.
   int64_t number() const { return number_; }
 
  private:

@@ -93,7 +93,7 @@ int64_t parse_count(Text word, int64_t most) {
   return *value;
 }
 
-// For options that permit what convjit never does, and so change nothing.
+// Accepts an option that permits what convjit never does, and so changes nothing.
 void accept(Text what, Text text, std::initializer_list<Text> known) {
   for (const Text item : split(text, ',')) {
     if (!item.empty()) parse_choice(what, item, {known.begin(), known.size()});

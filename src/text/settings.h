@@ -14,11 +14,11 @@
 
 namespace convjit {
 
-// In the order of their enumerations.
+// These are in the order of their enumerations.
 constexpr std::string_view kAlgorithmNames[] = {"direct", "wino", "auto"};
 constexpr std::string_view kMathModeNames[] = {"strict", "tf32", "bf16", "f16", "any"};
 
-// Of FWD_B and BWD_WB.
+// The type of the bias that FWD_B and BWD_WB imply.
 constexpr Scalar default_bias_type(Scalar weights) {
   return weights == Scalar::F64 ? Scalar::F64 : Scalar::F32;
 }

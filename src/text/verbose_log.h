@@ -16,7 +16,7 @@ struct LoggedCase {
 // Whether one of the two libraries printed this line. Launchers and loggers may have put a prefix before it.
 bool is_log_line(std::string_view line);
 
-// Nothing for a line that is not the execution or plan of a convolution.
+// Returns nothing for a line that is not the execution or plan of a convolution.
 std::optional<LoggedCase> parse_log_line(std::string_view line);
 
 }  // namespace convjit

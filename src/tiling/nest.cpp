@@ -55,10 +55,17 @@ int64_t Nest::turns(int outer, int inner) const {
   return total;
 }
 
-int64_t Nest::count(Binding binding) const {
-  int64_t total = 1;
-  for (const NestLoop& loop : loops) total *= loop.binding == binding ? loop.count : 1;
-  return total;
+const NestLoop* Nest::innermost(Binding binding) const {
+  const auto found = std::find_if(loops.rbegin(), loops.rend(), [&](const NestLoop& loop) {
+    return loop.binding == binding && loop.count > 1;
+  });
+  return found == loops.rend() ? nullptr : &*found;
+}
+
+Point Nest::thread_tile() const {
+  Point extents(rank, 1);
+  for (const NestLoop& loop : loops) extents[loop.dim] *= loop.binding > Binding::Threads ? loop.count : 1;
+  return extents;
 }
 
 Layout Nest::layout(Binding binding) const {
@@ -86,7 +93,9 @@ Result<Nest> resolve(const Gemm& gemm, const Tiling& tiling) {
     const int64_t count = rest ? ceil_div(typical(gemm.dims[*dim].extent), covered[*dim]) : split.count;
     if (!rest) fixed_turns *= static_cast<double>(count);
     if (fixed_turns > kMaxFixedTurns) return reject("the tile is too large");
-    nest.loops[i] = {*dim, gemm.dims[*dim].role, split.binding, rest, count, covered[*dim]};
+    const bool varies = rest && !as_constant(gemm.dims[*dim].extent);
+    nest.loops[i] = {*dim, gemm.dims[*dim].role, split.binding, rest, varies, count, covered[*dim]};
+    if (!is_sequential(split.binding) && !rest) nest.counts[static_cast<int>(split.binding)] *= count;
     covered[*dim] *= count;
     complete[*dim] = rest;
   }

@@ -2,7 +2,6 @@
 
 #include "gemm/zero_points.h"
 #include "problem/arguments.h"
-#include "target/matrix.h"
 
 namespace convjit {
 namespace {
@@ -28,25 +27,15 @@ std::vector<Decoding> zero_point_decodings(const Problem& problem) {
   return {{.correct = correct}, {}};
 }
 
-bool suits_matrices(const Gemm& gemm, const Target& target, int rows) {
+const MatrixInstruction* suitable_matrix(const Gemm& gemm, const Target& target) {
   const View& a = gemm.a.value();
   const View& b = gemm.b.value();
-  return multiplies(target, rows, a.storage.type, b.storage.type) && !a.needs_decoding() &&
-         !b.needs_decoding() && (a.storage.type != Scalar::F32 || gemm.may_round);
-}
-
-std::optional<Scalar> matrix_conversion(const Shape& shape, MathMode math, const Target& target, int rows) {
-  const Scalar a = shape.gemm.view(Operand::A).storage.type;
-  const Scalar b = shape.gemm.view(Operand::B).storage.type;
-  if (a == Scalar::F32 || b == Scalar::F32) {
-    if (math == MathMode::Strict) return std::nullopt;
-    if (math == MathMode::Tf32) return a == b ? std::nullopt : std::optional(Scalar::F32);
-    return math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
+  if (a.needs_decoding() || b.needs_decoding() || (a.storage.type == Scalar::F32 && !gemm.may_round))
+    return nullptr;
+  for (const MatrixInstruction& matrix : target.matrices) {
+    if (matrix.multiplies(a.storage.type, b.storage.type)) return &matrix;
   }
-  if (!is_float(a) || bits(a) > 8) return std::nullopt;
-  // Instructions take 8-bit operands only with k innermost, which pixels seldom are.
-  const bool direct = multiplies(target, rows, a, b) && !shape.sums_pixels();
-  return direct ? std::nullopt : std::optional(Scalar::F16);
+  return nullptr;
 }
 
 std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t depth) {
@@ -62,7 +51,7 @@ std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nes
 }
 
 std::optional<Dot> widened_dot_product(const Gemm& gemm, const Target& target) {
-  const std::optional<Dot> dot = target.lanes == 1 ? dot_product(gemm, target) : std::nullopt;
+  const std::optional<Dot> dot = target.is_cpu() ? dot_product(gemm, target) : std::nullopt;
   return dot && !dot->flips() && (dot->a == Scalar::U8 || dot->instruction.b == Scalar::U8) ? dot
                                                                                             : std::nullopt;
 }

@@ -8,8 +8,6 @@
 #include "target/dot.h"
 #include "target/target.h"
 #include "tiling/nest.h"
-#include "tiling/shape.h"
-#include "tiling/tiling.h"
 
 namespace convjit {
 
@@ -18,12 +16,8 @@ constexpr int64_t kDeepestDot = 4;
 // The ways to honour the problem's zero points, best first. The last needs no workspace.
 std::vector<Decoding> zero_point_decodings(const Problem& problem);
 
-// Whether instructions of `rows` rows can multiply the operands as they are.
-bool suits_matrices(const Gemm& gemm, const Target& target, int rows);
-
-// The type, if any, that is worth converting both operands to for the sake of matrix instructions of `rows`
-// rows.
-std::optional<Scalar> matrix_conversion(const Shape& shape, MathMode math, const Target& target, int rows);
+// The fastest instruction that can multiply the operands as they are, or null.
+const MatrixInstruction* suitable_matrix(const Gemm& gemm, const Target& target);
 
 // The dot product that takes `depth` lanes of k, or else the target's deepest for these operands.
 std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t depth = kDeepestDot);
@@ -50,7 +44,7 @@ struct SumLimits {
   int64_t block = 0;
 };
 
-// None for integer sums that fit 32 bits.
+// Integer sums that fit 32 bits have no limits.
 std::optional<SumLimits> sum_limits(const Gemm& gemm, const Nest& nest);
 
 }  // namespace convjit

@@ -123,7 +123,7 @@ void parse_item(Tiling& tiling, std::string_view item) {
   } else if (item == "bias") {
     tiling.formulation.bias = true;
   } else if (item == "nohalo") {
-    tiling.halo = false;
+    tiling.overlaps = Overlaps::Apart;
   } else if (item != "plain") {
     fail_input("it is neither KEY=VALUES nor one of {}{}", join(kFlags, ", "), suggestion(item, kFlags));
   }
@@ -188,7 +188,7 @@ std::string to_string(const Tiling& tiling) {
   }
   if (tiling.stage_result) items.add("stage", "c");
   if (tiling.input_slots != 0) items.add("stage", "r", tiling.input_slots);
-  if (!tiling.halo) items.add("nohalo");
+  if (tiling.overlaps == Overlaps::Apart) items.add("nohalo");
   if (tiling.reduction != Reduction::Whole || tiling.pieces != 0)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);
   if (tiling.batches != 1) items.add("batches", "", tiling.batches);

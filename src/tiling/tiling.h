@@ -3,7 +3,7 @@
 //   walk=n,h,w,oc/loop=ic/stage=a2/loop=kh,kw/stage=b5/threads=oc2/unroll=ic4/rows=oc64/columns=h32,w8/depth=ic16/stage=c
 //
 // A dimension's loops are the digits of its index, outermost first; a loop with no count takes what the
-// others leave. So the tile above is 128 oc by 32 x 8 pixels, 64 ic at a time. Its patch of A is refilled
+// others leave. So the tile above is 128 oc by 32 x 8 pixels, 64 ic at a time. Its halo of A is refilled
 // once per ic step in a ring of 2, and B once per tap in a ring of 5. docs/tilings.md lists every item.
 #pragma once
 
@@ -50,10 +50,13 @@ struct Stage {
 
 enum class Reduction : uint8_t {
   Whole,   // a block sums all k of its tiles
-  Pieces,  // every tile's k is cut into equal pieces
-  Stream,  // the steps of the tiles that do not fill a wave are shared evenly among all blocks
+  Pieces,  // split-K: every tile's k is cut into equal pieces
+  Stream,  // Stream-K: all blocks share the steps of the tiles that do not fill a wave
   Atomic,  // like Pieces, but they are added to C in any order
 };
+
+// Whether a buffer holds overlapping windows once, which is a halo, or once for each tap.
+enum class Overlaps : uint8_t { Shared, Apart };
 
 struct Tiling {
   Formulation formulation;
@@ -62,12 +65,15 @@ struct Tiling {
   std::array<std::optional<int>, 2> hold;     // by Operand: the level at which it is read into registers
   bool stage_result = false;                  // C leaves through shared memory
   int input_slots = 0;  // of the ring that brings the epilogue a residual; with none, threads read it
-  bool halo = true;     // a buffer holds overlapping windows once
+  Overlaps overlaps = Overlaps::Shared;
   Reduction reduction = Reduction::Whole;
   int pieces = 0;     // 0 is as many as fill the device
   int batches = 1;    // parts of k that are streamed one after another, so that all blocks read the same one
-  int teams = 1;      // sets of threads that take tiles in turn, so that one stores while another multiplies
+  int teams = 1;      // Ping-pong: teams take tiles in turn, so one stores while another multiplies.
   int occupancy = 1;  // blocks per multiprocessor
+
+  const std::optional<Stage>& stage_of(Operand operand) const { return stage[static_cast<int>(operand)]; }
+  std::optional<int> hold_of(Operand operand) const { return hold[static_cast<int>(operand)]; }
   bool operator==(const Tiling&) const = default;
 };
 

@@ -13,7 +13,7 @@ bool starts_aligned(const Expr& index, const Expr& stride, int width) {
   return power_of_two_in(index->multiple, width) * power_of_two_in(stride->multiple, width) >= width;
 }
 
-bool fits(const View& view, const Expr& variable, int width, bool masks) {
+bool fits(const View& view, const Expr& variable, int width, Masks masks) {
   const Expr first = index_variable("piece", {.min = 0}) * width;
   const Expr lane = index_variable("lane", {0, width - 1});
   Expr start = 0;
@@ -26,7 +26,7 @@ bool fits(const View& view, const Expr& variable, int width, bool masks) {
     const Expr moved =
         axis.index == variable ? lane : substitute(axis.index, {{variable, first + lane}}) - at_first;
     distance = distance + moved * axis.stride;
-    if (!masks || moved == 0 || axis.bound == Bound::Ignored) continue;
+    if (masks == Masks::Any || moved == 0 || axis.bound == Bound::Ignored) continue;
     if (moved != lane || !is_multiple(at_first, width) || !is_multiple(axis.extent, width)) return false;
   }
   return distance == lane && is_multiple(start, width);
@@ -34,7 +34,7 @@ bool fits(const View& view, const Expr& variable, int width, bool masks) {
 
 }  // namespace
 
-int vector_width(const View& view, const Expr& variable, int limit, bool masks) {
+int vector_width(const View& view, const Expr& variable, int limit, Masks masks) {
   int width = std::min(limit, std::max(1, view.storage.alignment / bytes(view.storage.type)));
   while (width > 1 && !fits(view, variable, width, masks)) width /= 2;
   return width;
@@ -64,13 +64,13 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
   traits.aligned_bytes = traits.vector_bytes = traits.element_bytes;
   if (traits.unit) {
     const Expr& variable = dims[*traits.unit].index;
-    const int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, false);
+    const int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, Masks::Any);
     for (int64_t run = 64; run > 2 && !dims[*traits.unit].parts.empty(); run /= 2) {
       if (run <= typical(dims[*traits.unit].extent) && stride_along(view, variable, run - 1) != run - 1)
         traits.unit_run = run / 2;
     }
     traits.aligned_bytes *= aligned;
-    traits.vector_bytes *= vector_width(view, variable, aligned, true);
+    traits.vector_bytes *= vector_width(view, variable, aligned, Masks::One);
   }
   traits.pitch_bytes = 128;
   traits.row_bytes = std::min(max_bytes, view.storage.alignment);
@@ -113,9 +113,9 @@ int64_t tile_elements(std::span<const Dim> dims, Operand operand, const Point& t
 }
 
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
-                  bool halo, std::span<const int> runs) {
+                  Overlaps overlaps, std::span<const int> runs) {
   int64_t elements = tile_elements(dims, operand, tile);
-  if (!halo) return elements;
+  if (overlaps == Overlaps::Apart || traits.windows.empty()) return elements;
   for (const ViewTraits::Window& window : traits.windows) {
     int64_t apart = 1;
     int64_t reach = 0;

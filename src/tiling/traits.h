@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "gemm/gemm.h"
 #include "layout/layout.h"
+#include "tiling/tiling.h"
 
 namespace convjit {
 
@@ -33,9 +33,12 @@ struct ViewTraits {
 
 ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_bytes);
 
+// Whether the elements of a vector must be in or out of bounds together, so that one mask serves it.
+enum class Masks : uint8_t { One, Any };
+
 // The most elements, a power of two up to `limit`, that are neighbours and aligned from every multiple of
-// that number along `variable`. With `masks` they must also be in or out of bounds together.
-int vector_width(const View& view, const Expr& variable, int limit, bool masks);
+// that number along `variable`.
+int vector_width(const View& view, const Expr& variable, int limit, Masks masks);
 
 // How far `view` moves when `variable` goes from 0 to `steps` and all else is 0.
 int64_t stride_along(const View& view, const Expr& variable, int64_t steps = 1);
@@ -46,9 +49,9 @@ bool is_residual(const Gemm& gemm, const View& input);
 // The points of a tile along the dimensions that the operand spans.
 int64_t tile_elements(std::span<const Dim> dims, Operand operand, const Point& tile);
 
-// The elements that a tile reads. With `halo`, overlapping windows count once, unless that would make a
+// The elements that a tile reads. Shared overlaps count once, unless that would make a
 // dimension in `runs` skip elements, or join two of them.
 int64_t footprint(const ViewTraits& traits, std::span<const Dim> dims, Operand operand, const Point& tile,
-                  bool halo, std::span<const int> runs = {});
+                  Overlaps overlaps, std::span<const int> runs = {});
 
 }  // namespace convjit

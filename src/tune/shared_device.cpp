@@ -88,7 +88,7 @@ void SharedDevice::submit(std::deque<Request*>& queue, const std::function<void(
 void SharedDevice::use(const std::function<void()>& action) const { submit(requests_, action); }
 
 void SharedDevice::use_undisturbed(const std::function<void()>& action) const {
-  submit(target().family == Family::Cpu ? timings_ : requests_, action);
+  submit(target().is_cpu() ? timings_ : requests_, action);
 }
 
 void SharedDevice::wait(const std::function<void()>& block) const {
@@ -104,7 +104,7 @@ void SharedDevice::wait(const std::function<void()>& block) const {
 
 std::shared_ptr<const Module> SharedDevice::load(const Binary& binary, const Kernel& kernel) const {
   // A CPU's loader only links, which many threads may do at once.
-  if (target().family == Family::Cpu) return device_->load(binary, kernel);
+  if (target().is_cpu()) return device_->load(binary, kernel);
   std::shared_ptr<const Module> module;
   use([&] { module = device_->load(binary, kernel); });
   return {module.get(), [this, module](const Module*) mutable { use([&] { module.reset(); }); }};

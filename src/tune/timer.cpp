@@ -122,7 +122,7 @@ double floor_us(const Problem& problem, const Target& target) {
   const double compute_us =
       static_cast<double>(count_flops(problem)) / (2 * fma_per_cycle * target.units * target.cycles_per_us);
   // A CPU's tensors may never leave its caches.
-  if (target.family == Family::Cpu) return compute_us;
+  if (target.is_cpu()) return compute_us;
   return std::max(compute_us, static_cast<double>(count_bytes(problem)) / target.memory_bytes_per_us);
 }
 

@@ -38,9 +38,9 @@ class TrialRunner {
   // Runs `work` on that many threads, from which everything below is called.
   void employ(int workers, const std::function<void()>& work);
 
-  // The plan that creation would pick, against the reference in both passes.
+  // Checks the plan that creation would pick against the reference, in all passes.
   Trial check(int64_t index, const Case& layer, const BuildOptions& options, const CheckOptions& checks);
-  // The same plan, checked in the exact pass and then timed.
+  // Checks the plan that creation would pick in the exact pass, and then times it.
   Trial bench(int64_t index, const Case& layer, const BuildOptions& options, const CheckOptions& checks);
 
   // The steps of a trial, for those who pick their own plans.

@@ -101,7 +101,7 @@ void change(Tiling& tiling) {
       break;
     case 2: tiling.teams = static_cast<int>(between(1, 3)); break;
     case 3: tiling.stage_result = !tiling.stage_result; break;
-    case 4: tiling.halo = !tiling.halo; break;
+    case 4: tiling.overlaps = tiling.overlaps == Overlaps::Shared ? Overlaps::Apart : Overlaps::Shared; break;
     case 5:
       stage = Stage{static_cast<int>(between(0, std::ssize(tiling.loops))), static_cast<int>(between(0, 3))};
       break;
@@ -132,14 +132,14 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
   Draft draft(*shape);
   draft.add(Binding::Columns, pick(outputs), pick<int64_t>({1, 2, 3, 4, 8}));
   for (int i = 0; i < 5; i++) {
-    const bool threads = target.lanes > 1 && i > 1;
+    const bool threads = !target.is_cpu() && i > 1;
     draft.add(threads ? Binding::Threads : Binding::Unroll, pick(all),
               threads ? pick<int64_t>({1, 2, 3, 4, 8}) : between(1, i < 2 ? 4 : 2));
   }
   const auto maybe_stage = [&] {
     if (one_in(3))
       draft.stage(one_in(2) ? Operand::A : Operand::B,
-                  target.lanes > 1 ? static_cast<int>(between(0, 2)) : 1);
+                  !target.is_cpu() ? static_cast<int>(between(0, 2)) : 1);
   };
   maybe_stage();
   draft.add(Binding::Loop, pick(sums), between(1, 3));

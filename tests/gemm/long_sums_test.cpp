@@ -42,7 +42,7 @@ TEST_P(LongSums, OneAccumulatorNeedsItsTotals) {
 }
 
 TEST_P(LongSums, WaitingSumsHaveTotalsToo) {
-  if (target().max_threads > 1) GTEST_SKIP() << "only a core lets sums wait between the turns of a k loop";
+  if (!target().is_cpu()) GTEST_SKIP() << "only a core lets sums wait between the turns of a k loop";
   const Case layer = with_constants("--dir=BWD_WB mb3ic2oc16ih200kh2", 0.7, 0);
   for (const char* tiling :
        {"bias/loop=n,h,kh,kw,ic,w/columns=oc16", "loop=n,h,w,kh,kw,ic,w4/columns=oc16",
@@ -58,7 +58,7 @@ TEST_P(LongSums, TensorCoresAddInBlocks) {
       parse_case("--dir=BWD_WB --dt=bf16:f32:bf16 --stag=axb --dtag=axb mb1ic32oc32iw70000kw1");
   const SearchOptions whole{.workspace_limit = 0};
   const Plan plan = choose(layer.problem, target(), whole).sequence->plans.at(0);
-  EXPECT_TRUE(plan.totals || !plan.multiply.instruction || plan.slices.count > 1);
+  EXPECT_TRUE(plan.totals || !plan.matrix() || plan.outline.slices.count > 1);
   EXPECT_EQ(verify(layer, whole, TestData::Integers), "");
 }
 

@@ -96,7 +96,7 @@ TEST(ZeroPoints, KeepMatrixInstructionsAndNeedLittleWorkspace) {
       parse_case("--dt=u8:s8:u8 --attr-zero-points=src:common mb32ic128oc128ih56kh3ph1").problem;
   for (const char* target : {"sm_90a", "sm_80"}) {
     const Choice choice = choose(problem, find_target(target), {});
-    EXPECT_TRUE(choice.sequence->plans.back().multiply.instruction) << to_string(choice.candidate.tiling);
+    EXPECT_TRUE(choice.sequence->plans.back().matrix()) << to_string(choice.candidate.tiling);
     EXPECT_EQ(choice.workspace_bytes, 2 * 128 * 9 * 4) << to_string(choice.candidate.tiling);
   }
 }

@@ -16,9 +16,9 @@ std::set<std::string> roundings(Plan& plan, bool keep) {
   const auto note = [&](bool& rounds, const char* place) {
     if (std::exchange(rounds, rounds && keep)) places.insert(place);
   };
-  for (Access& read : plan.multiply.reads) note(read.rounds_to_tf32, "fragments");
+  for (Multiply::Read& read : plan.multiply.reads) note(read.access.rounds_to_tf32, "fragments");
   for (Buffer& buffer : plan.buffers) {
-    if (auto* tiles = std::get_if<TileCopy>(&buffer.copy)) note(tiles->map.rounds_to_tf32, "tile copy");
+    if (auto* tiles = std::get_if<TmaCopy>(&buffer.copy)) note(tiles->map.rounds_to_tf32, "tile copy");
     if (auto* threads = std::get_if<ThreadCopy>(&buffer.copy))
       note(threads->from.rounds_to_tf32, "thread copy");
   }
@@ -29,7 +29,7 @@ class Tf32 : public OnEachMachine {
  protected:
   void SetUp() override {
     OnEachMachine::SetUp();
-    if (!IsSkipped() && !target().warp_multiply && !target().systolic_tf32)
+    if (!IsSkipped() && std::ranges::none_of(target().matrices, &MatrixInstruction::tf32))
       GTEST_SKIP() << "the target has no tf32 instruction";
   }
 
@@ -41,8 +41,7 @@ class Tf32 : public OnEachMachine {
     for (size_t i = 0; i < candidates.size(); i += 1 + candidates.size() / kTried) {
       const Result<Choice> choice = plan_candidate(problem, target(), {}, candidates[i].tiling);
       for (Plan plan : choice ? choice->sequence->plans : std::vector<Plan>()) {
-        if (plan.multiply.instruction)
-          found.try_emplace(roundings(plan, true), to_string(candidates[i].tiling));
+        if (plan.matrix()) found.try_emplace(roundings(plan, true), to_string(candidates[i].tiling));
       }
     }
     return found;

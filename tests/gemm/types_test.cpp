@@ -109,7 +109,7 @@ TEST_P(Types, OperandsAreConvertedFirst) {
 }
 
 TEST_P(Types, LongFp8SumsArePromoted) {
-  if (!target().group_multiply) GTEST_SKIP() << "the target has no fp8 instruction";
+  if (target().find(MatrixOpcode::Wgmma) == nullptr) GTEST_SKIP() << "the target has no fp8 instruction";
   for (const auto& [channels, promoted] : {std::pair(128, false), {1024, true}}) {
     const Case layer = parse_case(format("--dt=f8_e4m3:f8_e4m3:f32 mb1ic{}oc64ih8kh3ph1", channels));
     for (const std::string sum : {"", "/sum=pieces2"}) {
@@ -126,7 +126,7 @@ TEST_P(Types, LongFp8SumsArePromoted) {
 
 // Rows of 15 bytes overlap, and the tile overhangs the last of them.
 TEST_P(Types, FusedWindowsStayInsideTheirTensor) {
-  if (!target().group_multiply) GTEST_SKIP() << "the tiling needs group instructions";
+  if (target().find(MatrixOpcode::Wgmma) == nullptr) GTEST_SKIP() << "the tiling needs wgmma";
   expect_right("--deconv --dir=BWD_D --dt=f16:s8:u8 mb2ic16oc5iw14ow16kw3",
                {.tiling = "fuse=x:kw+oc/stage=b1/walk=n,w/stage=a/rows=w64/columns=ic16/depth=x32/stage=c"});
 }
@@ -143,7 +143,7 @@ TEST(MatrixInstructions, ServeEveryTypeThatHasOneOrWidensToOne) {
     for (const char* target : {"sm_90a", "sm_80"}) {
       const Choice choice = choose(layer.problem, find_target(target), {});
       EXPECT_TRUE(std::ranges::any_of(choice.sequence->plans,
-                                      [](const Plan& plan) { return plan.multiply.instruction.has_value(); }))
+                                      [](const Plan& plan) { return plan.matrix().has_value(); }))
           << target << " " << replay_line(layer.problem, choice.candidate.tiling);
     }
   }

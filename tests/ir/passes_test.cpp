@@ -234,9 +234,9 @@ TEST_F(PassesOnOneKernel, NothingLeavesALoopOverTiles) {
 
 TEST_F(PassesOnOneKernel, AnAccumulatorIsReadAgainAfterAWait) {
   const Expr sums = rig.mutable_variable("sums", constant({Scalar::F32, 4}, 0));
-  rig.call(GroupMultiply{}, {0, 0, boolean(true)}, sums);
+  rig.call(Wgmma{}, {0, 0, boolean(true)}, sums);
   for (int i = 0; i < 2; i++) {
-    rig.call(GroupMultiplyWait{1 - i});
+    rig.call(WgmmaWait{1 - i});
     rig.store(sums * sums, {out, 0});
     rig.store(sums * sums, {out, 16});
   }

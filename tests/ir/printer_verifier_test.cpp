@@ -123,7 +123,7 @@ TEST(Verifier, Calls) {
   expect_invalid("no such tensor map", [](Builder& b) { b.call(TileStore{0}, {0, 0}); });
   expect_invalid("needs a result", [](Builder& b) { b.call(ReadLane{}, {0, 0}); });
   expect_invalid("4 bytes per matrix", [](Builder& b) { b.call(LoadMatrices{2}, {0}, variable("x", kF32)); });
-  const auto multiply = [](const GroupMultiply& instruction, ValueType sums) {
+  const auto multiply = [](const Wgmma& instruction, ValueType sums) {
     return kernel_of([&](Builder& b) {
       b.call(instruction, {0, 0, boolean(true)}, b.mutable_variable("sums", constant(sums, 0)));
     });

@@ -1,4 +1,4 @@
-// What the planner makes of given tilings. That the results are right is for tests/runtime.
+// What the planner makes of given tilings. That the results are right is for tests/compile.
 #include "plan/plan.h"
 
 #include <gmock/gmock.h>
@@ -21,41 +21,42 @@ constexpr std::string_view kHalo =
     "depth=ic16/stage=c";
 
 Result<Planned> plan(std::string_view problem, std::string_view text, const char* target = "sm_90a",
-                     bool may_spread = true) {
+                     StructuralZeros zeros = StructuralZeros::Allowed) {
   const Tiling tiling = parse_tiling(text);
   Result<Steps> steps =
       formulate(parse_case(format("{}{}", kChannelsLast, problem)).problem, tiling.formulation, false);
-  return make_plan(steps->main.value(), tiling, find_target(target), may_spread, steps->workspace);
+  return make_plan(steps->main.value(), tiling, find_target(target), zeros, steps->workspace);
 }
 
-TEST(Plan, FusedPixelsAreGatheredByTheCopyEngine) {
+TEST(Plan, FusedPixelsAreGatheredByTma) {
   const Plan made = plan(kLayer, kIm2col)->plan;
-  const TensorMap& map = std::get<TileCopy>(made.buffers[0].copy).map;
+  const TensorMap& map = std::get<TmaCopy>(made.buffers[0].copy).map;
   EXPECT_EQ(map.im2col.value().pixels, 128);
   EXPECT_EQ(evaluate(map.im2col->lower[0]), -1);
   EXPECT_EQ(evaluate(map.im2col->upper[0]), -1);
-  EXPECT_EQ(made.rings.size(), 1U);
-  EXPECT_EQ(made.rings[0].depth, 6);
-  EXPECT_TRUE(std::holds_alternative<TileCopy>(made.output.value().staging.value().copy));
+  EXPECT_EQ(made.resources.rings.size(), 1U);
+  EXPECT_EQ(made.resources.rings[0].depth, 6);
+  EXPECT_TRUE(std::holds_alternative<TmaCopy>(made.output.value().staging.value().copy));
   EXPECT_EQ(made.index_bits, 32);
 }
 
-TEST(Plan, AHaloIsOnePatchBehindShiftedDescriptors) {
+TEST(Plan, AHaloIsOneTileBehindShiftedDescriptors) {
   const Plan made = plan(kLayer, kHalo)->plan;
-  EXPECT_THAT(std::get<TileCopy>(made.buffers[0].copy).map.box, testing::ElementsAre(64, 10, 30, 1));
-  const auto& multiply = std::get<instruction::GroupMultiply>(made.multiply.instruction.value());
+  EXPECT_THAT(std::get<TmaCopy>(made.buffers[0].copy).map.box, testing::ElementsAre(64, 10, 30, 1));
+  const auto& multiply = std::get<SharedMultiply>(made.multiply.kind).instruction;
   EXPECT_EQ(multiply.b_layout.stride_bytes, 10 * 128);
-  EXPECT_EQ(made.rings.size(), 2U);
-  EXPECT_TRUE(made.output.value().write.messages[0].transposed);
+  EXPECT_EQ(made.resources.rings.size(), 2U);
+  EXPECT_TRUE(std::get<MatrixTransfer>(made.output.value().write.transfers[0].kind).transposed);
 }
 
-TEST(Plan, ThreadsFillTheSameRingWhereTheEngineCannot) {
+TEST(Plan, ThreadsFillTheSameRingWhereTmaCannot) {
   const Plan planar = plan(format("--stag=nchw {}", kLayer), kHalo)->plan;
-  EXPECT_TRUE(planar.rings[0].thread_stores);
-  EXPECT_EQ(planar.threads.producers, 128);
+  EXPECT_TRUE(std::holds_alternative<RingFill>(planar.resources.buffers[0].fill));
+  EXPECT_FALSE(std::get<ThreadCopy>(planar.buffers[0].copy).asynchronous);
+  EXPECT_EQ(planar.resources.threads.producers, 128);
   const Plan odd = plan("mb8ic122oc128_ih56kh3ph1", kIm2col)->plan;
-  EXPECT_EQ(std::get<ThreadCopy>(odd.buffers[0].copy).from.messages[0].lanes, 2);
-  EXPECT_TRUE(odd.rings[0].asynchronous_copies);
+  EXPECT_EQ(std::get<ThreadCopy>(odd.buffers[0].copy).from.transfers[0].lanes, 2);
+  EXPECT_TRUE(std::get<ThreadCopy>(odd.buffers[0].copy).asynchronous);
 }
 
 TEST(Plan, NeighbouringThreadsStoreNeighbouringPhases) {
@@ -75,8 +76,8 @@ TEST(Plan, ASlidingWindowReadsEachElementOnce) {
                          "blocks=g/hold=b/walk=n,h,w/threads=w4,g16/unroll=kh3,kw3,h2,w7/columns=g4")
                         ->plan;
   EXPECT_EQ(made.multiply.products.size(), 9U * 2 * 7);
-  EXPECT_EQ(made.multiply.reads[0].messages.size(), 4U * 9);
-  EXPECT_EQ(made.multiply.reads[0].messages[0].lanes, 4);
+  EXPECT_EQ(made.multiply.reads[0].access.transfers.size(), 4U * 9);
+  EXPECT_EQ(made.multiply.reads[0].access.transfers[0].lanes, 4);
 }
 
 TEST(Plan, APackedPanelIsABufferAtAnOuterLoop) {
@@ -84,23 +85,24 @@ TEST(Plan, APackedPanelIsABufferAtAnOuterLoop) {
                          "blocks=oc/stage=b1/walk=n,h,w/loop=kh,kw,ic/unroll=w6,oc2/columns=oc8", "avx2")
                         ->plan;
   EXPECT_EQ(made.buffers.at(0).slot_bytes, 16 * 128 * 9 * 4);
-  EXPECT_TRUE(made.rings.empty());
-  EXPECT_EQ(made.multiply.reads[1].messages.size(), 2U);
+  EXPECT_TRUE(made.resources.rings.empty());
+  EXPECT_EQ(made.multiply.reads[1].access.transfers.size(), 2U);
 }
 
 TEST(Plan, PhasesSkipTheTapsOfOthers) {
   constexpr std::string_view kStrided = "--dir=bwd_d mb8ic64oc64_ih56kh3sh2ph1";
   constexpr std::string_view kApart =
       "fuse=p:n+h+w/walk=fh,fw,p/loop=kh,kw,oc/stage=a,b/unroll=oc4/rows=p64/columns=ic64/depth=oc16";
-  const Plan made = plan(kStrided, kApart, "sm_90a", false)->plan;
+  const Plan made = plan(kStrided, kApart, "sm_90a", StructuralZeros::Refused)->plan;
   int64_t taps = 0;
   for (const int phase : {0, 1})
     taps += evaluate(substitute(made.loops[3].end - made.loops[3].begin, {{made.loops[0].variable, phase}}));
   EXPECT_EQ(taps, 3);
   constexpr std::string_view kTogether =
       "fuse=p:n+h+w,q:fh+fw+ic/walk=p/loop=kh,kw,oc/stage=a,b/unroll=oc4/rows=p64/columns=q256/depth=oc16";
-  EXPECT_TRUE(plan(kStrided, kTogether)->plan.structural_zeros);
-  EXPECT_THAT(plan(kStrided, kTogether, "sm_90a", false).rejection().reason, HasSubstr("structural zeros"));
+  EXPECT_TRUE(plan(kStrided, kTogether)->plan.gemm.structural_zeros);
+  EXPECT_THAT(plan(kStrided, kTogether, "sm_90a", StructuralZeros::Refused).rejection().reason,
+              HasSubstr("structural zeros"));
 }
 
 TEST(Plan, OffsetsWidenPastTwoGigabytes) {

@@ -34,7 +34,7 @@ TEST_P(FusedBias, IsRightUnderEveryReduction) {
            {Reduction::Whole, Reduction::Pieces, Reduction::Stream, Reduction::Atomic}) {
         if (checked.contains(reduction)) continue;
         tiling.reduction = reduction;
-        tiling.batches = reduction == Reduction::Stream && target.lanes > 1 ? 2 : 1;
+        tiling.batches = reduction == Reduction::Stream && !target.is_cpu() ? 2 : 1;
         const Result<Choice> choice = plan_candidate(tested.problem, target, {}, tiling);
         if (!choice) continue;
         checked.insert(reduction);

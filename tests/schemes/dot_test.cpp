@@ -41,7 +41,7 @@ TEST(DotProducts, ReadWholeVectorsOfWeightsWhoseLastWordIsPadded) {
     const std::string tiling =
         format("weights=aBdC32b{0}c/blocks=w/loop=kw,ic/unroll=w6,oc2/columns=oc16/depth=ic{0}", word);
     const Choice choice = choose(problem, find_target("avx512"), {.tiling = tiling});
-    EXPECT_EQ(choice.sequence->plans.back().multiply.reads.at(1).messages.size(), 2) << types;
+    EXPECT_EQ(choice.sequence->plans.back().multiply.reads.at(1).access.transfers.size(), 2) << types;
   }
 }
 

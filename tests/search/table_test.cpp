@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "search/search.h"
 #include "support/input_error.h"
 #include "support/text.h"
 #include "text/batch.h"
@@ -69,6 +70,21 @@ TEST(Table, ReadsFilesAsPeopleSaveThem) {
   std::string tidy = table.text();
   tidy.insert(tidy.find("a   chip"), "\n# note\n");
   EXPECT_EQ(Table::parse(untidy, "t").text(), tidy);
+}
+
+TEST(Table, EveryBuiltinEntryPlans) {
+  const std::string text = Table::builtin().text();
+  size_t planned = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    const std::vector<std::string_view> fields = split(line, '|');
+    if (fields.size() != 5 || line.starts_with('#')) continue;
+    const Target target = find_target(split(fields[1], ' ').at(1));
+    const Result<Choice> choice =
+        plan_entry(parse_case(fields[2]).problem, target, {}, parse_tiling(fields[4].substr(1)));
+    EXPECT_TRUE(choice) << line << "\n" << choice.rejection().reason;
+    planned++;
+  }
+  EXPECT_EQ(planned, Table::builtin().size());
 }
 
 TEST(Table, ErrorsNameTheFileAndTheLine) {

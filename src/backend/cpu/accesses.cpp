@@ -273,9 +273,4 @@ void Accesses::store(const Store& store) {
   }
 }
 
-void Accesses::prefetch(const Address& address) {
-  // For reading, into all levels of the data cache.
-  f_.line(f_.call("void", "prefetch.p0", {pointer(address), i32(0), i32(3), i32(1)}));
-}
-
 }  // namespace convjit::cpu

@@ -1,4 +1,4 @@
-// Loads, stores and prefetches, each with the cheapest code that keeps inactive lanes away from memory.
+// Loads and stores, each with the cheapest code that keeps inactive lanes away from memory.
 //
 //   mask              load                                      store
 //   predicate         from the address or from zeros            under a branch
@@ -25,7 +25,6 @@ class Accesses {
 
   Value load(const Load& load);
   void store(const Store& store);
-  void prefetch(const Address& address);
 
  private:
   struct Offset;

@@ -32,7 +32,7 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
                                      const Kernel& kernel) const override {
-    ensure(kernel.shared_bytes <= target_.shared_bytes, "a kernel's shared memory fits the target");
+    ensure(kernel.shared_bytes <= target_.scratch_bytes(), "a kernel's shared memory fits the target");
     return make_launch(std::static_pointer_cast<const LoadedObject>(std::move(module)), kernel, target_.units,
                        kernel.shared_bytes > 0 ? scratch() : nullptr);
   }
@@ -68,7 +68,7 @@ class CpuBackend final : public Backend {
     const std::lock_guard lock(mutex_);
     // Enough for every processor to be inside a task, with as many again descheduled in one.
     const int slots = 2 * std::max(target_.units, static_cast<int>(std::thread::hardware_concurrency()));
-    if (!scratch_) scratch_ = std::make_shared<ScratchPool>(slots, target_.shared_bytes);
+    if (!scratch_) scratch_ = std::make_shared<ScratchPool>(slots, target_.scratch_bytes());
     return scratch_;
   }
 

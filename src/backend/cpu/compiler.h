@@ -14,7 +14,7 @@ enum class Output : uint8_t { Assembly, Object };  // in the order of LLVMCodeGe
 // Part of the cache's key, so it names every setting that changes the object.
 std::string compiler_name();
 
-// For the architecture that the text names, which need not be the host's.
+// Compiles for the architecture that the text names, which need not be the host's.
 std::string compile_llvm(const std::string& source, Output output = Output::Object);
 
 // Owns the code's memory.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMaxPointers = 128;
 
-// Never written. Without `const` it takes no room in the program's file.
+// This is never written. Without `const` it takes no room in the program's file.
 alignas(4096) char zeros[kZeroBytes];
 
 class CpuLaunch final : public Launch {

@@ -59,16 +59,13 @@ class StatementPrinter {
   void operator()(const Comment& comment) { f_.line("; " + comment.text); }
 
   void operator()(const Call& call) {
-    if (const auto* dot = std::get_if<instruction::DotProduct>(&call.instruction)) {
-      f_.set_stem(call.result->name);
-      const Value left = values_.print(call.arguments[0]);
-      const Value right = values_.print(call.arguments[1]);
-      return values_.assign(call.result,
-                            print_dot_product(f_, target_, *dot, left, right, values_.print(call.result)));
-    }
-    const auto* prefetch = std::get_if<instruction::Prefetch>(&call.instruction);
-    if (prefetch == nullptr) fail_internal("a CPU has no instruction {}", record(call.instruction).name);
-    accesses_.prefetch({prefetch->pointer, call.arguments[0]});
+    const auto* dot = std::get_if<instruction::DotProduct>(&call.instruction);
+    if (dot == nullptr) fail_internal("a CPU has no instruction {}", record(call.instruction).name);
+    f_.set_stem(call.result->name);
+    const Value left = values_.print(call.arguments[0]);
+    const Value right = values_.print(call.arguments[1]);
+    values_.assign(call.result,
+                   print_dot_product(f_, target_, *dot, left, right, values_.print(call.result)));
   }
 
   void operator()(const If& branch) {

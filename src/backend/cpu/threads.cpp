@@ -75,7 +75,8 @@ class Deputy {
   int members_ = 0;
 };
 
-// Null if no thread can be started. A deputy is never freed, since its thread lasts as long as the process.
+// Returns null if no thread can be started. A deputy is never freed, since its thread lasts as long as the
+// process.
 Deputy* find_deputy() {
   thread_local Deputy* deputy = nullptr;
   try {

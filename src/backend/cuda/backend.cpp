@@ -59,7 +59,8 @@ class CudaBackend final : public Backend {
     // Graphs can capture a dependent launch from CUDA 12.3 on.
     if (driver().version < 12030) target_.dependent_launch = false;
     // A wgmma of u8 by s8 needs PTX 8.4.
-    if (driver().version < 12040) target_.mixed_signs = false;
+    for (MatrixInstruction& matrix : target_.matrices)
+      matrix.mixed_signs &= matrix.opcode != MatrixOpcode::Wgmma || driver().version >= 12040;
     // Never released: memory and modules may outlive this object, and a new context takes long to make.
     check(driver().cuDevicePrimaryCtxRetain(&context_.primary, context_.device), "create a CUDA context");
   }

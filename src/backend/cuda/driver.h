@@ -22,7 +22,7 @@ struct Driver {
 
 // The initialised driver, or why there is none. The first answer stands, except in a forked child.
 Result<const api::Driver*> find_driver();
-// The same, or a device error.
+// Returns the driver, or throws a device error.
 const api::Driver& driver();
 // Whether this process was forked after the driver started. Its handles are then useless, even to free.
 bool is_forked();

@@ -21,7 +21,7 @@ class ExpressionPrinter {
   Operand scalar(const Expr& e) { return print(e)[0]; }
   // An Index as 32 bits.
   Operand word(const Expr& index) { return to_word(scalar(index)); }
-  // Like print(), but untouched by later assignments.
+  // Prints `e` into registers that later assignments leave alone.
   Operands snapshot(const Expr& e);
   // Call after each statement, since it may have assigned to a variable.
   void forget() { printed_.clear(); }

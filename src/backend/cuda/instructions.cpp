@@ -26,8 +26,8 @@ class CallPrinter {
 
   void operator()(const Barrier& i) {
     // A count must be whole warps, which a block need not be. All users of a barrier give one, or none does.
-    if (i.wait && i.threads % 32 != 0) return assembly_.emit("bar.sync", {word(0)});
-    assembly_.emit(i.wait ? "bar.sync" : "bar.arrive", {word(0), std::to_string(i.threads)});
+    if (i.threads % 32 != 0) return assembly_.emit("bar.sync", {word(0)});
+    assembly_.emit("bar.sync", {word(0), std::to_string(i.threads)});
   }
 
   void operator()(const WarpBarrier&) { assembly_.emit("bar.warp.sync", {kAllLanes}); }
@@ -52,10 +52,6 @@ class CallPrinter {
   template <class Other>
   void operator()(const Other&) {
     fail_internal("PTX has no instruction {}", record(call_.instruction).name);
-  }
-
-  void operator()(const Prefetch& i) {
-    assembly_.emit("prefetch.global.L2", {expressions_.address(i.pointer, call_.arguments[0])});
   }
 
   void operator()(const SignalInit&) { assembly_.emit("mbarrier.init.shared.b64", {shared(0), word(1)}); }
@@ -115,9 +111,8 @@ class CallPrinter {
   }
 
   void operator()(const TileStore& i) {
-    const TensorMap& map = kernel_.tensor_maps.at(i.map);
-    hopper(format("cp.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group", map.extents.size(),
-                  map.im2col ? ".im2col_no_offs" : ""),
+    const size_t rank = kernel_.tensor_maps.at(i.map).extents.size();
+    hopper(format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group", rank),
            {tile(i.map, 1), shared(0)});
   }
 
@@ -130,7 +125,7 @@ class CallPrinter {
     hopper("prefetch.tensormap", {"[" + expressions_.tensor_map(i.map) + "]"});
   }
 
-  void operator()(const GroupMultiply& i) {
+  void operator()(const Wgmma& i) {
     const bool is_integer = !is_float(i.a);
     require(90, is_integer && i.a != i.b ? 84 : 80);
     const Operand a = descriptor(i.a_layout, 0);
@@ -143,15 +138,14 @@ class CallPrinter {
                    {braces(result()), a, b, options});
   }
 
-  void operator()(const GroupMultiplyFence&) { hopper("wgmma.fence.sync.aligned"); }
-  void operator()(const GroupMultiplyCommit&) { hopper("wgmma.commit_group.sync.aligned"); }
+  void operator()(const WgmmaFence&) { hopper("wgmma.fence.sync.aligned"); }
+  void operator()(const WgmmaCommit&) { hopper("wgmma.commit_group.sync.aligned"); }
 
-  void operator()(const GroupMultiplyWait& i) {
+  void operator()(const WgmmaWait& i) {
     hopper("wgmma.wait_group.sync.aligned", {std::to_string(i.pending)});
   }
 
-  void operator()(const WarpMultiply& i) {
-    if (is_float(i.a) && bits(i.a) == 8) require(89, 84);
+  void operator()(const MmaSync& i) {
     const std::string accumulator = braces(result());
     const std::string_view type = name(call_.result->type.scalar);
     assembly_.emit(format("mma.sync.aligned.m16n8k{}.row.col.{}.{}.{}.{}", depth(i.a), type, matrix_type(i.a),

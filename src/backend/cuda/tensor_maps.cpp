@@ -65,7 +65,7 @@ BoundTensorMap::BoundTensorMap(const TensorMap& map) : pointer_(map.pointer) {
   const uint64_t* const outer_strides = strides.data() + 1;
   api::Status status = api::kSuccess;
   if (map.im2col) {
-    // Innermost first, like the extents, whatever cuda.h says.
+    // Corners are innermost first, like the extents, whatever cuda.h says.
     const auto lower = evaluate_all<int>(map.im2col->lower);
     const auto upper = evaluate_all<int>(map.im2col->upper);
     status = driver().cuTensorMapEncodeIm2col(&encoded_, type, rank, address, extents.data(), outer_strides,

@@ -93,9 +93,13 @@ Target target_for(const DeviceInfo& device, std::string_view name) {
       std::max(1, names.size() > 1 ? device.units * device.smallest_sub_group / 128 : device.units);
   target.max_threads = std::min(target.max_threads, device.max_threads);
   target.shared_bytes = std::min(target.shared_bytes, device.local_bytes - kReservedBytes);
-  target.systolic_multiply &= device.has(kMatrixExtension);
-  target.systolic_tf32 &= device.has(format("{}_tf32", kMatrixExtension));
-  target.systolic_pairs &= device.has("cl_intel_subgroup_split_matrix_multiply_accumulate");
+  std::erase_if(target.matrices, [&](const MatrixInstruction& matrix) {
+    return !device.has(kMatrixExtension) ||
+           (matrix.opcode == MatrixOpcode::Dpasw &&
+            !device.has("cl_intel_subgroup_split_matrix_multiply_accumulate"));
+  });
+  for (MatrixInstruction& matrix : target.matrices)
+    matrix.tf32 &= device.has(format("{}_tf32", kMatrixExtension));
   target.split_barriers &= device.has("cl_intel_split_work_group_barrier");
   target.block_messages &=
       device.has("cl_intel_subgroups_short") && device.has("cl_intel_subgroup_local_block_io");

@@ -39,7 +39,7 @@ class ExpressionPrinter {
   std::string lane(const Expr& e, int index = 0);
   std::vector<std::string> lanes(const Expr& e);
   std::string signed_index(const Expr& e);
-  // All of `e`, as a vector of unsigned words.
+  // Prints all of `e` as a vector of unsigned words.
   std::string words(const Expr& e, int word_bytes);
   // A pointer to bytes.
   std::string address(int pointer, const Expr& offset);
@@ -68,7 +68,7 @@ class ExpressionPrinter {
   std::unordered_map<const Node*, Expr> aliases_;
 };
 
-// Without its outermost parentheses.
+// Removes an expression's outermost parentheses.
 std::string bare(const std::string& expression);
 
 }  // namespace convjit::opencl

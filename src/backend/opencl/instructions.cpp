@@ -13,7 +13,7 @@ std::string_view matrix_type(Scalar type) {
   return type == Scalar::S8 ? "i8" : type == Scalar::F32 ? "tf32" : name(type);
 }
 
-// Of the array that a 2D block message takes.
+// The size of an element of the array that a 2D block message takes.
 int word_bytes(const Rectangle& shape) {
   return shape.form == Rectangle::Form::Plain ? shape.element_bytes * shape.columns / 16 : 4;
 }
@@ -29,7 +29,7 @@ class CallPrinter {
   }
 
   void operator()(const Barrier& i) {
-    ensure(i.wait && i.threads == kernel_.threads, "an OpenCL barrier holds the whole block");
+    ensure(i.threads == kernel_.threads, "an OpenCL barrier holds the whole block");
     text_.line("barrier(CLK_LOCAL_MEM_FENCE);");
   }
 
@@ -43,10 +43,6 @@ class CallPrinter {
 
   void operator()(const WarpBarrier&) { text_.line("sub_group_barrier(CLK_LOCAL_MEM_FENCE);"); }
 
-  void operator()(const Prefetch& i) {
-    text_.line(format("prefetch({}, 1);", expressions_.address(i.pointer, call_.arguments[0])));
-  }
-
   // A broadcast tells the compiler that its result is uniform.
   void operator()(const ReadLane&) {
     const std::string value =
@@ -58,7 +54,7 @@ class CallPrinter {
         : define(0, value);
   }
 
-  void operator()(const SystolicMultiply& i) {
+  void operator()(const Dpas& i) {
     const bool tf32 = i.a == Scalar::F32;
     const bool narrow = i.columns == 16 && !tf32;
     // The integer forms tell signed from unsigned by their operands' types.

@@ -83,7 +83,7 @@ class OpenClLaunch final : public Launch {
     int64_t span = 0;
   };
 
-  // Nothing for a pointer to shared virtual memory.
+  // Returns nothing for a pointer to shared virtual memory.
   std::optional<AddressSpace::Place> locate(const BoundPointer& pointer, const void* address) const {
     if (pointer.span == 0) return AddressSpace::Place{};
     const Session& session = *module_->session;

@@ -12,7 +12,7 @@ namespace convjit::opencl {
 
 // The loader, or why there is none. The first answer stands, except in a forked child.
 Result<const api::Loader*> find_loader();
-// The same, or a device error.
+// Returns the loader, or throws a device error.
 const api::Loader& cl();
 // Whether this process was forked after the loader started. Its handles are then useless, even to free.
 bool is_forked();
@@ -43,7 +43,7 @@ std::vector<T> ask_list(Get get, Arguments... arguments) {
   return values;
 }
 
-// The same, or zero. It allocates nothing.
+// Returns a property of fixed size, or zero. It allocates nothing.
 template <class T, class Get, class... Arguments>
 T ask(Get get, Arguments... arguments) {
   T value{};

@@ -42,8 +42,7 @@ class KernelPrinter {
         "void {}({}) {{\n{}}}\n",
         kernel_.large_registers ? format("// Build with {}\n", kLargeRegistersOption) : "",
         text_.definitions(), kernel_.threads,
-        target_.warp_exchange ? format("__attribute__((intel_reqd_sub_group_size({})))\n", target_.lanes)
-                              : "",
+        target_.has_warps ? format("__attribute__((intel_reqd_sub_group_size({})))\n", target_.lanes) : "",
         entry_name(kernel_), arguments, text_.body());
   }
 
@@ -70,7 +69,7 @@ class KernelPrinter {
     };
     number(kernel_.block, "get_group_id(0)");
     // How work-items are dealt to sub-groups is the driver's choice.
-    number(kernel_.thread, target_.warp_exchange
+    number(kernel_.thread, target_.has_warps
                                ? format("get_sub_group_id() * {} + get_sub_group_local_id()", target_.lanes)
                                : "get_local_id(0)");
     return join(arguments, ",");
@@ -99,7 +98,7 @@ class KernelPrinter {
     for (int i = 0; i < variable.count; i++) text_.line(format("{} = {};", variable.at(i), next.at(i)));
   }
 
-  // Empty if the access always happens.
+  // The condition of an access, which is empty if it always happens.
   std::string guard(const Mask& mask) {
     ensure(!mask.first.defined() && !mask.end.defined(), "a GPU cannot mask part of an access");
     return is_true(mask.predicate) ? "" : expressions_.lane(mask.predicate);

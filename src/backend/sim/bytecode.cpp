@@ -44,7 +44,7 @@ class Assembler {
   }
 
   static bool is_group_multiply(const Call& call) {
-    return std::holds_alternative<instruction::GroupMultiply>(call.instruction);
+    return std::holds_alternative<instruction::Wgmma>(call.instruction);
   }
 
   // Returns the step's position.
@@ -183,9 +183,9 @@ class Assembler {
       emit(Action::Call, {.result = values_.slot_of(call.result),
                           .operands = std::move(operands),
                           .accumulator = accumulators_.at(call.result.get())});
-    } else if (std::holds_alternative<instruction::WarpMultiply>(call.instruction) ||
+    } else if (std::holds_alternative<instruction::MmaSync>(call.instruction) ||
                std::holds_alternative<instruction::DotProduct>(call.instruction) ||
-               std::holds_alternative<instruction::SystolicMultiply>(call.instruction)) {
+               std::holds_alternative<instruction::Dpas>(call.instruction)) {
       touch(call.result);
       emit(Action::Call, {.result = values_.slot_of(call.result), .operands = std::move(operands)});
     } else {

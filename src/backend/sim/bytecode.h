@@ -34,7 +34,7 @@ struct Effect {
   const Stmt* statement = nullptr;
   Slot result;
   std::vector<Slot> operands;
-  int accumulator = -1;  // numbers the variables that GroupMultiply updates
+  int accumulator = -1;  // numbers the variables that Wgmma updates
 };
 
 enum class Action : uint8_t {

@@ -226,7 +226,7 @@ class Machine {
     int end = 0;
   };
   Extent active_bytes(const Warp& warp, const Effect& effect, int lane, ValueType type) const;
-  int alignment_of(int bytes) const { return target_.lane_masks ? 1 : bytes; }
+  int alignment_of(int bytes) const { return target_.unaligned_vectors ? 1 : bytes; }
   int64_t shared_address(const Warp& warp, Slot slot, int lane, int alignment) const;
   void require_previous_kernel(const Warp& warp, int lane) const;
   std::vector<TileRow> tile_rows(const Warp& warp, const Effect& effect, int lane, const TileMap& map,
@@ -246,11 +246,11 @@ class Machine {
 
   // multiplies.cpp
   void touch(Warp& warp, const Effect& effect);
-  void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiply& multiply);
-  void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiplyFence& fence);
-  void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiplyCommit& commit);
-  void execute(Warp& warp, const Effect& effect, const instruction::GroupMultiplyWait& wait);
-  void execute(Warp& warp, const Effect& effect, const instruction::WarpMultiply& multiply);
+  void execute(Warp& warp, const Effect& effect, const instruction::Wgmma& multiply);
+  void execute(Warp& warp, const Effect& effect, const instruction::WgmmaFence& fence);
+  void execute(Warp& warp, const Effect& effect, const instruction::WgmmaCommit& commit);
+  void execute(Warp& warp, const Effect& effect, const instruction::WgmmaWait& wait);
+  void execute(Warp& warp, const Effect& effect, const instruction::MmaSync& multiply);
   void execute(Warp& warp, const Effect& effect, const instruction::DotProduct& dot);
 
   // sub_groups.cpp
@@ -259,7 +259,7 @@ class Machine {
   void move_block(Warp& warp, const Effect& effect, int pointer, int word_bytes, Slot vector, Use use);
   void move_rectangle(Warp& warp, const Effect& effect, const instruction::Rectangle& shape, Slot vector,
                       Use use);
-  void execute(Warp& warp, const Effect& effect, const instruction::SystolicMultiply& multiply);
+  void execute(Warp& warp, const Effect& effect, const instruction::Dpas& multiply);
   void execute(Warp& warp, const Effect& effect, const instruction::BlockLoad& load);
   void execute(Warp& warp, const Effect& effect, const instruction::BlockStore& store);
   void execute(Warp& warp, const Effect& effect, const instruction::RectangleLoad& load);
@@ -267,7 +267,6 @@ class Machine {
   void execute(Warp& warp, const Effect& effect, const instruction::RectanglePrefetch& prefetch);
 
   // Hints change nothing that a kernel can see.
-  void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::Prefetch& /*hint*/) {}
   void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::TensorMapPrefetch& /*hint*/) {}
 
   const Kernel& kernel_;

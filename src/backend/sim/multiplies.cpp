@@ -126,7 +126,7 @@ void Machine::touch(Warp& warp, const Effect& effect) {
   accumulator.touched = true;
 }
 
-void Machine::execute(Warp& warp, const Effect& effect, const instruction::GroupMultiply& multiply) {
+void Machine::execute(Warp& warp, const Effect& effect, const instruction::Wgmma& multiply) {
   const std::span<Warp> members = gather_group(warp);
   if (members.empty()) return;
   Group& group = group_of(warp);
@@ -171,21 +171,19 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Group
   }
 }
 
-void Machine::execute(Warp& warp, const Effect& /*effect*/,
-                      const instruction::GroupMultiplyFence& /*fence*/) {
+void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::WgmmaFence& /*fence*/) {
   if (gather_group(warp).empty()) return;
   Group& group = group_of(warp);
   group.fenced = true;
   for (Group::Accumulator& accumulator : group.accumulators) accumulator.touched = false;
 }
 
-void Machine::execute(Warp& warp, const Effect& /*effect*/,
-                      const instruction::GroupMultiplyCommit& /*commit*/) {
+void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::WgmmaCommit& /*commit*/) {
   if (!gather_group(warp).empty()) group_of(warp).multiplies.commit();
 }
 
 // The wait is for the whole group's multiplies, so any one thread may then release their operands.
-void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::GroupMultiplyWait& wait) {
+void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::WgmmaWait& wait) {
   const std::span<Warp> members = gather_group(warp);
   if (members.empty()) return;
   Batches& multiplies = group_of(warp).multiplies;
@@ -195,7 +193,7 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::G
 
 // Lane l holds bytes 4*(l%4) to 4*(l%4) + 3 of each half of the depth: of A's rows l/4 and l/4 + 8, and of
 // B's column l/4.
-void Machine::execute(Warp& warp, const Effect& effect, const instruction::WarpMultiply& multiply) {
+void Machine::execute(Warp& warp, const Effect& effect, const instruction::MmaSync& multiply) {
   require_whole_warp(warp);
   const Decoder left(multiply.a);
   const Decoder right(multiply.b);

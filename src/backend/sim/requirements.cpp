@@ -20,23 +20,26 @@ bool is_available(const Instruction& i, const Target& target) {
   if (is_any<SignalAfterCopies>(i)) return target.signals && target.async_copies;
   if (is_any<SignalInit, SignalArrive, SignalArriveExpect, SignalWait>(i)) return target.signals;
   if (is_any<AsyncCopy, AsyncCopyWait>(i)) return target.async_copies;
-  if (is_any<TileLoad, TileStore, TileStoreCommit, TileStoreWait, TensorMapPrefetch>(i))
-    return target.tile_copies;
-  if (is_any<ReadLane, WarpBarrier>(i)) return target.warp_exchange;
+  if (is_any<TileLoad, TileStore, TileStoreCommit, TileStoreWait, TensorMapPrefetch>(i)) return target.tma;
+  if (is_any<ReadLane, WarpBarrier>(i)) return target.has_warps;
   if (is_any<SplitBarrier>(i)) return target.split_barriers;
   if (is_any<BlockLoad, BlockStore>(i)) return target.block_messages;
   if (is_any<RectangleLoad, RectangleStore, RectanglePrefetch>(i)) return target.rectangle_messages;
-  if (const auto* multiply = std::get_if<SystolicMultiply>(&i)) {
-    return multiply->columns == target.lanes && (!multiply->paired || target.systolic_pairs) &&
-           (multiply->a == Scalar::F32 ? target.systolic_tf32 : target.systolic_multiply);
-  }
+  const auto has = [&](MatrixOpcode opcode, const auto& multiply) {
+    const MatrixInstruction* matrix = target.find(opcode);
+    return matrix != nullptr && matrix->multiplies(multiply.a, multiply.b);
+  };
+  if (const auto* dpas = std::get_if<Dpas>(&i))
+    return dpas->columns == target.lanes &&
+           has(dpas->paired ? MatrixOpcode::Dpasw : MatrixOpcode::Dpas, *dpas);
+  if (const auto* mma = std::get_if<MmaSync>(&i)) return has(MatrixOpcode::MmaSync, *mma);
+  if (const auto* wgmma = std::get_if<Wgmma>(&i)) return has(MatrixOpcode::Wgmma, *wgmma);
+  if (is_any<WgmmaFence, WgmmaCommit, WgmmaWait>(i)) return target.find(MatrixOpcode::Wgmma) != nullptr;
   if (const auto* dot = std::get_if<DotProduct>(&i)) return has_dot(target, dot->a, dot->b);
-  if (is_any<ProxyFence>(i)) return target.tile_copies || target.group_multiply;
-  if (is_any<WarpMultiply, LoadMatrices>(i)) return target.warp_multiply;
-  if (is_any<GroupMultiply, GroupMultiplyFence, GroupMultiplyCommit, GroupMultiplyWait, StoreMatrices,
-             SetRegisters>(i)) {
-    return target.group_multiply;
-  }
+  if (is_any<ProxyFence>(i)) return target.tma || target.find(MatrixOpcode::Wgmma) != nullptr;
+  if (is_any<LoadMatrices>(i)) return target.load_matrices;
+  if (is_any<StoreMatrices>(i)) return target.store_matrices;
+  if (is_any<SetRegisters>(i)) return target.trades_registers;
   return !is_any<WaitForPrevious, AllowNext>(i) || target.dependent_launch;
 }
 
@@ -75,7 +78,7 @@ void check_requirements(const Kernel& kernel, const Bytecode& code, const Target
   const int64_t blocks = evaluate(kernel.blocks);
   check("blocks", blocks, GlobalMemory::kMaxBlocks);
   check("threads", kernel.threads, target.max_threads);
-  check("shared bytes", kernel.shared_bytes, target.shared_bytes);
+  check("shared bytes", kernel.shared_bytes, target.is_cpu() ? target.scratch_bytes() : target.shared_bytes);
   if (kernel.large_registers)
     check("threads with all registers", kernel.threads, target.registers_per_unit / target.registers);
   check("early starts", kernel.starts_early ? 1 : 0, target.dependent_launch ? 1 : 0);

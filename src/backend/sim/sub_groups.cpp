@@ -18,8 +18,7 @@ float element(Scalar type, const std::byte* vector, int index) {
   return type == Scalar::F32 ? std::bit_cast<float>(pattern & ~0x1fffU) : value_table(type)[pattern];
 }
 
-void add_column(const instruction::SystolicMultiply& multiply, const float* a, const std::byte* column,
-                std::byte* sums) {
+void add_column(const instruction::Dpas& multiply, const float* a, const std::byte* column, std::byte* sums) {
   const int depth = kDepthBytes / bytes(multiply.a);
   float b[kDepthBytes];
   for (int k = 0; k < depth; ++k) b[k] = element(multiply.b, column, k);
@@ -70,7 +69,7 @@ std::span<Warp> Machine::gather_pair(Warp& warp) {
 
 // Lane n has column n of B and of the sums. The lanes' parts of A, laid end to end, are its rows one after
 // another: two at a time for tf32. The rows of a pair's second warp follow those of its first.
-void Machine::execute(Warp& warp, const Effect& effect, const instruction::SystolicMultiply& multiply) {
+void Machine::execute(Warp& warp, const Effect& effect, const instruction::Dpas& multiply) {
   require_whole_warp(warp);
   const std::span<Warp> members = multiply.paired ? gather_pair(warp) : std::span(&warp, 1);
   const int depth = kDepthBytes / bytes(multiply.a);

@@ -82,19 +82,14 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Barri
     fault("barrier: number {} is used for {} and for {} threads at once", number, state.threads,
           barrier.threads);
   }
-  if (std::ranges::count(state.arrived, &warp) != 0)
-    fault("barrier: a warp arrives twice at number {}", number);
   state.threads = barrier.threads;
   state.arrived.push_back(&warp);
   publish(warp, warp.all, state.gathered);
   signalled_ = true;
-  if (barrier.wait) {
-    warp.state = Warp::State::AtBarrier;
-    warp.awaited = number;
-  }
+  warp.state = Warp::State::AtBarrier;
+  warp.awaited = number;
   if (std::ssize(state.arrived) < ceil_div(barrier.threads, code_.lanes)) return;
   for (Warp* member : state.arrived) {
-    if (member->state != Warp::State::AtBarrier || member->awaited != number) continue;
     member->knowledge.resize(1);
     member->knowledge[0].lanes = member->all;
     member->knowledge[0].clock.join(state.gathered);

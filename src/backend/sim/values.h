@@ -15,7 +15,7 @@ class Values {
 
   // Valid until the registers are released.
   Slot compute(const Expr& e);
-  // The same in the form that it has in memory, and the way back.
+  // These compute a value in the form that it has in memory, and turn that form back.
   Slot compute_packed(const Expr& e);
   void unpack(Slot from, Slot to);
 

@@ -163,10 +163,10 @@ class Placement {
 
   // An asynchronous multiplication changes its accumulator until it has been waited for.
   void track_accumulators(const Call& call) {
-    if (std::holds_alternative<instruction::GroupMultiply>(call.instruction)) {
+    if (std::holds_alternative<instruction::Wgmma>(call.instruction)) {
       if (std::ranges::find(accumulators_, call.result) == accumulators_.end())
         accumulators_.push_back(call.result);
-    } else if (std::holds_alternative<instruction::GroupMultiplyWait>(call.instruction)) {
+    } else if (std::holds_alternative<instruction::WgmmaWait>(call.instruction)) {
       for (const Expr& accumulator : accumulators_) define(accumulator);
     }
   }

@@ -9,7 +9,8 @@ namespace convjit::passes {
 namespace {
 
 bool has_effects(const Stmt& statement) {
-  if (const auto* call = std::get_if<Call>(&statement.node)) return record(call->instruction).has_effects;
+  if (const auto* call = std::get_if<Call>(&statement.node))
+    return record(call->instruction).effects == Effects::Some;
   return std::holds_alternative<Store>(statement.node);
 }
 

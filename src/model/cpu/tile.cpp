@@ -83,8 +83,10 @@ CoreTile::Instructions CoreTile::reading(Operand operand) const {
   for (const int dim : lane_dims_) counts[dim] /= lanes_[dim];
   const bool slides =
       std::none_of(lane_dims_.begin(), lane_dims_.end(), [&](int d) { return dims_[d].kind == Kind::Pixel; });
-  double groups = real(footprint(traits, dims_, operand, counts, slides));
-  if (!slides) groups = std::max(real(footprint(traits, dims_, operand, counts, true)), groups / 2);
+  double groups =
+      real(footprint(traits, dims_, operand, counts, slides ? Overlaps::Shared : Overlaps::Apart));
+  if (!slides)
+    groups = std::max(real(footprint(traits, dims_, operand, counts, Overlaps::Shared)), groups / 2);
   const double lanes = real(lanes_of(operand) / word());
   const Vectors vectors{std::move(counts), slides, groups, lanes};
   Instructions cost = gathering(operand, vectors);
@@ -138,7 +140,7 @@ CoreTile::Instructions CoreTile::gathering(Operand operand, const Vectors& vecto
 void CoreTile::add_masks(Operand operand, const Vectors& vectors, Instructions& cost) const {
   const ViewTraits& traits = shape_.of(operand);
   const auto& [counts, slides, groups, lanes] = vectors;
-  if (operand == Operand::A || shape_.formulation.weights.empty() || shape_.sums_pixels())
+  if (operand == Operand::A || shape_.formulation.weights.empty() || shape_.is_weight_gradient())
     cost.masks = slides ? groups * tail_share(operand) * costs_[kLaneMaskInstructions] / 4 : 0;
   // Masks are free where the innermost loop changes none of them, and stays near its start.
   const bool hoisted = nest_.body_level > nest_.sum_level &&
@@ -196,7 +198,7 @@ double CoreTile::fused_rows() const {
   return 0;
 }
 
-double CoreTile::finish_cycles(int64_t carried_turns) const {
+double CoreTile::finish_cycles(int64_t waiting_turns) const {
   const double lanes = real(lanes_of(Operand::C));
   const double run = real(std::min(contiguous_run(shape_.of(Operand::C), body_).elements, full_lanes_));
   const double storing =
@@ -204,9 +206,9 @@ double CoreTile::finish_cycles(int64_t carried_turns) const {
           ? costs_[kStoreCycles] + costs_[kMaskedStoreCycles] * tail_share(Operand::C)
           : costs_[kTransposedStoreCycles] * (run > 1 ? 1 : 0) + costs_[kPieceStoreCycles] * lanes / run;
   const double folding = costs_[kFoldCycles] * std::log2(real(nest_.count(Binding::Depth) / word()));
-  const double turns = real(carried_turns);
+  const double turns = real(waiting_turns);
   return costs_[kTileCycles] + costs_[kFusedTileCycles] * fused_rows() +
-         sums_ * (storing + folding + costs_[kCarryCycles] * (turns - 1)) / turns;
+         sums_ * (storing + folding + costs_[kWaitingSumCycles] * (turns - 1)) / turns;
 }
 
 CoreTile::Overlap CoreTile::overlap_of(const ViewTraits::Window& window) const {

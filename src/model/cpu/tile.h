@@ -1,5 +1,5 @@
 // The cycles of a core's register tile: the instructions of the innermost loop's body, and those that finish
-// its sums. The loops and copies around it are model_cores.cpp's.
+// its sums. The loops and copies around it are time.cpp's.
 #pragma once
 
 #include <optional>
@@ -16,14 +16,15 @@ class CoreTile {
            const Costs& costs);
 
   double body_cycles() const;
-  // For each of the `carried_turns` of the k loops that stand outside others.
-  double finish_cycles(int64_t carried_turns) const;
+  // The cycles that finish the sums, spread over the `waiting_turns` of the k loops that stand outside
+  // others.
+  double finish_cycles(int64_t waiting_turns) const;
   // The share of the k loops' turns that is left when those in the padding, or of another phase, are skipped.
   double kept_share() const;
   // The rows of fused pixels that each need divisions for their address.
   double fused_rows() const;
 
-  bool is_staged(Operand operand) const { return tiling_.stage[static_cast<int>(operand)].has_value(); }
+  bool is_staged(Operand operand) const { return tiling_.stage_of(operand).has_value(); }
   Scalar buffer_type(Operand operand) const;
   int64_t full_lanes() const { return full_lanes_; }         // of sums, in the widest vector
   int64_t word() const { return dot_ ? dot_->depth() : 1; }  // elements that make one lane of a product

@@ -39,16 +39,14 @@ class CoreModel {
         target_(target),
         tile_(shape, tiling, nest, target, costs) {}
 
-  Result<Estimate> run() const {
+  Estimate run() const {
     const CoreTraffic traffic(shape_, tiling_, nest_, bytes(tile_.buffer_type(Operand::A)), target_.units,
                               costs_);
-    if (traffic.shared_bytes() > real(target_.shared_bytes))
-      return Rejection{"shared memory: the buffers do not fit"};
     const double kept = tile_.kept_share();
     const double multiplying =
         kept * (traffic.turns(nest_.body_level) * tile_.body_cycles() + loop_cycles(traffic));
     const double working = multiplying +
-                           traffic.turns(nest_.sum_level) * tile_.finish_cycles(traffic.carried_turns()) +
+                           traffic.turns(nest_.sum_level) * tile_.finish_cycles(traffic.waiting_turns()) +
                            traffic.turns(nest_.walk_level) * costs_[kBlockCycles] + copy_cycles(traffic);
     const double near =
         kept * costs_[kNearLineCycles] *
@@ -95,7 +93,8 @@ class CoreModel {
     return bucket_of(size - 1, kind, 1).typical == bucket_of(size, kind, 1).typical;
   }
 
-  // Of the work. The last turns of the outermost loop may be short, and its true length may be unknown.
+  // The busiest thread's share of the work. The outermost loop's last turns may be short, and its true length
+  // unknown.
   double busiest_share(int64_t tasks) const {
     const double units = target_.units;
     if (nest_.walk_level == 0 || tiling_.reduction != Reduction::Whole || tasks == 1)
@@ -131,7 +130,7 @@ class CoreModel {
     double cycles = 0;
     for (const Operand operand : {Operand::A, Operand::B}) {
       if (!tile_.is_staged(operand)) continue;
-      const int level = tiling_.stage[static_cast<int>(operand)]->level;
+      const int level = tiling_.stage_of(operand)->level;
       const ViewTraits& traits = shape_.of(operand);
       const Point tile = nest_.tile(level);
       const bool straight = tile_.lanes_of(operand) > tile_.word()
@@ -145,7 +144,7 @@ class CoreModel {
         for (int d = 0; d < nest_.rank; d++) row[d] = window.factors[d] != 0 ? tile[d] : row[d];
         padded = tile_.overlap_of(window).excess > 0;
       }
-      const double length = real(footprint(traits, dims_, operand, row, true));
+      const double length = real(footprint(traits, dims_, operand, row, Overlaps::Shared));
       const double pieces = std::ceil(length / real(tile_.full_lanes() * tile_.word()));
       const double masked = padded || (traits.unit && shape_.extents[*traits.unit] % tile[*traits.unit] != 0)
                                 ? std::min(pieces, 2.0)
@@ -171,16 +170,16 @@ class CoreModel {
 
 }  // namespace
 
-Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
-                          const Costs& costs) {
+Estimate estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
+                  const Costs& costs) {
   return CoreModel(shape, tiling, nest, target, costs).run();
 }
 
 }  // namespace core
 
-Result<Estimate> estimate_for_cores(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                                    const Target& target) {
-  return core::estimate(shape, tiling, nest, target, core::is_wide(target) ? core::kWideCosts : core::kCosts);
+Result<Estimate> estimate_for_cores(const Outlined& at) {
+  return core::estimate(at.shape, at.tiling, at.nest, at.target,
+                        core::is_wide(at.target) ? core::kWideCosts : core::kCosts);
 }
 
 }  // namespace convjit

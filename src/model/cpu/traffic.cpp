@@ -63,7 +63,7 @@ CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& n
 
 double CoreTraffic::elements(Operand operand, const Point& tile) const {
   const std::vector<Dim>& dims = shape_.gemm.dims;
-  const double apart = real(footprint(shape_.of(operand), dims, operand, tile, true));
+  const double apart = real(footprint(shape_.of(operand), dims, operand, tile, Overlaps::Shared));
   const auto fused =
       std::find_if(dims.begin(), dims.end(), [](const Dim& dim) { return !dim.parts.empty(); });
   if (operand != Operand::A || fused == dims.end() || shape_.of(operand).affine) return apart;
@@ -91,22 +91,13 @@ int64_t CoreTraffic::result_bytes(int level) const {
   return tile_elements(shape_.gemm.dims, Operand::C, nest_.tile(level)) * bytes(shape_.gemm.accumulator());
 }
 
-int64_t CoreTraffic::carried_turns() const {
+int64_t CoreTraffic::waiting_turns() const {
   int64_t turns = 1;
   for (int level = nest_.k_level; level < nest_.sum_level; level++) {
     const NestLoop& loop = nest_.loops[level];
     turns *= loop.role == Role::K ? loop.count : 1;
   }
   return turns;
-}
-
-double CoreTraffic::shared_bytes() const {
-  double total = nest_.carries_sums() ? real(result_bytes(nest_.k_level)) : 0;
-  for (const Operand operand : {Operand::A, Operand::B}) {
-    if (const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)])
-      total += elements(operand, nest_.tile(stage->level)) * factor_bytes_;
-  }
-  return total;
 }
 
 CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile) const {
@@ -143,7 +134,7 @@ CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
   };
   const int sum_bytes = bytes(shape_.gemm.accumulator());
   for (const Operand operand : {Operand::A, Operand::B}) {
-    const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
+    const std::optional<Stage>& stage = tiling_.stage_of(operand);
     if (!stage || level <= stage->level) add(in_tensor(operand, tiles_[level]), 1);
     if (stage)
       add_dense(elements(operand, tiles_[std::max(level, stage->level)]) * factor_bytes_,
@@ -151,7 +142,7 @@ CoreTraffic::Footprint CoreTraffic::at_level(int level) const {
   }
   if (level > nest_.sum_level) return total;
   // Results are fetched and written back.
-  const bool waits = nest_.carries_sums() && carried_turns() > 1;
+  const bool waits = nest_.sums_wait() && waiting_turns() > 1;
   if (waits) add_dense(elements(Operand::C, tiles_[std::max(level, nest_.k_level)]) * sum_bytes, 2);
   if (!waits || level <= nest_.k_level)
     add(in_tensor(Operand::C, tiles_[level]), 1 + costs_[core::kWrittenLines]);

@@ -32,9 +32,8 @@ class CoreTraffic {
   double turns(int level) const { return turns_[level]; }
   double elements(Operand operand, const Point& tile) const;
   int64_t result_bytes(int level) const;  // as sums
-  int64_t carried_turns() const;          // of the k loops that stand outside others
-  double shared_bytes() const;
-  // Between the contiguous runs of the operand's tile at that level.
+  int64_t waiting_turns() const;          // of the k loops that stand outside others
+  // The number of jumps between the contiguous runs of the operand's tile at that level.
   double jumps(Operand operand, int level) const { return in_tensor(operand, tiles_[level]).jumps; }
   // Fetched into a cache that can use that many bytes. Each jump, which prefetchers miss, counts as
   // `jump_lines` more.

@@ -1,4 +1,4 @@
-// Counts a GpuWork. gpu_work.cpp has the schedule, the arithmetic and the resources, and gpu_traffic.cpp what
+// Counts a GpuWork. work.cpp has the schedule, the arithmetic and the resources, and traffic.cpp what
 // moves through memory.
 #pragma once
 
@@ -13,14 +13,14 @@ constexpr double kWarp = 32;
 
 class WorkCounter {
  public:
-  WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target);
+  explicit WorkCounter(const Outlined& outlined);
   Result<GpuWork> count() &&;
 
  private:
   std::optional<Rejection> schedule();
   // The share of tap steps that are left when tiles skip those at which they lie wholly in the padding.
   void skip_padding();
-  // The same, and when each phase skips those that are not its own.
+  // Lowers that share further where each phase skips the taps that are not its own.
   void skip_taps();
   // How often an item enters a level.
   double entries(int level) const;
@@ -48,11 +48,7 @@ class WorkCounter {
     bool along_pixels = false;  // the tensor is contiguous along them
     CopyWork& copies;
   };
-  // Whether threads must move the elements one by one, because the multiply cannot read them in the tensor's
-  // order.
-  bool transposes(Operand operand, const Refill& refill) const;
-  // Returns the bytes of a slot, whose rows may be padded.
-  double copy_by_engine(const Refill& refill, bool gathers);
+  void copy_by_tma(const Refill& refill, CopyKind kind);
   // `width` is the bytes that one mask serves.
   void copy_by_threads(const Refill& refill, int width);
   void fetch_lines(const Refill& refill);
@@ -65,26 +61,24 @@ class WorkCounter {
   void read_residuals();
   std::optional<Rejection> resources();
 
+  const Outlined& outlined_;
   const Shape& shape_;
   const std::vector<Dim>& dims_;
   const Tiling& tiling_;
   const Nest& nest_;
   const Target& target_;
-  int64_t rows_;
+  const std::optional<MatrixInstruction>& matrix_;
+  bool reads_shared_;  // The matrix instruction reads its operands itself.
   int64_t members_;
   int64_t warps_;
-  Point thread_tile_;
-  double sums_ = 1;      // registers that stay live
-  double promoted_ = 0;  // more of them, for a long fp8 sum
-  double loaded_ = 0;    // registers that a step loads straight from memory
-  double share_ = 1;     // of a tile's steps that an item takes
+  const Point& thread_tile_;
+  double sums_;        // the elements that a thread keeps
+  double loaded_ = 0;  // registers that a step loads straight from memory
+  double share_ = 1;   // of a tile's steps that an item takes
   double taps_kept_ = 1;
   double streamed_tiles_ = 0;
-  double fixed_room_ = 0;  // shared bytes
-  double ring_room_ = 0;   // per slot of the rings that take the rest
   double ring_bytes_ = 0;
   double ring_traffic_ = 0;
-  bool by_threads_ = false;
   GpuWork work_;
 };
 

@@ -17,7 +17,7 @@ double soft_max(std::initializer_list<double> terms, double sharpness) {
   return top * std::pow(total, 1 / sharpness);
 }
 
-double engine_cycles(const CopyWork& copies, const GpuCosts& c) {
+double tma_cycles(const CopyWork& copies, const GpuCosts& c) {
   return copies.tile_rows * c[kTileRow] + copies.walked_rows * c[kWalkedRow] +
          copies.strided_rows * c[kStridedRow] + copies.short_rows * c[kShortRow] +
          copies.skewed_rows * c[kSkewedRow] + copies.odd_rows * c[kOddRow] +
@@ -46,7 +46,7 @@ double multiply_cycles(const GpuWork& w, const GpuCosts& c) {
 
 // An item's first refill arrives before its multiply can start.
 double priming_cycles(const GpuWork& w, const GpuCosts& c) {
-  return w.sums_pixels ? w.copies.bytes / std::max(1.0, w.refills) * c[kFirstByte] : 0;
+  return w.is_weight_gradient ? w.copies.bytes / std::max(1.0, w.refills) * c[kFirstByte] : 0;
 }
 
 // Shared memory and L1 are one array.
@@ -61,10 +61,10 @@ double cache_cycles(const GpuWork& w, const GpuCosts& c) {
   return alone * w.filled + w.copies.lines * c[kCacheLine];
 }
 
-// Copies, by the engine or by threads, write to the shared memory that the multiply is reading.
-double engine_feeding_cycles(const GpuWork& w, const GpuCosts& c) {
-  return engine_cycles(w.copies, c) + w.shared_bytes * w.filled * c[kSharedBesideEngine] +
-         (w.sums_pixels ? w.steps * c[kUnsharedStep] : 0);
+// Copies, by TMA or by threads, write to the shared memory that the multiply is reading.
+double tma_feeding_cycles(const GpuWork& w, const GpuCosts& c) {
+  return tma_cycles(w.copies, c) + w.shared_bytes * w.filled * c[kSharedBesideEngine] +
+         (w.is_weight_gradient ? w.steps * c[kUnsharedStep] : 0);
 }
 
 double thread_feeding_cycles(const GpuWork& w, const GpuCosts& c) {
@@ -80,14 +80,14 @@ double waiting_cycles(const GpuWork& w, const GpuCosts& c) {
          w.short_refills * c[kShortRefill] / w.blocks +
          (w.global_loads * c[kLoadLatency] + w.looped_loads * c[kLoopedLatency]) / w.warps +
          (w.global_loads > 0 ? w.steps * c[kGlobalLatency] / std::max(1.0, w.together) : 0) +
-         (w.sums_pixels ? w.matrix_cycles * c[kUnsharedWait] : 0);
+         (w.is_weight_gradient ? w.matrix_cycles * c[kUnsharedWait] : 0);
 }
 
-// Of one item's sum.
+// The cycles of one item's sum.
 double main_cycles(const GpuWork& w, const GpuCosts& c) {
   const double chained = w.matrix ? w.steps * c[kStep] / w.blocks : 0;
   return soft_max({multiply_cycles(w, c) + priming_cycles(w, c), near_memory_cycles(w, c), cache_cycles(w, c),
-                   engine_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained},
+                   tma_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained},
                   c[kOverlap]);
 }
 
@@ -100,13 +100,13 @@ double epilogue_cycles(const GpuWork& w, const GpuCosts& c) {
 
 double storing_cycles(const GpuWork& w, const GpuCosts& c) {
   return w.scattered_stores * c[kScatteredStore] + w.store_sectors * c[kStoreSector] +
-         w.store_rows * c[kStoreRow] + w.split_words * c[w.sums_pixels ? kUnsharedWord : kSplitWord] +
+         w.store_rows * c[kStoreRow] + w.split_words * c[w.is_weight_gradient ? kUnsharedWord : kSplitWord] +
          w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
 }
 
 double start_cycles(const GpuWork& w, const GpuCosts& c) {
   return c[kLaunch] + w.warps * c[kWarpStart] + (w.copies.tile_rows > 0 ? c[kEngineStart] : 0) +
-         w.unrolled * c[kCodeFetch] + c[kResidentShare] * engine_cycles(w.resident, c) +
+         w.unrolled * c[kCodeFetch] + c[kResidentShare] * tma_cycles(w.resident, c) +
          c[kResidentThreads] * thread_cycles(w.resident, c);
 }
 
@@ -144,11 +144,10 @@ double gpu_time_us(const GpuWork& w, const Target& target, const GpuCosts& c) {
   return (start_cycles(w, c) + end + middle + helper_cycles(w, cycles_per_byte, c)) / target.cycles_per_us;
 }
 
-Result<Estimate> estimate_for_gpu(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                                  const Target& target) {
-  const Result<GpuWork> work = count_gpu_work(shape, tiling, nest, target);
+Result<Estimate> estimate_for_gpu(const Outlined& outlined) {
+  const Result<GpuWork> work = count_gpu_work(outlined);
   if (!work) return work.rejection();
-  return Estimate{gpu_time_us(*work, target), work->workspace_bytes};
+  return Estimate{gpu_time_us(*work, outlined.target), work->workspace_bytes};
 }
 
 }  // namespace convjit

@@ -4,10 +4,8 @@
 
 #include "model/gpu/counter.h"
 #include "model/model.h"
-#include "plan/defaults.h"
+#include "outline/copies.h"
 #include "support/arithmetic.h"
-#include "target/budget.h"
-#include "target/matrix.h"
 #include "target/transfers.h"
 
 namespace convjit::gpu {
@@ -41,7 +39,7 @@ void WorkCounter::read_from_memory(Operand operand) {
   const Point all = nest_.tile(0);
   const double whole = real(typical(shape_.gemm.view(operand).storage.span));
   work_.read_bytes +=
-      std::min(whole, real(footprint(traits, dims_, operand, all, false)) * traits.element_bytes);
+      std::min(whole, real(footprint(traits, dims_, operand, all, Overlaps::Apart)) * traits.element_bytes);
   // Phases that are walked one after another each read a tensor that the cache cannot keep.
   if (whole > real(target_.cache_bytes) / 2) {
     double passes = 1;
@@ -54,14 +52,15 @@ void WorkCounter::read_from_memory(Operand operand) {
 
 void WorkCounter::read(Operand operand) {
   const ViewTraits& traits = shape_.of(operand);
-  const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
-  const std::optional<int> hold = tiling_.hold[static_cast<int>(operand)];
+  const std::optional<Stage>& stage = tiling_.stage_of(operand);
+  const std::optional<int> hold = tiling_.hold_of(operand);
   read_from_memory(operand);
   if (stage) fill(operand, *stage);
-  if (rows_ == kGroupRows) return;
+  if (reads_shared_) return;
 
-  const auto elements = real(footprint(traits, dims_, operand, thread_tile_, rows_ == 1));
-  if (rows_ == kWarpRows) {
+  const auto elements =
+      real(footprint(traits, dims_, operand, thread_tile_, matrix_ ? Overlaps::Apart : Overlaps::Shared));
+  if (matrix_) {
     // Words that are gathered across k meet in the banks two by two.
     const bool gathered = traits.element_bytes == 4 && traits.unit && dims_[*traits.unit].role != Role::K;
     work_.shared_bytes += work_.steps * real(members_) * elements * traits.element_bytes * (gathered ? 2 : 1);
@@ -77,7 +76,7 @@ void WorkCounter::read(Operand operand) {
 
 void WorkCounter::load_vectors(Operand operand, double elements) {
   const ViewTraits& traits = shape_.of(operand);
-  const std::optional<Stage>& stage = tiling_.stage[static_cast<int>(operand)];
+  const std::optional<Stage>& stage = tiling_.stage_of(operand);
   const double per_step = work_.steps * real(warps_) * elements;
   const double run = run_bytes(operand, thread_tile_);
   const double widest =
@@ -97,18 +96,19 @@ void WorkCounter::load_vectors(Operand operand, double elements) {
   }
   const Point block = nest_.tile(nest_.body_level);
   const double scattered = run_bytes(operand, block) < kSector ? kSector / run_bytes(operand, block) : 1;
-  const double shared_by = real(members_) * real(footprint(traits, dims_, operand, thread_tile_, false)) /
-                           real(footprint(traits, dims_, operand, block, false));
+  const double shared_by = real(members_) *
+                           real(footprint(traits, dims_, operand, thread_tile_, Overlaps::Apart)) /
+                           real(footprint(traits, dims_, operand, block, Overlaps::Apart));
   if (nest_.steps_level > nest_.sum_level) work_.looped_loads += per_step * traits.element_bytes / width;
   work_.global_sectors += per_step * traits.element_bytes * kWarp / kSector *
                           std::max(scattered, std::min(run, kSector) / width) / std::min(shared_by, kWarp);
   work_.copies.bytes +=
-      work_.steps * real(footprint(traits, dims_, operand, block, true)) * traits.element_bytes;
+      work_.steps * real(footprint(traits, dims_, operand, block, Overlaps::Shared)) * traits.element_bytes;
 }
 
 std::vector<int> WorkCounter::runs(Operand operand) const {
   std::vector<int> dims;
-  for (size_t i = 0; rows_ > 1 && i < nest_.loops.size(); i++) {
+  for (size_t i = 0; matrix_ && i < nest_.loops.size(); i++) {
     const NestLoop& loop = nest_.loops[i];
     const bool innermost = i + 1 == nest_.loops.size() || nest_.loops[i + 1].binding != loop.binding;
     if (loop.binding >= Binding::Rows && innermost && spans(operand, loop.role)) dims.push_back(loop.dim);
@@ -117,7 +117,7 @@ std::vector<int> WorkCounter::runs(Operand operand) const {
 }
 
 bool WorkCounter::skips_pixels(const ViewTraits& traits, const Point& tile) const {
-  return rows_ > 1 && std::ranges::any_of(traits.windows, [&](const ViewTraits::Window& window) {
+  return matrix_ && std::ranges::any_of(traits.windows, [&](const ViewTraits::Window& window) {
            for (int d = 0; d < nest_.rank; d++) {
              if (dims_[d].kind == Kind::Pixel && tile[d] > 1 && window.factors[d] > 1) return true;
            }
@@ -125,47 +125,35 @@ bool WorkCounter::skips_pixels(const ViewTraits& traits, const Point& tile) cons
          });
 }
 
-bool WorkCounter::transposes(Operand operand, const Refill& refill) const {
-  const ViewTraits& traits = refill.traits;
-  if (shape_.gemm.view(operand).needs_decoding() || !traits.unit || refill.tile[*traits.unit] == 1)
-    return true;
-  if (rows_ == 1) return false;
-  // A matrix instruction takes pixels that taps shift, and 8- and 32-bit operands, only with k innermost.
-  const Dim& unit = dims_[*traits.unit];
-  if (!reads_across_k(rows_, traits.element_bytes) && unit.role != Role::K) return true;
-  return refill.along_pixels ? !traits.windows.empty() : unit.kind != Kind::Channel && unit.parts.empty();
-}
-
-double WorkCounter::copy_by_engine(const Refill& refill, bool gathers) {
+void WorkCounter::copy_by_tma(const Refill& refill, CopyKind kind) {
   const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
   const int unit = traits.unit.value();
   const double row = real(tile[unit] * traits.element_bytes);
   const double length = std::max(run, row);
   const int swizzled = swizzled_row_bytes(static_cast<int64_t>(length));
-  const double piece = rows_ == 1 ? length : std::min<double>(length, swizzled);
+  const double piece = !matrix_ ? length : std::min<double>(length, swizzled);
   const double rows = times * bytes / std::min(piece, kLine);
   copies.tile_rows += rows;
-  if (gathers) copies.walked_rows += rows;
+  if (kind == CopyKind::TmaIm2col) copies.walked_rows += rows;
   // Tiles that lie side by side along the rows start where the one before ends.
   const auto pitch =
       real(tile[unit] < shape_.extents[unit] ? power_of_two_in(static_cast<int64_t>(row), traits.pitch_bytes)
                                              : traits.pitch_bytes);
   if (pitch >= kSector && pitch < std::min(piece, kLine)) copies.skewed_rows += rows;
-  if (pitch < kSector && (rows_ > 1 || run <= row)) copies.odd_rows += rows;
+  if (pitch < kSector && (matrix_ || run <= row)) copies.odd_rows += rows;
   if (pitch < kSector && !once) copies.contended_odd_rows += rows * contention(whole, 256 * 1024);
   if (traits.affine && skips_pixels(traits, tile)) copies.strided_rows += rows;
-  if (rows_ > 1 && length < kLine) copies.short_rows += rows;
+  if (matrix_ && length < kLine) copies.short_rows += rows;
   copies.tile_boxes += times * std::ceil(length / piece);
-  return rows_ == 1 ? bytes : bytes * (real(round_up(static_cast<int64_t>(length), swizzled)) / length);
 }
 
 void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
   const double addressing = traits.affine ? 1 : 1.5;  // indices with divisions cost more
-  by_threads_ = by_threads_ || !once;
   // What wgmma reads as tf32 passes through registers, to be rounded.
-  const bool rounds = rows_ == kGroupRows && traits.element_bytes == 4;
-  if (width >= 4 && !rounds) {
+  const bool rounds = reads_shared_ && traits.element_bytes == 4;
+  // Targets without cp.async are priced as if they had it.
+  if (suits_async_copy(width, rounds)) {
     const double messages = times * bytes / width / kWarp;
     if (along_pixels && !traits.windows.empty()) copies.ragged_messages += messages;
     copies.async_messages += messages * addressing;
@@ -176,7 +164,7 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
       times * messages * addressing;
   if (!once && run <= traits.element_bytes && !along_pixels) copies.scattered_messages += times * messages;
-  const double warps = once ? real(warps_ * tiling_.teams) : kGroupThreads / kWarp;
+  const double warps = once ? real(warps_ * tiling_.teams) : kWarpGroupThreads / kWarp;
   copies.round_trips += times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
 }
 
@@ -194,12 +182,9 @@ void WorkCounter::fetch_lines(const Refill& refill) {
 void WorkCounter::fill(Operand operand, const Stage& stage) {
   const ViewTraits& traits = shape_.of(operand);
   const View& view = shape_.gemm.view(operand);
-  const Point tile = nest_.tile(stage.level);
-  const int64_t elements = tiling_.halo && !traits.windows.empty()
-                               ? footprint(traits, dims_, operand, tile, true, runs(operand))
-                               : tile_elements(dims_, operand, tile);
-  // Threads decode such an operand, into the accumulator's type.
-  const double bytes = real(elements) * (view.needs_decoding() ? 4 : traits.element_bytes);
+  const CopyEstimate& copy = outlined_.copies[static_cast<int>(operand)];
+  const Point& tile = copy.tile;
+  const double bytes = real(copy.bytes);
   const bool once = stage.level == nest_.blocks_level;
   const double times = once ? work_.starts : entries(stage.level);
   const Refill refill{.traits = traits,
@@ -212,32 +197,17 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
                       .along_pixels = traits.unit && dims_[*traits.unit].kind == Kind::Pixel,
                       .copies = once ? work_.resident : work_.copies};
 
-  const bool transposed = transposes(operand, refill);
-  const bool widened = rows_ == 1 && refill.along_pixels;  // to whole vectors of the tensor's rows
-  const int aligned = transposed ? 0 : widened ? traits.row_bytes : traits.aligned_bytes;
-  const bool whole_rows = aligned >= tile_limits::kAlignment;
-  const bool walked =
-      !view.unfused.empty() && !refill.along_pixels && dims_[traits.unit.value_or(0)].parts.empty();
-  const bool windows = shape_.formulation.windows && operand == Operand::A;
+  const bool whole_rows = copy.aligned_bytes >= kChunkBytes;
   refill.copies.bytes += times * bytes * (refill.run + (whole_rows ? 0 : kSector / 2) < kSector ? 2 : 1);
-  double room = bytes;
-  if (target_.tile_copies && whole_rows && (traits.affine || walked || windows) &&
-      traits.rank <= tile_limits::kMaxRank) {
-    room = copy_by_engine(refill, walked && !traits.affine);
-  } else {
-    copy_by_threads(refill, transposed ? 0 : widened ? traits.row_bytes : traits.vector_bytes);
-  }
+  copy.kind == CopyKind::Threads ? copy_by_threads(refill, copy.vector_bytes)
+                                 : copy_by_tma(refill, copy.kind);
   fetch_lines(refill);
 
   if (!once) work_.refills += times;
   if (!once && stage.depth == 2) work_.short_refills += times;
-  if (once || stage.depth != Stage::kDeepest) {
-    fixed_room_ += room * (once ? 1 : stage.depth);
-  } else {
-    ring_room_ += room;
-    ring_bytes_ += bytes;
-    ring_traffic_ += times * bytes;
-  }
+  if (once || stage.depth != Stage::kDeepest) return;
+  ring_bytes_ += bytes;
+  ring_traffic_ += times * bytes;
 }
 
 Point WorkCounter::chunk() const {
@@ -276,20 +246,16 @@ void WorkCounter::store() {
   if (tiling_.reduction == Reduction::Pieces || tiling_.reduction == Reduction::Atomic) {
     work_.store_messages = work_.results / kWarp / 2;
   } else if (tiling_.stage_result) {
-    const bool engine = target_.tile_copies && traits.aligned_bytes >= tile_limits::kAlignment &&
-                        traits.affine && shape_.dims(Kind::Phase).empty();
-    if (engine) work_.store_rows = bytes / std::min(run, kLine);
-    work_.store_messages = engine ? 0 : bytes / traits.vector_bytes / kWarp;
-    fixed_room_ += kStagingSlots * real(members_ * tiling_.teams) * real(rows_) *
-                   std::min<double>(kChunkColumns, sums_ * 2) * traits.element_bytes;
+    if (outlined_.stores_by_tma) work_.store_rows = bytes / std::min(run, kLine);
+    work_.store_messages = outlined_.stores_by_tma ? 0 : bytes / traits.vector_bytes / kWarp;
   } else {
-    const double own = rows_ > 1 ? 2.0 * traits.element_bytes : run_bytes(Operand::C, thread_tile_);
+    const double own = matrix_ ? 2.0 * traits.element_bytes : run_bytes(Operand::C, thread_tile_);
     const double width = std::min<double>(own, traits.vector_bytes);
     work_.store_messages = bytes / width / kWarp;
     // A lane that stores its run in several messages is that far from the next lane in each.
-    if (rows_ == 1) work_.store_sectors = work_.store_messages * std::min(own, kSector);
+    if (!matrix_) work_.store_sectors = work_.store_messages * std::min(own, kSector);
     const auto lanes_run_along = [&](int dim) { return traits.strides[dim] == 1; };
-    if (rows_ > 1 && std::ranges::none_of(runs(Operand::C), lanes_run_along))
+    if (matrix_ && std::ranges::none_of(runs(Operand::C), lanes_run_along))
       work_.scattered_stores = work_.results / kWarp;
   }
   double slices = 1;
@@ -304,7 +270,6 @@ void WorkCounter::read_residuals() {
     work_.read_bytes += real(typical(shape_.gemm.c.storage.span)) * traits.element_bytes /
                         shape_.of(Operand::C).element_bytes;
     if (tiling_.input_slots != 0) {
-      fixed_room_ += bytes * tiling_.input_slots;
       work_.staged_input_bytes += bytes;
       work_.input_waits += tiling_.input_slots == tiling_.teams ? 0.25 : 0;
       continue;

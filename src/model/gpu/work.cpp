@@ -5,48 +5,28 @@
 
 #include "model/gpu/counter.h"
 #include "model/model.h"
-#include "plan/defaults.h"
 #include "support/arithmetic.h"
-#include "target/budget.h"
-#include "target/matrix.h"
-#include "tiling/number_types.h"
 
 namespace convjit {
 namespace gpu {
-namespace {
 
-constexpr double kSignalRoom = 512;  // shared bytes that are left for signals and alignment
-// The model was fitted on NVIDIA's register file, and assumes it for every GPU: the registers of a thread,
-// and those of one lane of a scheduler.
-constexpr double kThreadRegisters = 255;
-constexpr double kLaneRegisters = 512;
-
-}  // namespace
-
-WorkCounter::WorkCounter(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
-    : shape_(shape),
-      dims_(shape.gemm.dims),
-      tiling_(tiling),
-      nest_(nest),
-      target_(target),
-      rows_(nest.count(Binding::Rows)),
-      members_(nest.count(Binding::Threads)),
-      warps_(rows_ > 1 ? members_ * rows_ / kWarpRows : ceil_div(members_, static_cast<int64_t>(kWarp))) {
-  thread_tile_.assign(nest.rank, 1);
-  for (const NestLoop& loop : nest.loops)
-    thread_tile_[loop.dim] *= loop.binding > Binding::Threads ? loop.count : 1;
-  sums_ = real(tile_elements(dims_, Operand::C, thread_tile_));
-  sums_ /= rows_ > 1 ? real(rows_) * 2 : 1;
-  if (has_narrow_sums(shape.gemm, nest)) {
-    int64_t terms = 1;
-    for (const NestLoop& loop : nest.loops) terms *= loop.role == Role::K ? loop.count : 1;
-    if (terms > sum_limits(shape.gemm, nest).value().longest) promoted_ = sums_;
-  }
-}
+WorkCounter::WorkCounter(const Outlined& outlined)
+    : outlined_(outlined),
+      shape_(outlined.shape),
+      dims_(shape_.gemm.dims),
+      tiling_(outlined.tiling),
+      nest_(outlined.nest),
+      target_(outlined.target),
+      matrix_(outlined.outline.multiplier.matrix),
+      reads_shared_(outlined.outline.multiplier.reads_shared()),
+      members_(nest_.count(Binding::Threads)),
+      warps_(matrix_ ? members_ * matrix_->warps : ceil_div(members_, static_cast<int64_t>(kWarp))),
+      thread_tile_(outlined.thread_tile),
+      sums_(real(tile_elements(dims_, Operand::C, thread_tile_)) / outlined.outline.multiplier.threads) {}
 
 Result<GpuWork> WorkCounter::count() && {
-  work_.matrix = rows_ > 1;
-  work_.sums_pixels = shape_.sums_pixels();
+  work_.matrix = matrix_.has_value();
+  work_.is_weight_gradient = shape_.is_weight_gradient();
   if (std::optional<Rejection> rejection = schedule()) return *rejection;
   multiply();
   for (const Operand operand : {Operand::A, Operand::B}) read(operand);
@@ -81,7 +61,7 @@ std::optional<Rejection> WorkCounter::schedule() {
   if (tiling_.reduction == Reduction::Stream) {
     const int64_t left = tiles % places;
     if (left == 0 || left * steps < 4 * places || left * 8 > places * 7 || tiles > 8 * places)
-      return Rejection{"k use: streaming has nothing to even out"};
+      return Rejection{"streaming has nothing to even out", "the use of k"};
     per_walker = real(tiles / places) + real(ceil_div(left * steps, places)) / real(steps);
     slots = (places + left) * tiling_.batches;
     streamed_tiles_ = real(left);
@@ -89,7 +69,7 @@ std::optional<Rejection> WorkCounter::schedule() {
   } else if (tiling_.reduction != Reduction::Whole) {
     const int64_t length = piece_steps(tiling_, steps, tiles, places);
     pieces = ceil_div(steps, length);
-    if (pieces == 1) return Rejection{"k use: there is only one piece"};
+    if (pieces == 1) return Rejection{"there is only one piece", "the use of k"};
     share_ = real(length) / real(steps);
     per_walker = real(ceil_div(tiles * pieces, places));
     slots = fixed * tiles * pieces;
@@ -151,7 +131,7 @@ void WorkCounter::skip_taps() {
     for (int d = 0; d < nest_.rank; d++) {
       if (!uses(axis.index, dims_[d].index)) continue;
       pairs *= real(shape_.extents[d]);
-      apart = apart && dims_[d].parts.empty() && (thread_tile_[d] == 1 || rows_ == 1);
+      apart = apart && dims_[d].parts.empty() && (thread_tile_[d] == 1 || !matrix_);
     }
     if (apart) taps_kept_ *= std::min(1.0, real(typical(axis.extent)) / pairs);
   }
@@ -168,59 +148,39 @@ void WorkCounter::multiply() {
   work_.steps = entries(nest_.body_level);
   const double issued = work_.steps * real(nest_.count(Binding::Unroll));
   const auto columns = real(nest_.count(Binding::Columns));
-  work_.unrolled = real(nest_.count(Binding::Unroll)) * (rows_ == 1 ? columns : 8);
-  if (rows_ == 1) {
+  work_.unrolled = real(nest_.count(Binding::Unroll)) * (!matrix_ ? columns : 8);
+  if (!matrix_) {
     const double slowdown = shape_.gemm.accumulator() == Scalar::F32 ? 1 : 2;
     work_.vector_instructions = issued * columns * real(warps_) * slowdown *
                                 (nest_.turns(nest_.sum_level, nest_.body_level) > 1 ? 1 : taps_kept_);
     return;
   }
   const double instructions = issued * real(members_);
-  work_.matrix_cycles = instructions * real(rows_) * columns * kRatedDepth / target_.matrix_fma_per_cycle;
-  // Where there are group instructions, a warp's own reach about 60% of their rate.
-  if (rows_ == kWarpRows && target_.group_multiply) work_.matrix_cycles /= 0.6;
-  if (rows_ == kGroupRows) work_.shared_bytes = instructions * (real(rows_) + columns) * kMatrixDepthBytes;
+  work_.matrix_cycles =
+      instructions * matrix_->work(nest_.count(Binding::Columns)) / target_.matrix_fma_per_cycle;
+  if (reads_shared_) work_.shared_bytes = instructions * (matrix_->rows + columns) * matrix_->depth_bytes;
 }
 
 std::optional<Rejection> WorkCounter::resources() {
-  const double budget = real(shared_budget(target_, tiling_.occupancy)) - kSignalRoom;
-  const double depth =
-      ring_room_ > 0 ? std::min<double>(kDeepestRing, std::floor((budget - fixed_room_) / ring_room_)) : 2;
-  if (depth < 2 || fixed_room_ > budget) return Rejection{"shared memory: the buffers do not fit"};
-  // One slot is being read, and another waits for the multiply before it to end.
-  const double ahead = depth - (rows_ == kGroupRows ? 1.5 : 1);
-  if (ring_traffic_ > 0)
+  const Resources& resources = outlined_.resources;
+  if (ring_traffic_ > 0) {
+    if (resources.open_depth < 2) return Rejection{"nothing would hide the copies", "shared memory"};
+    // One slot is being read, and with wgmma another waits for the multiply before it to end.
+    const double ahead = resources.open_depth - (reads_shared_ ? 1.5 : 1);
     work_.bytes_in_flight = ahead * ring_bytes_ * work_.copies.bytes / ring_traffic_ *
                             std::min(work_.starts, real(tiling_.occupancy));
-
-  const int64_t consumers = warps_ * tiling_.teams;
-  constexpr int64_t kGroupWarps = kGroupRows / kWarpRows;
-  const int64_t producers = by_threads_ ? kGroupWarps : work_.refills > 0 ? 1 : 0;
-  double available =
-      std::min(kThreadRegisters,
-               kLaneRegisters / real(ceil_div((consumers + producers) * tiling_.occupancy, kSchedulers)));
-  if (rows_ == kGroupRows && real(nest_.count(Binding::Columns)) / 2 + kRegistersBesideSum > available)
-    return Rejection{"registers: one instruction needs more than a thread starts with"};
-  if (target_.group_multiply && producers > 0 && consumers % kGroupWarps == 0) {
-    const double left =
-        kLaneRegisters / tiling_.occupancy - (by_threads_ ? kCopyingProducerRegisters : kProducerRegisters);
-    available =
-        std::max(available, std::min<double>(kMostConsumerRegisters, left / real(consumers / kGroupWarps)));
   }
-  // Beside the sums there are addresses and counters, and operands unless the instruction reads them itself.
-  work_.registers =
-      (sums_ * bytes(shape_.gemm.accumulator()) / 4 + promoted_ + (rows_ == kGroupRows ? 28 : 40)) /
-      available;
+  const Threads& threads = resources.threads;
+  const double available = fitted_register_share(
+      threads.consumers(), threads.producers == 0 ? 0 : threads.per_producer, tiling_.occupancy, target_);
+  work_.registers = wanted_registers(resources.registers.values, outlined_.outline.multiplier) / available;
   work_.loaded_registers = loaded_ / available;
-  if (work_.registers > 1) return Rejection{"registers: the sums do not fit"};
+  if (work_.registers > 1) return Rejection{"the compiler would spill", "registers"};
   return std::nullopt;
 }
 
 }  // namespace gpu
 
-Result<GpuWork> count_gpu_work(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                               const Target& target) {
-  return gpu::WorkCounter(shape, tiling, nest, target).count();
-}
+Result<GpuWork> count_gpu_work(const Outlined& outlined) { return gpu::WorkCounter(outlined).count(); }
 
 }  // namespace convjit

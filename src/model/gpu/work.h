@@ -1,11 +1,7 @@
-// What a tiling asks of a GPU, counted. gpu_time.h turns the counts into time.
+// What a tiling asks of a GPU, counted. time.h turns the counts into time.
 #pragma once
 
-#include <array>
-
-#include "support/error.h"
-#include "tiling/nest.h"
-#include "tiling/shape.h"
+#include "outline/estimate.h"
 
 namespace convjit {
 
@@ -14,7 +10,7 @@ struct CopyWork {
   double bytes = 0;               // from the L2 cache
   double lines = 0;               // of the cache, that it asks for
   double contended_lines = 0;     // those that all blocks ask for at about the same time
-  double tile_rows = 0;           // that the tile-copy engine moves, each at most 128 bytes
+  double tile_rows = 0;           // that TMA moves, each at most 128 bytes
   double walked_rows = 0;         // those among them that it gathers as im2col
   double strided_rows = 0;        // that a box takes with gaps between them
   double short_rows = 0;          // that are less than a line
@@ -30,10 +26,11 @@ struct CopyWork {
   double round_trips = 0;          // that threads wait for, one after another
 };
 
-// Unless stated, for one work item of one block.
+// Unless stated, a count is for one work item of one block.
 struct GpuWork {
   bool matrix = false;
-  bool sums_pixels = false;  // so neither operand is used by another item, and each step waits for memory
+  bool is_weight_gradient =
+      false;                 // so neither operand is used by another item, and each step waits for memory
   double items = 0;          // that the busiest multiprocessor gets
   double filled = 1;         // the share of that which the average one gets
   double together = 1;       // items in flight on it
@@ -62,16 +59,16 @@ struct GpuWork {
   double store_messages = 0;    // per warp
   double store_sectors = 0;     // that those of vector kernels touch
   double scattered_stores = 0;  // per warp, of matrix results whose lanes hold no neighbours
-  double store_rows = 0;        // of the tile-copy engine
+  double store_rows = 0;        // of TMA
   double split_words = 0;       // results stored nearly one by one
   double split_sectors = 0;     // runs of results shorter than a sector
-  double split_lines = 0;       // and than two
+  double split_lines = 0;       // runs of results shorter than two sectors
   double input_messages = 0;    // per warp, of the epilogue
   double input_waits = 0;
   double staged_input_bytes = 0;
   double slice_values = 0;  // per warp, exchanged to add up slices
 
-  // For the whole problem.
+  // These are for the whole problem.
   double read_bytes = 0;
   double reread_bytes = 0;
   double phase_bytes = 0;       // read again for each phase
@@ -89,7 +86,6 @@ struct GpuWork {
   int64_t workspace_bytes = 0;
 };
 
-Result<GpuWork> count_gpu_work(const Shape& shape, const Tiling& tiling, const Nest& nest,
-                               const Target& target);
+Result<GpuWork> count_gpu_work(const Outlined& outlined);
 
 }  // namespace convjit

@@ -83,7 +83,7 @@ class AccessPlanner {
         target_(target),
         element_bytes_(bytes(view.storage.type)),
         packed_(view.storage.type == Scalar::E2M1),
-        lane_masks_(target.lane_masks && !packed_),
+        free_vectors_(target.lane_masks && target.unaligned_vectors && !packed_),
         access_{.storage = view.storage} {
     axes_.reserve(view.axes.size());
     for (const Axis& axis : view.axes) axes_.emplace_back(axis, position);
@@ -97,7 +97,7 @@ class AccessPlanner {
     }
     access_.groups.resize(groups.size());
     for (size_t g = 0; g < groups.size(); g++) {
-      if (lane_masks_ && place_whole(entries[g], access_.groups[g])) continue;
+      if (free_vectors_ && place_whole(entries[g], access_.groups[g])) continue;
       for (Entry* entry : entries[g]) {
         if (entry != nullptr) entry->second.wanted = true;
       }
@@ -106,7 +106,7 @@ class AccessPlanner {
     for (size_t g = 0; g < groups.size(); g++) {
       if (!access_.groups[g].empty()) continue;
       for (const Entry* entry : entries[g])
-        access_.groups[g].push_back(entry != nullptr ? entry->second.place : Place{});
+        access_.groups[g].push_back(entry != nullptr ? entry->second.place : LaneSource{});
     }
     return std::move(access_);
   }
@@ -114,7 +114,7 @@ class AccessPlanner {
  private:
   struct State {
     bool wanted = false;
-    Place place;
+    LaneSource place;
   };
   using Entry = std::pair<const Site, State>;
 
@@ -152,12 +152,12 @@ class AccessPlanner {
     for (size_t a = 0; a < axes_.size() && run > 1; a++) {
       const size_t period = period_of(lanes.first(run), a);
       size_t even = period;
-      while (even < run && (period == 1 || lane_masks_) &&
+      while (even < run && (period == 1 || free_vectors_) &&
              lanes[even]->first.tested[a].shift ==
                  first.tested[a].shift + static_cast<int64_t>(even / period))
         even++;
       size_t certain = 0;
-      while (lane_masks_ && even < run && certain < run &&
+      while (free_vectors_ && even < run && certain < run &&
              is_true(axes_[a].test(lanes[certain]->first.tested[a])))
         certain++;
       run = std::max(even, certain);
@@ -166,7 +166,7 @@ class AccessPlanner {
   }
 
   // Where vectors need no alignment, loading a group as it is beats shuffling it out of wider ones.
-  bool place_whole(std::vector<Entry*> lanes, std::vector<Place>& places) {
+  bool place_whole(std::vector<Entry*> lanes, std::vector<LaneSource>& places) {
     const size_t wanted = lanes.size();
     // A broadcast repeats one element, or a few neighbours.
     const size_t period = std::find(lanes.begin() + 1, lanes.end(), lanes[0]) - lanes.begin();
@@ -179,8 +179,8 @@ class AccessPlanner {
     places.resize(wanted);
     if (lanes.empty()) return true;
     const auto [entry, fresh] =
-        whole_.try_emplace({lanes.front(), lanes.back()}, static_cast<int>(access_.messages.size()));
-    if (fresh) add_message(lanes);
+        whole_.try_emplace({lanes.front(), lanes.back()}, static_cast<int>(access_.transfers.size()));
+    if (fresh) add_transfer(lanes);
     for (size_t i = 0; i < wanted; i++) {
       const size_t lane = repeats ? i % period : i;
       if (lane < lanes.size()) places[i] = {entry->second, static_cast<int>(lane)};
@@ -197,13 +197,13 @@ class AccessPlanner {
     for (size_t at = 0; at < wanted.size();) {
       const Site& first = wanted[at]->first;
       size_t run = run_of(std::span(wanted).subspan(at, std::min(widest, wanted.size() - at)));
-      if (!lane_masks_) {
+      if (!free_vectors_) {
         run = std::bit_floor(run);
         while (run > 1 && !is_legal(first, wanted[at + run - 1]->first, static_cast<int>(run))) run /= 2;
       }
       for (size_t i = 0; i < run; i++)
-        wanted[at + i]->second.place = {static_cast<int>(access_.messages.size()), static_cast<int>(i)};
-      add_message(std::span(wanted).subspan(at, run));
+        wanted[at + i]->second.place = {static_cast<int>(access_.transfers.size()), static_cast<int>(i)};
+      add_transfer(std::span(wanted).subspan(at, run));
       at += run;
     }
   }
@@ -227,36 +227,38 @@ class AccessPlanner {
     return true;
   }
 
-  void add_message(std::span<Entry* const> run) {
+  void add_transfer(std::span<Entry* const> run) {
     const Site& first = run.front()->first;
     const Site& last = run.back()->first;
     const int lanes = static_cast<int>(run.size());
     const Expr element = line_start(first) + first.position;
-    Message message{swizzle(packed_ ? element / 2 : element * element_bytes_, view_.storage.swizzle_bytes),
-                    lanes};
-    if (packed_ && lanes == 1) message.nibble = element % 2;
+    Transfer transfer{swizzle(packed_ ? element / 2 : element * element_bytes_, view_.storage.swizzle_bytes),
+                      lanes};
+    VectorTransfer active;
     for (size_t a = 0; a < axes_.size(); a++) {
       if (!axes_[a].axis().is_checked()) continue;
       const Expr test = axes_[a].test(first.tested[a]);
       if (test == axes_[a].test(last.tested[a])) {
-        message.predicate = message.predicate & test;
+        transfer.predicate = transfer.predicate & test;
         continue;
       }
       const auto period = static_cast<int64_t>(period_of(run, a));
       const Expr index = axes_[a].index(first.tested[a]) * period;
       const Expr end = axes_[a].axis().extent * period - index;
       if (index->range.min < 0)
-        message.first = message.first.defined() ? max(message.first, 0 - index) : 0 - index;
-      if (end->range.min < lanes) message.end = message.end.defined() ? min(message.end, end) : end;
+        active.first = active.first.defined() ? max(active.first, 0 - index) : 0 - index;
+      if (end->range.min < lanes) active.end = active.end.defined() ? min(active.end, end) : end;
     }
-    access_.messages.push_back(std::move(message));
+    transfer.kind = std::move(active);
+    if (packed_) transfer.kind = NibbleTransfer{lanes == 1 ? element % 2 : Expr()};
+    access_.transfers.push_back(std::move(transfer));
   }
 
   const View& view_;
   const Target& target_;
   int element_bytes_;
-  bool packed_;  // two elements to a byte
-  bool lane_masks_;
+  bool packed_;        // two elements to a byte
+  bool free_vectors_;  // They may start anywhere, and have any range of active lanes.
   std::vector<AxisAtPoints> axes_;
   std::map<Site, State> sites_;
   std::map<std::vector<Coordinate>, Expr> line_starts_;
@@ -271,8 +273,8 @@ int matrices_at(const std::vector<Point>& corners, size_t at) {
   return at + 2 <= corners.size() ? 2 : 1;
 }
 
-std::optional<Message> matrix_message(const View& view, Position position, const Matrices& matrices,
-                                      size_t at, bool transposed, const Target& target) {
+std::optional<Transfer> matrix_transfer(const View& view, Position position, const Matrices& matrices,
+                                        size_t at, bool transposed, const Target& target) {
   const int count = matrices_at(matrices.corners, at);
   const int rank = static_cast<int>(position.base.size());
   const Point& corner = matrices.corners[at];
@@ -288,15 +290,14 @@ std::optional<Message> matrix_message(const View& view, Position position, const
   Group row;
   for (int64_t i = 0; i < along.size(); i++) row.push_back(corner + along.point(i, rank));
   Access access = plan_access(view, position, {&row, 1}, target);
-  if (access.messages.size() != 1 || access.messages[0].lanes != along.size() ||
-      !is_true(access.messages[0].predicate) ||
+  if (access.transfers.size() != 1 || access.transfers[0].lanes != along.size() ||
+      !is_true(access.transfers[0].predicate) ||
       !std::is_sorted(access.groups[0].begin(), access.groups[0].end())) {
     return std::nullopt;
   }
-  return Message{.offset = access.messages[0].offset,
-                 .lanes = count * 4 / bytes(view.storage.type),
-                 .matrices = count,
-                 .transposed = transposed};
+  return Transfer{.offset = access.transfers[0].offset,
+                  .lanes = count * 4 / bytes(view.storage.type),
+                  .kind = MatrixTransfer{count, transposed}};
 }
 
 }  // namespace
@@ -325,21 +326,21 @@ std::optional<Access> plan_matrix_access(const View& view, const Position& posit
   if (view.storage.argument != Storage::kShared) return std::nullopt;
   const int per_matrix = 4 / bytes(view.storage.type);
   Access access{.storage = view.storage,
-                .groups = std::vector<std::vector<Place>>(matrices.corners.size() / per_group)};
+                .groups = std::vector<std::vector<LaneSource>>(matrices.corners.size() / per_group)};
   bool transposed = false;
   for (size_t at = 0; at < matrices.corners.size();) {
-    std::optional<Message> message = matrix_message(view, position, matrices, at, transposed, target);
-    if (!message && !transposed && per_matrix == 2) {
+    std::optional<Transfer> transfer = matrix_transfer(view, position, matrices, at, transposed, target);
+    if (!transfer && !transposed && per_matrix == 2) {
       transposed = true;
       continue;
     }
-    if (!message) return std::nullopt;
-    for (int lane = 0; lane < message->lanes; lane++) {
+    if (!transfer) return std::nullopt;
+    for (int lane = 0; lane < transfer->lanes; lane++) {
       access.groups[(at + lane / per_matrix) / per_group].push_back(
-          {static_cast<int>(access.messages.size()), lane});
+          {static_cast<int>(access.transfers.size()), lane});
     }
-    at += message->matrices;
-    access.messages.push_back(std::move(*message));
+    at += std::get<MatrixTransfer>(transfer->kind).count;
+    access.transfers.push_back(std::move(*transfer));
   }
   return access;
 }

@@ -1,13 +1,14 @@
-// The messages with which one thread reads or writes given points of a view.
+// The transfers with which one thread reads or writes given points of a view.
 //
-// The planner lays the points out by address, and covers each run of neighbours with the widest message
+// The planner lays the points out by address, and covers each run of neighbours with the widest transfer
 // that is provably aligned and that one mask can serve. Points with the same address and mask share a
-// message, which is all that a sliding window is: x[w + kw] for 4 pixels and 3 taps is 6 elements.
+// transfer, which is all that a sliding window is: x[w + kw] for 4 pixels and 3 taps is 6 elements.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "gemm/gemm.h"
@@ -17,34 +18,56 @@
 
 namespace convjit {
 
-struct Message {
+// One thread's vector. Where `first` and `end` are defined, only the lanes between them are active.
+struct VectorTransfer {
+  Expr first;
+  Expr end;
+};
+
+// Packed fp4: whole bytes, or one element, which is the half of its byte that `half` names.
+struct NibbleTransfer {
+  Expr half;
+};
+
+// ldmatrix or stmatrix. A warp moves `count` matrices of 8 rows, and a thread's offset is one row's.
+struct MatrixTransfer {
+  int count = 1;
+  bool transposed = false;
+};
+
+// Intel's block message. A warp moves consecutive words, of which the first lies at the offset.
+struct BlockTransfer {
+  int word_bytes = 4;
+};
+
+// Intel's 2D block message, whose row 0 starts at the offset.
+struct RectangleTransfer {
+  instruction::Rectangle shape;
+  std::vector<Expr> surface;  // its pitch, height and first row
+};
+
+struct Transfer {
   Expr offset;  // bytes from the start of the storage
   int lanes = 1;
   Expr predicate = boolean(true);
-  Expr first;  // the active lanes, where defined
-  Expr end;
-  int matrices = 0;  // if not 0, a warp moves this many 8-row matrices, and `offset` is one row's
-  bool transposed = false;
-  Expr nibble;         // of a single 4-bit element: which half of its byte it is
-  int word_bytes = 0;  // if not 0, a warp moves a block of such words, which starts at `offset`
-  std::optional<instruction::Rectangle> rectangle;  // or a rectangle, whose row 0 starts there
-  std::vector<Expr> surface;                        // its pitch, height and first row
+  std::variant<VectorTransfer, NibbleTransfer, MatrixTransfer, BlockTransfer, RectangleTransfer> kind;
 };
 
-struct Place {
+// Where a lane of a group comes from, or goes to.
+struct LaneSource {
   static constexpr int kNowhere = -1;  // provably out of bounds
-  int message = kNowhere;
+  int transfer = kNowhere;
   int lane = 0;
-  auto operator<=>(const Place&) const = default;
+  auto operator<=>(const LaneSource&) const = default;
 };
 
 using Group = std::vector<Point>;  // the points of one vector, lane by lane
 
 struct Access {
   Storage storage;
-  std::vector<Message> messages;
-  std::vector<std::vector<Place>> groups;
-  bool rounds_to_tf32 = false;               // what it reads
+  std::vector<Transfer> transfers;
+  std::vector<std::vector<LaneSource>> groups;
+  bool rounds_to_tf32 = false;               // What it reads is rounded.
   std::shared_ptr<const Access> zero_point;  // if set, its groups are subtracted from these
 };
 

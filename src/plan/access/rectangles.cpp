@@ -1,7 +1,7 @@
 // Covers a warp's groups with 2D block messages.
 //
 // The tensor is contiguous along one dimension, `across`, and has an even pitch along another, `down`. Each
-// group is a small rectangle over those two, and neighbours merge up to 32 rows of 64 bytes. Every message
+// group is a small rectangle over those two, and neighbours merge up to 32 rows of 64 bytes. Every transfer
 // has a surface of its own, which is just the rows of it that are in bounds: so padding, strides and tails
 // along `down` need no mask, and a rectangle that is out of bounds altogether is moved off its surface.
 //
@@ -69,8 +69,8 @@ std::optional<Cell> cell_of(const View& view, const Position& position, const Gr
               spacing};
 }
 
-std::optional<Message> message_at(const View& view, const Position& position, const Cell& cell,
-                                  Rectangle shape, const Point& corner) {
+std::optional<Transfer> transfer_at(const View& view, const Position& position, const Cell& cell,
+                                    Rectangle shape, const Point& corner) {
   const int element = bytes(view.storage.type);
   ExprMap<Expr> values;
   for (size_t d = 0; d < corner.size(); d++) values[position.variables[d]] = position.base[d] + corner[d];
@@ -109,11 +109,11 @@ std::optional<Message> message_at(const View& view, const Position& position, co
       pitch->range.max >= kPitchLimit) {
     return std::nullopt;
   }
-  return Message{
+  return Transfer{
       .offset = offset,
       .lanes = shape.rows * shape.row_bytes() / element / kLanes,
-      .rectangle = shape,
-      .surface = {pitch, max(end - first, 1), select(inside & (first < end), 0 - first, -shape.rows)}};
+      .kind = RectangleTransfer{
+          shape, {pitch, max(end - first, 1), select(inside & (first < end), 0 - first, -shape.rows)}}};
 }
 
 class Cover {
@@ -123,7 +123,7 @@ class Cover {
         position_(position),
         cell_(cell),
         size_(static_cast<int>(groups[0].size())),
-        access_{.storage = view.storage, .groups = std::vector<std::vector<Place>>(groups.size())} {
+        access_{.storage = view.storage, .groups = std::vector<std::vector<LaneSource>>(groups.size())} {
     for (size_t g = 0; g < groups.size(); g++) open_[groups[g][0]] = g;
   }
 
@@ -158,16 +158,16 @@ class Cover {
     Rectangle shape = cell_.shape;
     shape.blocks = wide;
     shape.rows *= tall;
-    std::optional<Message> message = message_at(view_, position_, cell_, shape, corner);
-    if (!message) return false;
+    std::optional<Transfer> transfer = transfer_at(view_, position_, cell_, shape, corner);
+    if (!transfer) return false;
     const int step = interleaved ? cell_.parts : 1;
     for (int m = 0; m < std::ssize(members); m++) {
-      std::vector<Place>& places = access_.groups[open_.extract(members[m]).mapped()];
+      std::vector<LaneSource>& places = access_.groups[open_.extract(members[m]).mapped()];
       for (int i = 0; i < size_; i++)
         places.push_back(
-            {static_cast<int>(access_.messages.size()), (m / step * size_ + i) * step + m % step});
+            {static_cast<int>(access_.transfers.size()), (m / step * size_ + i) * step + m % step});
     }
-    access_.messages.push_back(std::move(*message));
+    access_.transfers.push_back(std::move(*transfer));
     return true;
   }
 
@@ -181,16 +181,16 @@ class Cover {
 
 }  // namespace
 
-std::optional<Access> plan_rectangles(const Plan& plan, const View& view, Position position,
+std::optional<Access> plan_rectangles(const Frame& frame, const View& view, Position position,
                                       std::span<const Group> groups, Way way) {
   std::optional<Cell> cell;
   for (int d = 0; d < std::ssize(position.base); d++) {
-    const std::optional<int64_t> step = coefficient(position.base[d], plan.lane);
+    const std::optional<int64_t> step = coefficient(position.base[d], frame.lane);
     if (step == 0) continue;
     if (!step || cell) return std::nullopt;
     cell = cell_of(view, position, groups[0], d, static_cast<int>(*step));
     if (!cell) return std::nullopt;
-    position.base[d] = position.base[d] - plan.lane * *step;
+    position.base[d] = position.base[d] - frame.lane * *step;
   }
   if (!cell || (way == Way::Store && cell->shape.form != Rectangle::Form::Plain)) return std::nullopt;
   return Cover(view, position, *cell, groups)

@@ -11,13 +11,11 @@
 namespace convjit {
 namespace {
 
-constexpr int kVectorBytes = 16;
-
 // The one coordinate that serves all tiled dimensions of `axis`, if there is one and it saves room.
-std::optional<PatchCoordinate> shared_coordinate(const View& view, const Axis& axis,
-                                                 std::span<const Dim> dims, const Point& tile, bool halo,
-                                                 std::span<const int> runs) {
-  PatchCoordinate shared{.factors = Point(dims.size(), 0), .carrier = -1};
+std::optional<TileCoordinate> shared_coordinate(const View& view, const Axis& axis, std::span<const Dim> dims,
+                                                const Point& tile, Overlaps overlaps,
+                                                std::span<const int> runs) {
+  TileCoordinate shared{.factors = Point(dims.size(), 0), .carrier = -1};
   int64_t common = 0;
   int64_t apart = 1;
   int members = 0;
@@ -41,12 +39,13 @@ std::optional<PatchCoordinate> shared_coordinate(const View& view, const Axis& a
   }
   int64_t run_steps = 0;
   for (const int dim : runs) run_steps += std::abs(shared.factors[dim]);
-  if (run_steps > 1 || shared.carrier < 0 || shared.extent > apart || (shared.extent < apart && !halo))
+  if (run_steps > 1 || shared.carrier < 0 || shared.extent > apart ||
+      (shared.extent < apart && overlaps == Overlaps::Apart))
     return std::nullopt;
   return shared;
 }
 
-View view_over(const View& view, std::span<const Dim> dims, std::span<const PatchCoordinate> coordinates,
+View view_over(const View& view, std::span<const Dim> dims, std::span<const TileCoordinate> coordinates,
                const std::vector<Expr>& origin) {
   const ExprMap<Expr> values = dims_over(coordinates, dims, origin);
   View result = view;
@@ -55,7 +54,7 @@ View view_over(const View& view, std::span<const Dim> dims, std::span<const Patc
   return result;
 }
 
-void resize(PatchCoordinate& c, View& global, int64_t before, int64_t extent) {
+void resize(TileCoordinate& c, View& global, int64_t before, int64_t extent) {
   if (extent == c.extent) return;
   for (Axis& axis : global.axes) {
     if (axis.bound == Bound::Inside && uses(axis.index, c.variable)) axis.bound = Bound::Checked;
@@ -65,16 +64,16 @@ void resize(PatchCoordinate& c, View& global, int64_t before, int64_t extent) {
   c = {wider, extent, c.factors, c.shift + before, c.carrier};
 }
 
-// Lengthens a coordinate that is too long for one box of a tile copy, so that it cuts into equal, aligned
+// Lengthens a coordinate that is too long for one box of TMA, so that it cuts into equal, aligned
 // ones.
-void fit_boxes(PatchCoordinate& c, View& global) {
-  const int64_t boxes = ceil_div(c.extent, tile_limits::kMaxBox);
+void fit_boxes(TileCoordinate& c, View& global) {
+  const int64_t boxes = ceil_div(c.extent, tma_limits::kMaxBox);
   if (boxes > 1 && c.extent % 8 != 0) resize(c, global, 0, boxes * round_up(ceil_div(c.extent, boxes), 8));
 }
 
 // Widens a coordinate along which the tensor is contiguous, so that it starts and ends on whole vectors.
-void widen(PatchCoordinate& c, View& global) {
-  const int64_t vector = kVectorBytes / bytes(global.storage.type);
+void widen(TileCoordinate& c, View& global) {
+  const int64_t vector = kChunkBytes / bytes(global.storage.type);
   for (Axis& axis : global.axes) {
     if (axis.stride != 1 || coefficient(axis.index, c.variable) != 1 || axis.bound == Bound::Ignored)
       continue;
@@ -86,13 +85,13 @@ void widen(PatchCoordinate& c, View& global) {
   }
 }
 
-// Whether a tile copy could take this coordinate in the same box as those before it.
-bool joins_box(const View& global, std::span<const PatchCoordinate> coordinates, size_t at) {
+// Whether TMA could take this coordinate in the same box as those before it.
+bool joins_box(const View& global, std::span<const TileCoordinate> coordinates, size_t at) {
   int users = 0;
   for (const Axis& axis : global.axes) {
     if (axis.stride == 0 || !uses(axis.index, coordinates[at].variable)) continue;
     const int64_t factor = coefficient(axis.index, coordinates[at].variable).value_or(0);
-    if (factor < 1 || factor > tile_limits::kMaxStep) return false;
+    if (factor < 1 || factor > tma_limits::kMaxStep) return false;
     for (size_t i = 0; i < at; i++) {
       if (uses(axis.index, coordinates[i].variable)) return false;
     }
@@ -101,24 +100,24 @@ bool joins_box(const View& global, std::span<const PatchCoordinate> coordinates,
   return users == 1;
 }
 
-Layout lay_out(const Patch& patch, const PatchFormat& format) {
+Layout lay_out(const SharedTile& staged, const TileFormat& format) {
   const int element = bytes(format.type);
   const int64_t alignment =
       std::max(format.box_alignment, format.swizzled ? swizzle_period(format.row_bytes) : 0) / element;
   const auto aligned = [&](int64_t stride) { return round_up(stride, std::max<int64_t>(alignment, 1)); };
-  const int64_t extent = patch.coordinates[0].extent;
+  const int64_t extent = staged.coordinates[0].extent;
   const int64_t row = format.row_bytes != 0
                           ? format.row_bytes / element
-                          : round_up(extent, kVectorBytes / element) + format.pad_bytes / element;
+                          : round_up(extent, kChunkBytes / element) + format.pad_bytes / element;
   Layout layout{{{.dim = 0, .size = row, .stride = 1}}};
   int64_t stride = row;
-  for (size_t i = 1; i < patch.coordinates.size(); i++) {
-    if (i > 1 &&
-        !(joins_box(patch.global, patch.coordinates, i) && joins_box(patch.global, patch.coordinates, i - 1)))
+  for (size_t i = 1; i < staged.coordinates.size(); i++) {
+    if (i > 1 && !(joins_box(staged.global, staged.coordinates, i) &&
+                   joins_box(staged.global, staged.coordinates, i - 1)))
       stride = aligned(stride);
     layout.modes.push_back(
-        {.dim = static_cast<int>(i), .size = patch.coordinates[i].extent, .stride = stride});
-    stride *= patch.coordinates[i].extent;
+        {.dim = static_cast<int>(i), .size = staged.coordinates[i].extent, .stride = stride});
+    stride *= staged.coordinates[i].extent;
   }
   if (extent > row)
     layout.modes.push_back({.dim = 0, .size = ceil_div(extent, row), .step = row, .stride = aligned(stride)});
@@ -127,108 +126,109 @@ Layout lay_out(const Patch& patch, const PatchFormat& format) {
 
 }  // namespace
 
-std::vector<PatchCoordinate> patch_coordinates(const View& view, std::span<const Dim> dims, Operand operand,
-                                               const Point& tile, bool halo, std::span<const int> runs) {
-  std::vector<PatchCoordinate> coordinates;
+std::vector<TileCoordinate> tile_coordinates(const View& view, std::span<const Dim> dims, Operand operand,
+                                             const Point& tile, Overlaps overlaps,
+                                             std::span<const int> runs) {
+  std::vector<TileCoordinate> coordinates;
   for (const Axis& axis : view.axes) {
-    if (std::optional<PatchCoordinate> shared = shared_coordinate(view, axis, dims, tile, halo, runs))
+    if (std::optional<TileCoordinate> shared = shared_coordinate(view, axis, dims, tile, overlaps, runs))
       coordinates.push_back(std::move(*shared));
   }
   for (int d = 0; d < static_cast<int>(dims.size()); d++) {
     const bool last_chance = coordinates.empty() && d + 1 == static_cast<int>(dims.size());
     if (!last_chance && (tile[d] == 1 || !spans(operand, dims[d].role) || coordinate_of(coordinates, d)))
       continue;
-    PatchCoordinate own{
+    TileCoordinate own{
         .extent = spans(operand, dims[d].role) ? tile[d] : 1, .factors = Point(dims.size(), 0), .carrier = d};
     own.factors[d] = own.extent > 1 ? 1 : 0;
     coordinates.push_back(std::move(own));
   }
-  for (PatchCoordinate& c : coordinates) c.variable = index_variable(dims[c.carrier].name, {0, c.extent - 1});
+  for (TileCoordinate& c : coordinates) c.variable = index_variable(dims[c.carrier].name, {0, c.extent - 1});
   return coordinates;
 }
 
-std::optional<int> coordinate_of(std::span<const PatchCoordinate> coordinates, int dim) {
+std::optional<int> coordinate_of(std::span<const TileCoordinate> coordinates, int dim) {
   for (size_t i = 0; i < coordinates.size(); i++) {
     if (coordinates[i].factors[dim] != 0) return static_cast<int>(i);
   }
   return std::nullopt;
 }
 
-ExprMap<Expr> dims_over(std::span<const PatchCoordinate> coordinates, std::span<const Dim> dims,
+ExprMap<Expr> dims_over(std::span<const TileCoordinate> coordinates, std::span<const Dim> dims,
                         const std::vector<Expr>& origin) {
   ExprMap<Expr> values;
   for (size_t d = 0; d < dims.size(); d++) values[dims[d].index] = origin[d];
-  for (const PatchCoordinate& c : coordinates) {
+  for (const TileCoordinate& c : coordinates) {
     values[dims[c.carrier].index] = origin[c.carrier] + (c.variable - c.shift) * c.factors[c.carrier];
   }
   return values;
 }
 
-int64_t Patch::offset_bytes(const Point& point) const {
+int64_t SharedTile::offset_bytes(const Point& point) const {
   Point at;
-  for (const PatchCoordinate& c : coordinates)
+  for (const TileCoordinate& c : coordinates)
     at.push_back(std::inner_product(point.begin(), point.end(), c.factors.begin(), c.shift));
   return layout.offset(at) * convjit::bytes(shared.storage.type);
 }
 
-Patch make_patch(const View& view, std::span<const Dim> dims, std::vector<PatchCoordinate> coordinates,
-                 const std::vector<Expr>& origin, const PatchFormat& format, const Expr& slot,
-                 bool read_only) {
-  Patch patch{.global = view_over(view, dims, coordinates, origin)};
+SharedTile make_shared_tile(const View& view, std::span<const Dim> dims,
+                            std::vector<TileCoordinate> coordinates, const std::vector<Expr>& origin,
+                            const TileFormat& format, const Expr& slot) {
+  SharedTile staged{.global = view_over(view, dims, coordinates, origin)};
   std::vector<std::pair<int64_t, int>> ranks;
   for (int i = 0; i < static_cast<int>(coordinates.size()); i++) {
     const auto asked = std::find_if(format.order.begin(), format.order.end(),
                                     [&](int dim) { return coordinates[i].factors[dim] != 0; });
     ranks.emplace_back(asked != format.order.end()
                            ? asked - format.order.end()
-                           : std::abs(stride_along(patch.global, coordinates[i].variable)),
+                           : std::abs(stride_along(staged.global, coordinates[i].variable)),
                        i);
   }
   std::sort(ranks.begin(), ranks.end());
-  for (const auto& [rank, i] : ranks) patch.coordinates.push_back(std::move(coordinates[i]));
-  for (PatchCoordinate& c : patch.coordinates) {
-    if (read_only && format.row_bytes == 0) widen(c, patch.global);
+  for (const auto& [rank, i] : ranks) staged.coordinates.push_back(std::move(coordinates[i]));
+  for (TileCoordinate& c : staged.coordinates) {
+    if (format.may_widen && format.row_bytes == 0) widen(c, staged.global);
   }
 
-  if (read_only && format.box_alignment > 1 && patch.coordinates.size() > 1)
-    fit_boxes(patch.coordinates[1], patch.global);
+  if (format.may_widen && format.box_alignment > 1 && staged.coordinates.size() > 1)
+    fit_boxes(staged.coordinates[1], staged.global);
 
-  patch.layout = lay_out(patch, format);
-  patch.bytes = patch.layout.span() * bytes(format.type);
-  patch.shared.storage = {.name = view.storage.name + "_tile",
-                          .type = format.type,
-                          .start = slot,
-                          .span = patch.bytes,
-                          .swizzle_bytes = format.swizzled ? format.row_bytes : 0};
-  const bool cut = patch.layout.modes.back().step > 1;
-  for (const Mode& mode : patch.layout.modes) {
-    const Expr digit = patch.coordinates[mode.dim].variable / mode.step;
-    patch.shared.axes.push_back({cut && mode.dim == 0 && mode.step == 1 ? digit % mode.size : digit,
-                                 mode.size, mode.stride, Bound::Ignored});
+  staged.layout = lay_out(staged, format);
+  staged.bytes = staged.layout.span() * bytes(format.type);
+  staged.shared.storage = {.name = view.storage.name + "_tile",
+                           .type = format.type,
+                           .start = slot,
+                           .span = staged.bytes,
+                           .swizzle_bytes = format.swizzled ? format.row_bytes : 0};
+  const bool cut = staged.layout.modes.back().step > 1;
+  for (const Mode& mode : staged.layout.modes) {
+    const Expr digit = staged.coordinates[mode.dim].variable / mode.step;
+    staged.shared.axes.push_back({cut && mode.dim == 0 && mode.step == 1 ? digit % mode.size : digit,
+                                  mode.size, mode.stride, Bound::Ignored});
   }
   ExprMap<Expr> values;
-  for (const PatchCoordinate& c : patch.coordinates) {
+  for (const TileCoordinate& c : staged.coordinates) {
     Expr value = c.shift;
     for (size_t d = 0; d < dims.size(); d++) value = value + dims[d].index * c.factors[d];
     values[c.variable] = value;
   }
-  patch.tile = substitute(patch.shared, values);
-  return patch;
+  staged.tile = substitute(staged.shared, values);
+  return staged;
 }
 
 Expr slot_variable(const View& view, const Target& target) {
-  return index_variable(view.storage.name + "_slot", {0, target.shared_bytes}, tile_limits::kSharedAlignment);
+  return index_variable(view.storage.name + "_slot", {0, target.shared_bytes}, tma_limits::kSharedAlignment);
 }
 
-int64_t slot_bytes(const Patch& patch) {
-  return round_up(patch.bytes, tile_limits::box_alignment(patch.shared.storage.swizzle_bytes));
+int64_t slot_bytes(const SharedTile& staged) {
+  return round_up(staged.bytes, tma_limits::box_alignment(staged.shared.storage.swizzle_bytes));
 }
 
-std::string to_string(const Patch& patch) {
+std::string to_string(const SharedTile& staged) {
   std::vector<std::string> names;
-  for (const PatchCoordinate& c : patch.coordinates) names.push_back(c.variable->name);
-  const int swizzle_bytes = patch.shared.storage.swizzle_bytes;
-  return format("{} [{}]{}", name(patch.shared.storage.type), to_string(patch.layout, names),
+  for (const TileCoordinate& c : staged.coordinates) names.push_back(c.variable->name);
+  const int swizzle_bytes = staged.shared.storage.swizzle_bytes;
+  return format("{} [{}]{}", name(staged.shared.storage.type), to_string(staged.layout, names),
                 swizzle_bytes != 0 ? format(", swizzled by {}", swizzle_bytes) : "");
 }
 

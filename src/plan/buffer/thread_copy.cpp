@@ -1,8 +1,9 @@
-// Cuts a patch into the pieces that threads copy, each as wide as both of its sides allow.
+// Cuts a shared tile into the pieces that threads copy, each as wide as both of its sides allow.
 #include <algorithm>
 
+#include "outline/copies.h"
+#include "outline/registers.h"
 #include "plan/buffer/copy.h"
-#include "plan/defaults.h"
 #include "support/arithmetic.h"
 #include "target/transfers.h"
 #include "tiling/traits.h"
@@ -15,10 +16,10 @@ constexpr int kShortRowBytes = 8;
 constexpr int kAsynchronousBatch = 16;
 
 // The coordinates from the one that moves least in the tensor to the one that moves most.
-std::vector<int> tensor_order(const Patch& patch) {
+std::vector<int> tensor_order(const SharedTile& staged) {
   std::vector<std::pair<int64_t, int>> strides;
-  for (int i = 0; i < static_cast<int>(patch.coordinates.size()); i++) {
-    const int64_t stride = std::abs(stride_along(patch.global, patch.coordinates[i].variable));
+  for (int i = 0; i < static_cast<int>(staged.coordinates.size()); i++) {
+    const int64_t stride = std::abs(stride_along(staged.global, staged.coordinates[i].variable));
     strides.emplace_back(stride == 0 ? kUnbounded : stride, i);
   }
   std::sort(strides.begin(), strides.end());
@@ -30,12 +31,12 @@ std::vector<int> tensor_order(const Patch& patch) {
 // With stride phases fused into channels, the first coordinate leaves a row of the tensor after a few
 // elements, and it is the pixels that go on along it. Neighbouring threads then take those, or each would
 // have a sector of its own.
-bool pixels_continue_rows(const Patch& patch, const std::vector<int>& order) {
+bool pixels_continue_rows(const SharedTile& staged, const std::vector<int>& order) {
   if (order.size() < 2) return false;
-  const PatchCoordinate& first = patch.coordinates[order[0]];
-  const int64_t run = stride_along(patch.global, patch.coordinates[order[1]].variable);
-  return run > 1 && run < first.extent && run * bytes(patch.global.storage.type) < kSectorBytes &&
-         stride_along(patch.global, first.variable, run) != run;
+  const TileCoordinate& first = staged.coordinates[order[0]];
+  const int64_t run = stride_along(staged.global, staged.coordinates[order[1]].variable);
+  return run > 1 && run < first.extent && run * bytes(staged.global.storage.type) < kSectorBytes &&
+         stride_along(staged.global, first.variable, run) != run;
 }
 
 // The points of a piece, a vector at a time.
@@ -54,11 +55,11 @@ std::vector<Group> vectors_of(const Point& piece, const Point& vector, int along
 }
 
 // The pieces that one of many threads keeps in flight.
-int batch_of(const ThreadCopy& copy, const Target& target, int element_bytes) {
+int batch_of(const ThreadCopy& copy, const Target& target) {
   if (copy.asynchronous) return kAsynchronousBatch;
   int64_t registers = 0;
-  for (const Message& message : copy.from.messages)
-    registers += ceil_div(int64_t{message.lanes} * element_bytes, target.register_bytes);
+  for (const Transfer& transfer : copy.from.transfers)
+    registers += registers_for(copy.from.storage.type, transfer.lanes, target);
   return static_cast<int>(std::max<int64_t>(1, kRegistersInFlight / std::max<int64_t>(registers, 1)));
 }
 
@@ -70,45 +71,48 @@ int64_t ThreadCopy::count() const {
   return total;
 }
 
-ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
-  const int rank = static_cast<int>(patch.coordinates.size());
-  const int element = bytes(patch.global.storage.type);
-  const int widest = target.vector_bytes / std::max(element, bytes(patch.shared.storage.type));
+ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& target) {
+  const int rank = static_cast<int>(staged.coordinates.size());
+  const int element = bytes(staged.global.storage.type);
+  const int widest = target.vector_bytes / std::max(element, bytes(staged.shared.storage.type));
   const auto dividing = [&](int c, int64_t limit) {
-    const int64_t extent = patch.coordinates[c].extent;
+    const int64_t extent = staged.coordinates[c].extent;
     // Where vectors need no alignment, the last piece may overlap the one before it.
-    return target.lane_masks ? std::min(extent, limit) : power_of_two_in(extent, limit);
+    return target.unaligned_vectors ? std::min(extent, limit) : power_of_two_in(extent, limit);
   };
-  std::vector<int> order = tensor_order(patch);
+  std::vector<int> order = tensor_order(staged);
   const int along = order[0];
-  const Expr& along_variable = patch.coordinates[along].variable;
-  int64_t width = stride_along(patch.global, along_variable) == 1 ? dividing(along, widest) : 1;
-  if (!target.lane_masks) width = vector_width(patch.global, along_variable, static_cast<int>(width), true);
+  const Expr& along_variable = staged.coordinates[along].variable;
+  int64_t width = stride_along(staged.global, along_variable) == 1 ? dividing(along, widest) : 1;
+  if (!target.unaligned_vectors)
+    width = vector_width(staged.global, along_variable, static_cast<int>(width), Masks::One);
 
   ThreadCopy copy{.asynchronous = way == Way::Load && target.async_copies && along == 0 &&
-                                  width * element >= 4 && !patch.rounds_to_tf32 &&
-                                  patch.global.storage.type == patch.shared.storage.type};
+                                  suits_async_copy(width * element, staged.rounds_to_tf32) &&
+                                  staged.global.storage.type == staged.shared.storage.type};
   Point piece(rank, 1);
   piece[0] = copy.asynchronous || (way == Way::Store && along == 0)
                  ? width
-                 : dividing(0, std::min<int64_t>(widest, patch.layout.modes[0].size));
+                 : dividing(0, std::min<int64_t>(widest, staged.layout.modes[0].size));
   // Threads that transpose longer runs would all write to the same banks.
   Point vector = piece;
-  if (along != 0) piece[along] = target.lanes > 1 ? std::min<int64_t>(width, 2) : width;
-  if (target.lane_masks && rank > 1 && piece[0] * bytes(patch.shared.storage.type) <= kShortRowBytes &&
-      stride_along(patch.shared, patch.coordinates[1].variable) == piece[0] &&
+  if (along != 0) piece[along] = !target.is_cpu() ? std::min<int64_t>(width, 2) : width;
+  if (target.unaligned_vectors && rank > 1 &&
+      piece[0] * bytes(staged.shared.storage.type) <= kShortRowBytes &&
+      stride_along(staged.shared, staged.coordinates[1].variable) == piece[0] &&
       (along != 0 || width % piece[0] == 0) &&
-      (width > piece[0] || std::abs(stride_along(patch.global, patch.coordinates[1].variable)) <= piece[0])) {
+      (width > piece[0] ||
+       std::abs(stride_along(staged.global, staged.coordinates[1].variable)) <= piece[0])) {
     // The buffer's rows are so short that a vector takes many.
     piece[1] = vector[1] = dividing(1, widest / piece[0]);
     if (along == 0) piece[0] = width;
   }
 
-  if (way == Way::Store && target.lanes > 1 && pixels_continue_rows(patch, order))
+  if (way == Way::Store && !target.is_cpu() && pixels_continue_rows(staged, order))
     std::swap(order[0], order[1]);
   Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
   for (auto c = order.rbegin(); c != order.rend(); ++c) {
-    const PatchCoordinate& coordinate = patch.coordinates[*c];
+    const TileCoordinate& coordinate = staged.coordinates[*c];
     const int64_t count = ceil_div(coordinate.extent, piece[*c]);
     const Expr variable = index_variable(coordinate.variable->name, {0, count - 1});
     position.variables[*c] = coordinate.variable;
@@ -116,12 +120,12 @@ ThreadCopy plan_thread_copy(const Patch& patch, Way way, const Target& target) {
     if (count > 1) copy.pieces.push_back({variable, 0, count});
   }
   const std::vector<Group> groups = vectors_of(piece, vector, along);
-  copy.from = plan_access(way == Way::Load ? patch.global : patch.shared, position, groups, target);
-  copy.to = plan_access(way == Way::Load ? patch.shared : patch.global, position, groups, target);
-  copy.from.rounds_to_tf32 = patch.rounds_to_tf32;
-  copy.asynchronous = copy.asynchronous && copy.from.messages.size() == 1 && copy.to.messages.size() == 1 &&
-                      copy.from.messages[0].lanes == width;
-  if (target.lanes > 1) copy.batch = batch_of(copy, target, element);
+  copy.from = plan_access(way == Way::Load ? staged.global : staged.shared, position, groups, target);
+  copy.to = plan_access(way == Way::Load ? staged.shared : staged.global, position, groups, target);
+  copy.from.rounds_to_tf32 = staged.rounds_to_tf32;
+  copy.asynchronous = copy.asynchronous && copy.from.transfers.size() == 1 && copy.to.transfers.size() == 1 &&
+                      copy.from.transfers[0].lanes == width;
+  if (!target.is_cpu()) copy.batch = batch_of(copy, target);
   return copy;
 }
 

@@ -1,7 +1,8 @@
-// Matches patches against what the tile-copy engine can do.
+// Matches shared tiles against what TMA can do.
 #include <algorithm>
 
 #include "gemm/tensor.h"
+#include "outline/copies.h"
 #include "plan/buffer/copy.h"
 #include "support/arithmetic.h"
 #include "target/transfers.h"
@@ -9,31 +10,31 @@
 namespace convjit {
 namespace {
 
-using namespace tile_limits;
+using namespace tma_limits;
 
-Result<TileCopy> start_copy(const Patch& patch, std::span<const Axis> axes) {
-  const Storage& storage = patch.global.storage;
+Result<TmaCopy> start_copy(const SharedTile& staged, std::span<const Axis> axes, const Target& target) {
+  const Storage& storage = staged.global.storage;
   const int element = bytes(storage.type);
-  const int64_t row = patch.layout.modes[0].size;
-  if (storage.type != patch.shared.storage.type || bits(storage.type) < 8) return reject("the type changes");
-  if (storage.alignment < kAlignment) return reject("the pointer is not aligned to 16 bytes");
-  if (row > kMaxBox || row * element % kAlignment != 0)
+  bool aligned = is_multiple((axes[0].index - staged.coordinates[0].variable) * element, kAlignment);
+  for (const Axis& axis : axes.subspan(1))
+    aligned = aligned && is_multiple(axis.stride * element, kAlignment);
+  const TmaRequest request{
+      .converts = storage.type != staged.shared.storage.type || staged.global.needs_decoding(),
+      .alignment = aligned ? storage.alignment : element,
+      .rank = axes.size()};
+  if (const std::optional<std::string_view> obstacle = tma_obstacle(request, target))
+    return reject("{}", *obstacle);
+  if (axes[0].stride != 1) return reject("rows are not contiguous");
+  if (const int64_t row = staged.layout.modes[0].size; row > kMaxBox || row * element % kAlignment != 0)
     return reject("a row is not whole 16 bytes, up to 256 elements");
-  if (axes.size() > kMaxRank) return reject("it has more than five axes");
-  if (axes[0].stride != 1 ||
-      !is_multiple((axes[0].index - patch.coordinates[0].variable) * element, kAlignment)) {
-    return reject("rows are not contiguous, or do not start on 16 bytes");
-  }
-  TileCopy copy{.storage = storage,
-                .map = {.name = storage.name,
-                        .element_bytes = element,
-                        .swizzle_bytes = patch.shared.storage.swizzle_bytes}};
+  TmaCopy copy{.storage = storage,
+               .map = {.name = storage.name,
+                       .element_bytes = element,
+                       .swizzle_bytes = staged.shared.storage.swizzle_bytes}};
   for (const Axis& axis : axes) {
     const Expr stride = axis.stride * element;
-    if (&axis != axes.data() &&
-        (!is_multiple(stride, kAlignment) || evaluate(within(stride - 1, kMaxStride - 1)) == 0)) {
-      return reject("a stride is not a positive multiple of 16 bytes");
-    }
+    if (&axis != axes.data() && evaluate(within(stride - 1, kMaxStride - 1)) == 0)
+      return reject("a stride is negative or too long");
     if (evaluate(kMaxExtent < axis.extent) != 0) return reject("an axis is too long");
     copy.map.extents.push_back(axis.extent);
     copy.map.strides.push_back(stride);
@@ -41,18 +42,18 @@ Result<TileCopy> start_copy(const Patch& patch, std::span<const Axis> axes) {
   return copy;
 }
 
-// Adds a box for every value of the `outer` modes. `coordinates` are over the patch's variables.
-std::optional<Rejection> add_boxes(TileCopy& copy, const Patch& patch, const Layout& outer,
+// Adds a box for every value of the `outer` modes. `coordinates` are over the shared tile's variables.
+std::optional<Rejection> add_boxes(TmaCopy& copy, const SharedTile& staged, const Layout& outer,
                                    int64_t box_elements, const std::vector<Expr>& coordinates) {
   constexpr int64_t kMaxBoxes = 64;
   if (outer.size() > kMaxBoxes) return reject("it would take {} boxes", outer.size());
-  const int rank = static_cast<int>(patch.coordinates.size());
+  const int rank = static_cast<int>(staged.coordinates.size());
   for (int64_t i = 0; i < outer.size(); i++) {
     const Point corner = outer.point(i, rank);
     ExprMap<Expr> values;
-    for (int c = 0; c < rank; c++) values[patch.coordinates[c].variable] = corner[c];
-    TileCopy::Box box{.offset = patch.layout.offset(corner) * copy.map.element_bytes};
-    if (box.offset % box_alignment(patch.shared.storage.swizzle_bytes) != 0)
+    for (int c = 0; c < rank; c++) values[staged.coordinates[c].variable] = corner[c];
+    TmaCopy::Box box{.offset = staged.layout.offset(corner) * copy.map.element_bytes};
+    if (box.offset % box_alignment(staged.shared.storage.swizzle_bytes) != 0)
       return reject("a box is not aligned in shared memory");
     for (const Expr& coordinate : coordinates) box.coordinates.push_back(substitute(coordinate, values));
     copy.boxes.push_back(std::move(box));
@@ -62,17 +63,17 @@ std::optional<Rejection> add_boxes(TileCopy& copy, const Patch& patch, const Lay
 }
 
 // The longest part of a mode that fits a box and leaves the next part aligned.
-int64_t box_part(const Patch& patch, const Mode& mode, int64_t limit) {
+int64_t box_part(const SharedTile& staged, const Mode& mode, int64_t limit) {
   for (int64_t part = std::min(mode.size, limit); part > 1; part--) {
-    const bool aligned = part * mode.stride * bytes(patch.shared.storage.type) %
-                             box_alignment(patch.shared.storage.swizzle_bytes) ==
+    const bool aligned = part * mode.stride * bytes(staged.shared.storage.type) %
+                             box_alignment(staged.shared.storage.swizzle_bytes) ==
                          0;
     if (part == mode.size || (mode.size % part == 0 && aligned)) return part;
   }
   return 1;
 }
 
-// The engine writes whole 16 bytes even past the end of a row, and starts nowhere before a tensor.
+// TMA writes whole 16 bytes even past the end of a row, and starts nowhere before a tensor.
 std::optional<Rejection> check_store(std::span<const Axis> axes, int element_bytes) {
   if (!is_multiple(axes[0].extent * element_bytes, kAlignment))
     return reject("a row does not end on 16 bytes");
@@ -82,7 +83,7 @@ std::optional<Rejection> check_store(std::span<const Axis> axes, int element_byt
 }
 
 // An axis of fused pixels, as the hardware walks it.
-struct Walk {
+struct PixelAxis {
   Axis axis;
   Expr start;   // of the tile
   Expr offset;  // of the tap
@@ -91,18 +92,18 @@ struct Walk {
   int step = 1;
 };
 
-Result<Walk> plan_walk(const Axis& axis, const Dim& part, const Expr& position, std::span<const Dim> dims,
-                       const ExprMap<Expr>& values, int spatial_rank) {
+Result<PixelAxis> plan_pixel_axis(const Axis& axis, const Dim& part, const Expr& position,
+                                  std::span<const Dim> dims, const ExprMap<Expr>& values, int spatial_rank) {
   const int64_t step = coefficient(axis.index, part.index).value_or(0);
   if (step < 1 || step > kMaxStep) return reject("the stride is above 8");
   const Expr tap = axis.index - part.index * step;
   const Range taps = range_over(tap, dims);
-  const Walk walk{axis,
-                  position * step + taps.min,
-                  substitute(tap - taps.min, values),
-                  taps.min,
-                  (part.extent - 1) * step + taps.min + 1 - axis.extent,
-                  static_cast<int>(step)};
+  const PixelAxis walk{axis,
+                       position * step + taps.min,
+                       substitute(tap - taps.min, values),
+                       taps.min,
+                       (part.extent - 1) * step + taps.min + 1 - axis.extent,
+                       static_cast<int>(step)};
   // The spatial axes share the 16 bits of a corner, and of a tap's offset.
   const int64_t half = int64_t{1} << (16 / spatial_rank - 1);
   if (taps.min < -half || taps.min >= half || evaluate(within(walk.upper + half, 2 * half)) == 0 ||
@@ -114,16 +115,16 @@ Result<Walk> plan_walk(const Axis& axis, const Dim& part, const Expr& position, 
 
 }  // namespace
 
-Result<TileCopy> plan_box_copy(const Patch& patch, Way way) {
+Result<TmaCopy> plan_box_copy(const SharedTile& staged, Way way, const Target& target) {
   std::vector<Axis> rest;
-  for (const Axis& axis : patch.global.axes) {
+  for (const Axis& axis : staged.global.axes) {
     if (axis.stride != 0) {
       rest.push_back(axis);
     } else if (axis.is_checked() && !is_true(within(axis.index, axis.extent))) {
       return reject("a mask is not a bound of the tensor");
     }
   }
-  if (way == Way::Store && patch.coordinates[0].extent % patch.layout.modes[0].size != 0)
+  if (way == Way::Store && staged.coordinates[0].extent % staged.layout.modes[0].size != 0)
     return reject("rows overhang the tile");
 
   // The box takes modes from the innermost for as long as each continues it, in the buffer and along an axis
@@ -133,17 +134,17 @@ Result<TileCopy> plan_box_copy(const Patch& patch, Way way) {
   std::vector<int> steps;
   Layout outer;
   int64_t elements = 1;
-  for (const Mode& mode : patch.layout.modes) {
-    const Expr& variable = patch.coordinates[mode.dim].variable;
+  for (const Mode& mode : staged.layout.modes) {
+    const Expr& variable = staged.coordinates[mode.dim].variable;
     const auto uses_it = [&](const Axis& axis) { return uses(axis.index, variable); };
     const auto axis = std::find_if(rest.begin(), rest.end(), uses_it);
     const int64_t step = axis == rest.end() ? 0 : coefficient(axis->index, variable).value_or(0);
     const bool joins = outer.modes.empty() && mode.stride == elements && step >= 1 &&
                        step <= (axes.empty() || way == Way::Store ? 1 : kMaxStep) &&
-                       std::count_if(patch.global.axes.begin(), patch.global.axes.end(),
+                       std::count_if(staged.global.axes.begin(), staged.global.axes.end(),
                                      [&](const Axis& a) { return a.stride != 0 && uses_it(a); }) == 1;
     if (!joins && axes.empty()) return reject("rows are not contiguous");
-    const int64_t part = !joins ? 1 : axes.empty() ? mode.size : box_part(patch, mode, kMaxBox / step);
+    const int64_t part = !joins ? 1 : axes.empty() ? mode.size : box_part(staged, mode, kMaxBox / step);
     if (joins) {
       axes.push_back(*axis);
       rest.erase(axis);
@@ -154,7 +155,7 @@ Result<TileCopy> plan_box_copy(const Patch& patch, Way way) {
     if (part < mode.size) outer.append(mode.dim, mode.size / part, mode.step * part);
   }
   axes.insert(axes.end(), rest.begin(), rest.end());
-  Result<TileCopy> copy = start_copy(patch, axes);
+  Result<TmaCopy> copy = start_copy(staged, axes, target);
   if (!copy) return copy;
   if (const auto rejection = way == Way::Store ? check_store(axes, copy->map.element_bytes) : std::nullopt)
     return *rejection;
@@ -164,15 +165,16 @@ Result<TileCopy> plan_box_copy(const Patch& patch, Way way) {
   copy->map.steps = std::move(steps);
   std::vector<Expr> coordinates;
   for (const Axis& axis : axes) coordinates.push_back(axis.index);
-  if (std::optional<Rejection> rejection = add_boxes(*copy, patch, outer, elements, coordinates))
+  if (std::optional<Rejection> rejection = add_boxes(*copy, staged, outer, elements, coordinates))
     return *rejection;
   return copy;
 }
 
-Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::span<const Dim> dims,
-                                  const std::vector<Expr>& origin) {
-  if (view.unfused.empty() || patch.coordinates.size() < 2) return reject("there are no fused pixels");
-  const PatchCoordinate& pixels = patch.coordinates[1];
+Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, const Frame& frame,
+                                 const std::vector<Expr>& origin) {
+  const std::vector<Dim>& dims = frame.gemm.dims;
+  if (view.unfused.empty() || staged.coordinates.size() < 2) return reject("there are no fused pixels");
+  const TileCoordinate& pixels = staged.coordinates[1];
   const Dim& fused = dims[pixels.carrier];
   if (fused.parts.empty() || fused.kind != Kind::Pixel) return reject("rows do not follow fused pixels");
   for (const Axis& axis : view.axes) {
@@ -180,7 +182,7 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
     if (axis.stride == 0 && axis.is_checked() && axis.index != fused.index)
       return reject("a mask is not a bound of the tensor");
   }
-  ExprMap<Expr> values = dims_over(patch.coordinates, dims, origin);
+  ExprMap<Expr> values = dims_over(staged.coordinates, dims, origin);
 
   // Channels first, then an axis per part of the fused dimension, of which the last counts images.
   std::vector<Axis> rest = view.unfused;
@@ -192,7 +194,7 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
     rest.erase(found);
     return axis;
   };
-  std::optional<Axis> channels = take(dims[patch.coordinates[0].carrier].index);
+  std::optional<Axis> channels = take(dims[staged.coordinates[0].carrier].index);
   if (!channels) return reject("rows are not contiguous");
   channels->index = substitute(channels->index, values);
   std::vector<std::pair<Axis, const Dim*>> walked;
@@ -212,12 +214,12 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
   std::vector<Axis> axes{*channels};
   std::vector<Expr> coordinates{channels->index};
   std::vector<Expr> offsets;
-  Im2col im2col{.pixels = static_cast<int>(box_part(patch, patch.layout.modes[1], kMaxPixels))};
+  Im2col im2col{.pixels = static_cast<int>(box_part(staged, staged.layout.modes[1], kMaxPixels))};
   std::vector<int> steps{1};
   Expr position = values[fused.index];
   for (const auto& [axis, part] : walked) {
-    const Result<Walk> walk =
-        plan_walk(axis, *part, position % part->extent, dims, values, static_cast<int>(walked.size()));
+    const Result<PixelAxis> walk =
+        plan_pixel_axis(axis, *part, position % part->extent, dims, values, static_cast<int>(walked.size()));
     if (!walk) return walk.rejection();
     position = position / part->extent;
     axes.push_back(axis);
@@ -232,15 +234,15 @@ Result<TileCopy> plan_im2col_copy(const Patch& patch, const View& view, std::spa
   coordinates.push_back(position);
   coordinates.insert(coordinates.end(), offsets.begin(), offsets.end());
 
-  Result<TileCopy> copy = start_copy(patch, axes);
+  Result<TmaCopy> copy = start_copy(staged, axes, frame.target);
   if (!copy) return copy;
   if (evaluate(kMaxExtent < fused.extent) != 0) return reject("there are too many pixels");
-  const int64_t row = patch.layout.modes[0].size;
+  const int64_t row = staged.layout.modes[0].size;
   Layout outer;
   outer.append(1, pixels.extent / im2col.pixels, im2col.pixels);
-  for (size_t i = 2; i < patch.layout.modes.size(); i++)
-    outer.append(patch.layout.modes[i].dim, patch.layout.modes[i].size, patch.layout.modes[i].step);
-  if (std::optional<Rejection> rejection = add_boxes(*copy, patch, outer, row * im2col.pixels, coordinates))
+  for (size_t i = 2; i < staged.layout.modes.size(); i++)
+    outer.append(staged.layout.modes[i].dim, staged.layout.modes[i].size, staged.layout.modes[i].step);
+  if (std::optional<Rejection> rejection = add_boxes(*copy, staged, outer, row * im2col.pixels, coordinates))
     return *rejection;
   copy->map.box = {static_cast<int>(row)};
   copy->map.steps = std::move(steps);

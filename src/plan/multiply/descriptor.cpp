@@ -26,14 +26,14 @@ int64_t hardware_offset(const MatrixInShared& layout, int element, int64_t n, in
 
 }  // namespace
 
-Result<Described> describe(const Patch& patch, const Position& position, const Layout& outer,
+Result<Described> describe(const SharedTile& staged, const Position& position, const Layout& outer,
                            const Layout& depth, std::span<const Point> corners) {
   const int rank = static_cast<int>(position.base.size());
-  const int element = bytes(patch.tile.storage.type);
-  const int width = patch.tile.storage.swizzle_bytes;
-  const int64_t start = patch.offset_bytes(Point(rank, 0));
+  const int element = bytes(staged.tile.storage.type);
+  const int width = staged.tile.storage.swizzle_bytes;
+  const int64_t start = staged.offset_bytes(Point(rank, 0));
   const auto offset = [&](int64_t n, int64_t k) {
-    return patch.offset_bytes(outer.point(n, rank) + depth.point(k, rank)) - start;
+    return staged.offset_bytes(outer.point(n, rank) + depth.point(k, rank)) - start;
   };
   const auto field = [&](int64_t n, int64_t k) { return n < outer.size() ? offset(n, k) : kChunk; };
 
@@ -48,7 +48,7 @@ Result<Described> describe(const Patch& patch, const Position& position, const L
     if (!is_descriptor_field(value)) return reject("no descriptor has a stride of {} bytes", value);
   }
   Described described{.layout = {k_major, width, static_cast<int>(leading), static_cast<int>(stride)},
-                      .starts = {.storage = patch.tile.storage}};
+                      .starts = {.storage = staged.tile.storage}};
   for (int64_t i = 0; i < outer.size(); i += i < 8 ? 1 : 4) {
     if (offset(i, 0) != hardware_offset(described.layout, element, i, 0))
       return reject("its rows are not evenly spaced");
@@ -61,8 +61,8 @@ Result<Described> describe(const Patch& patch, const Position& position, const L
   // Every instruction must meet the ends of rows where the first one does, so the row's last element comes
   // along.
   const Layout& along = k_major ? depth : outer;
-  const int64_t in_row = std::min<int64_t>(patch.layout.modes[0].size, along.size(along.modes[0].dim));
-  View plain = patch.tile;
+  const int64_t in_row = std::min<int64_t>(staged.layout.modes[0].size, along.size(along.modes[0].dim));
+  View plain = staged.tile;
   plain.storage.swizzle_bytes = 0;
   const Expr address = plain.offset() * element;
   const auto address_at = [&](const Point& point) {
@@ -73,12 +73,12 @@ Result<Described> describe(const Patch& patch, const Position& position, const L
   for (const Point& corner : corners) {
     const Expr first = address_at(corner);
     if (!is_multiple(first, kChunk)) return reject("an instruction would not start on 16 bytes");
-    if (patch.layout.modes.back().step > 1 &&
+    if (staged.layout.modes.back().step > 1 &&
         address_at(corner + along.point(in_row - 1, rank)) - first != (in_row - 1) * element) {
       return reject("an instruction would straddle two rows");
     }
-    described.starts.groups.push_back({{static_cast<int>(described.starts.messages.size()), 0}});
-    described.starts.messages.push_back({.offset = first});
+    described.starts.groups.push_back({{static_cast<int>(described.starts.transfers.size()), 0}});
+    described.starts.transfers.push_back({.offset = first});
   }
   return described;
 }

@@ -7,18 +7,11 @@
 
 #include "plan/access/warp_access.h"
 #include "plan/multiply/descriptor.h"
-#include "plan/pairs.h"
+#include "plan/multiply/transform.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
 namespace {
-
-Operand other(Operand operand) { return operand == Operand::A ? Operand::B : Operand::A; }
-
-bool all_have_role(const Gemm& gemm, const Layout& layout, Role role) {
-  return std::all_of(layout.modes.begin(), layout.modes.end(),
-                     [&](const Mode& mode) { return gemm.dims[mode.dim].role == role; });
-}
 
 // Numbers the distinct projections of points onto the dimensions that an operand spans.
 class Corners {
@@ -50,26 +43,22 @@ std::vector<Group> groups_at(std::span<const Point> corners, const Layout& value
   return groups;
 }
 
-Layout over_dims(const MultiplyShape& shape, const Layout& layout) {
-  return compose(layout, shape.digits).value();
-}
-
-Access plan_fragment_read(const Plan& plan, const MultiplyShape& shape, const Fragment& fragment,
-                          const OperandSource& source, std::span<const Point> corners) {
+Access plan_fragment_read(const Frame& frame, const Fragment& fragment, const OperandSource& source,
+                          std::span<const Point> corners) {
   Position position = source.position;
-  if (shape.matrix->rows == kSystolicRows) {
-    position.base = position.base + over_dims(shape, fragment.threads).point(plan.lane, plan.nest.rank);
-    return plan_warp_access(plan, source.view, position,
-                            groups_at(corners, over_dims(shape, fragment.values)), Way::Load);
+  if (!frame.target.load_matrices) {
+    position.base = position.base + frame.over_dims(fragment.threads).point(frame.lane, frame.nest.rank);
+    return plan_warp_access(frame, source.view, position,
+                            groups_at(corners, frame.over_dims(fragment.values)), Way::Load);
   }
-  const Matrices matrices = matrices_of(plan, shape, fragment, corners, position);
+  const Matrices matrices = matrices_of(frame, fragment, corners, position);
   const int per_group = static_cast<int>(matrices.corners.size() / corners.size());
   if (std::optional<Access> access =
-          plan_matrix_access(source.view, position, matrices, per_group, plan.target))
+          plan_matrix_access(source.view, position, matrices, per_group, frame.target))
     return std::move(*access);
-  position.base = source.position.base + over_dims(shape, fragment.threads).point(plan.lane, plan.nest.rank);
-  return plan_access(source.view, position, groups_at(corners, over_dims(shape, fragment.values)),
-                     plan.target);
+  position.base = source.position.base + frame.over_dims(fragment.threads).point(frame.lane, frame.nest.rank);
+  return plan_access(source.view, position, groups_at(corners, frame.over_dims(fragment.values)),
+                     frame.target);
 }
 
 // Makes products name the first of equal groups, drops those with a factor that is provably zero, and
@@ -77,19 +66,19 @@ Access plan_fragment_read(const Plan& plan, const MultiplyShape& shape, const Fr
 void order_products(Multiply& multiply) {
   std::array<size_t, 2> distinct{};
   for (size_t r = 0; r < multiply.reads.size(); r++) {
-    const std::vector<std::vector<Place>>& groups = multiply.reads[r].groups;
-    std::map<std::vector<Place>, int> first;
+    const std::vector<std::vector<LaneSource>>& groups = multiply.reads[r].access.groups;
+    std::map<std::vector<LaneSource>, int> first;
     for (Multiply::Product& product : multiply.products) {
-      std::vector<Place> places = groups[product.groups[r]];
-      if (const auto& zero_point = multiply.reads[r].zero_point)
+      std::vector<LaneSource> places = groups[product.groups[r]];
+      if (const auto& zero_point = multiply.reads[r].access.zero_point)
         std::ranges::copy(zero_point->groups[product.groups[r]], std::back_inserter(places));
       product.groups[r] = first.try_emplace(std::move(places), product.groups[r]).first->second;
     }
     distinct[r] = first.size();
     std::erase_if(multiply.products, [&](const Multiply::Product& product) {
-      const std::vector<Place>& group = groups[product.groups[r]];
+      const std::vector<LaneSource>& group = groups[product.groups[r]];
       return std::all_of(group.begin(), group.end(),
-                         [](const Place& place) { return place.message == Place::kNowhere; });
+                         [](const LaneSource& place) { return place.transfer == LaneSource::kNowhere; });
     });
   }
   const size_t leader = distinct[1] > distinct[0] ? 1 : 0;
@@ -99,107 +88,92 @@ void order_products(Multiply& multiply) {
                    });
 }
 
-// Sums that meet the same right factors have the same excess, which the first of them keeps.
-void plan_excesses(Multiply& multiply) {
+// Sums that meet the same right factors share a correction.
+DotMultiply plan_dot(const Dot& dot, const Multiply& multiply) {
+  DotMultiply planned{dot};
+  if (!dot.flips()) return planned;
   std::vector<std::vector<int>> factors(multiply.sums.size());
   for (const Multiply::Product& product : multiply.products)
     factors[product.sum].push_back(product.groups[1]);
   std::map<std::vector<int>, int> known;
-  std::vector<bool> keeps;
   for (std::vector<int>& groups : factors) {
     std::ranges::sort(groups);
     const auto [entry, fresh] = known.try_emplace(std::move(groups), static_cast<int>(known.size()));
-    multiply.excess_of.push_back(entry->second);
-    keeps.push_back(fresh);
+    planned.correction_of.push_back(entry->second);
+    planned.keeps_correction.push_back(fresh);
   }
-  multiply.excesses = static_cast<int>(known.size());
-  for (Multiply::Product& product : multiply.products) {
-    if (keeps[product.sum]) product.excess = multiply.excess_of[product.sum];
-  }
+  planned.corrections = static_cast<int>(known.size());
+  return planned;
 }
 
-std::optional<Rejection> plan_matrix_reads(const Plan& plan, const MultiplyShape& shape,
-                                           std::span<const OperandSource> sources,
-                                           const std::array<Corners, 2>& corners, Multiply& multiply) {
-  const MatrixRecord& matrix = *shape.matrix;
-  const std::array sides{&sources[static_cast<int>(shape.left)],
-                         &sources[static_cast<int>(other(shape.left))]};
-  const Scalar left = sides[0]->view.storage.type;
-  const Scalar right = sides[1]->view.storage.type;
-  if (matrix.left && matrix.right) {
-    multiply.instruction = instruction::WarpMultiply{left, right};
-    if (matrix.rows == kSystolicRows) {
-      const bool paired = matrix.threads > plan.target.lanes;
-      if (std::optional<Rejection> rejection = paired ? check_pairs(plan) : std::nullopt) return rejection;
-      multiply.instruction = instruction::SystolicMultiply{left, right, plan.target.lanes, paired};
-    }
-    multiply.reads = {plan_fragment_read(plan, shape, *matrix.left, *sides[0], corners[0].points),
-                      plan_fragment_read(plan, shape, *matrix.right, *sides[1], corners[1].points)};
-    for (int side = 0; side < 2; side++)
-      multiply.reads[side].rounds_to_tf32 = left == Scalar::F32 && !sides[side]->is_rounded();
-    multiply.prefetches = plan_prefetches(plan, multiply.reads, {shape.left, other(shape.left)});
-    return std::nullopt;
+// The left or the right operand.
+struct Side {
+  Operand operand;
+  const OperandSource& source;
+  std::span<const Point> corners;
+
+  Scalar type() const { return source.view.storage.type; }
+};
+
+// Each of these completes a multiply that has its sums and products.
+
+Multiply with_vectors(Multiply multiply, const Frame& frame, std::span<const Side> sides,
+                      const Layout& lanes) {
+  const std::optional<Dot>& dot = frame.multiplier().dot;
+  for (const Side& side : sides) {
+    multiply.reads.push_back(
+        {plan_access(side.source.view, side.source.position, groups_at(side.corners, lanes), frame.target),
+         factor_type(frame.gemm, dot, side.operand), frame.tiling.hold_of(side.operand)});
   }
+  if (sides.empty()) multiply.products.clear();
+  order_products(multiply);
+  if (const std::optional<Dot> used = dot ? dot : widened_dot_product(frame.gemm, frame.target))
+    multiply.kind = plan_dot(*used, multiply);
+  return multiply;
+}
+
+Result<Multiply> with_fragments(Multiply multiply, const Frame& frame, std::span<const Side> sides) {
+  const bool dpasw = frame.matrix()->opcode == MatrixOpcode::Dpasw;
+  const auto varies = [](const Counter& loop) {
+    return loop.begin->variability != Variability::Size || loop.end->variability != Variability::Size;
+  };
+  if (dpasw && std::ranges::any_of(frame.loops, varies))
+    return reject("dpasw needs the same loops in every block, and so no skipped tap");
+  std::array<Access, 2> reads;
+  for (size_t i = 0; i < 2; i++) {
+    reads[i] = plan_fragment_read(frame, frame.fragments.operands[i], sides[i].source, sides[i].corners);
+    reads[i].rounds_to_tf32 = sides[i].type() == Scalar::F32 && !sides[i].source.is_rounded();
+  }
+  const Scalar left = sides[0].type();
+  const Scalar right = sides[1].type();
+  multiply.kind = FragmentMultiply{
+      frame.matrix()->is_systolic() ? Instruction(instruction::Dpas{left, right, frame.target.lanes, dpasw})
+                                    : instruction::MmaSync{left, right},
+      plan_prefetches(frame, reads)};
+  for (size_t i = 0; i < 2; i++)
+    multiply.reads.push_back({std::move(reads[i]), sides[i].type(), frame.tiling.hold_of(sides[i].operand)});
+  return multiply;
+}
+
+Result<Multiply> with_descriptors(Multiply multiply, const Frame& frame, std::span<const Side> sides) {
   std::array<instruction::MatrixInShared, 2> layouts;
-  for (int side = 0; side < 2; side++) {
-    if (!sides[side]->patch || multiply.hold[side])
-      return reject("this instruction reads both operands from shared memory");
-    Result<Described> described = describe(*sides[side]->patch, sides[side]->position, shape.digits[side],
-                                           shape.digits[kDepth], corners[side].points);
-    if (!described) return reject("{}: {}", sides[side]->view.storage.name, described.rejection().reason);
-    layouts[side] = described->layout;
-    multiply.reads.push_back(std::move(described->starts));
+  for (size_t i = 0; i < 2; i++) {
+    const OperandSource& source = sides[i].source;
+    Result<Described> described = describe(source.staged.value(), source.position, frame.digits[i],
+                                           frame.digits[kDepth], sides[i].corners);
+    if (!described) return reject("{}: {}", source.view.storage.name, described.rejection().reason);
+    layouts[i] = described->layout;
+    multiply.reads.push_back({std::move(described->starts), sides[i].type()});
   }
-  multiply.instruction = instruction::GroupMultiply{left, right, matrix.columns, layouts[0], layouts[1]};
-  multiply.asynchronous = true;
-  return std::nullopt;
+  const auto columns = static_cast<int>(frame.nest.count(Binding::Columns));
+  multiply.kind = SharedMultiply{{sides[0].type(), sides[1].type(), columns, layouts[0], layouts[1]}};
+  return multiply;
 }
 
 }  // namespace
 
-Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const Target& target) {
-  MultiplyShape shape{
-      .digits = {nest.layout(Binding::Rows), nest.layout(Binding::Columns), nest.layout(Binding::Depth)}};
-  const auto& [rows, columns, depth] = shape.digits;
-  if (rows.size() == 1) {
-    const auto over_k = [&](const Mode& mode) { return gemm.dims[mode.dim].role == Role::K; };
-    if (std::any_of(columns.modes.begin(), columns.modes.end(), over_k))
-      return reject("the lanes that are summed over are 'depth', not 'columns'");
-    shape.dot = dot_product(gemm, target, nest);
-    if (!all_have_role(gemm, depth, Role::K) || !std::has_single_bit<uint64_t>(depth.size()))
-      return reject("a vector's depth must be a power of two of k");
-    if (target.max_threads > 1 && depth.size() != (shape.dot ? shape.dot->depth() : 1))
-      return reject("in a block of many threads, a vector's depth must be that of a dot product");
-    shape.factor_types = {factor_type(gemm, shape.dot, Operand::A), factor_type(gemm, shape.dot, Operand::B)};
-    return shape;
-  }
-  if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");
-  if (gemm.a->needs_decoding() || gemm.b->needs_decoding())
-    return reject("a matrix instruction needs fp4 converted, and zero points corrected for");
-  const bool swapped = gemm.dims[rows.modes[0].dim].role == Role::N;
-  shape.left = swapped ? Operand::B : Operand::A;
-  if (!all_have_role(gemm, rows, swapped ? Role::N : Role::M) ||
-      !all_have_role(gemm, columns, swapped ? Role::M : Role::N) || !all_have_role(gemm, depth, Role::K)) {
-    return reject("rows and columns must be m and n, in either order, and depth must be k");
-  }
-  const Scalar left = gemm.view(shape.left).storage.type;
-  if (left == Scalar::F32 && !gemm.may_round) return reject("the math mode does not allow tf32");
-  Result<MatrixRecord> matrix =
-      find_matrix_instruction(target, static_cast<int>(std::min<int64_t>(rows.size(), 1024)),
-                              static_cast<int>(std::min<int64_t>(columns.size(), 1024)), left,
-                              gemm.view(other(shape.left)).storage.type);
-  if (!matrix) return matrix.rejection();
-  if (depth.size() != matrix->depth)
-    return reject("the instruction is {} deep, not {}", matrix->depth, depth.size());
-  if (!compose(matrix->sum.threads, shape.digits) || !compose(matrix->sum.values, shape.digits)) {
-    return reject("the columns' loops do not line up with groups of 8");
-  }
-  shape.matrix = std::move(*matrix);
-  return shape;
-}
-
-Matrices matrices_of(const Plan& plan, const MultiplyShape& shape, const Fragment& fragment,
-                     std::span<const Point> corners, Position& position) {
+Matrices matrices_of(const Frame& frame, const Fragment& fragment, std::span<const Point> corners,
+                     Position& position) {
   // A fragment's first value digit and first two thread digits are one matrix.
   const Mode& word = fragment.values.modes[0];
   Layout inner;
@@ -213,75 +187,61 @@ Matrices matrices_of(const Plan& plan, const MultiplyShape& shape, const Fragmen
   for (const Mode& mode : std::span(fragment.threads.modes).subspan(2))
     warps.append(mode.dim, mode.size, mode.step);
   position.base =
-      position.base + over_dims(shape, warps).point(plan.lane / plan.target.lanes, plan.nest.rank);
-  Matrices matrices{over_dims(shape, outer), over_dims(shape, inner), {}, plan.lane % plan.target.lanes};
-  for (const Group& group : groups_at(corners, over_dims(shape, others)))
+      position.base + frame.over_dims(warps).point(frame.lane / frame.target.lanes, frame.nest.rank);
+  Matrices matrices{frame.over_dims(outer), frame.over_dims(inner), {}, frame.lane % frame.target.lanes};
+  for (const Group& group : groups_at(corners, frame.over_dims(others)))
     matrices.corners.insert(matrices.corners.end(), group.begin(), group.end());
   return matrices;
 }
 
-bool meets_missing_taps(const Plan& plan, const OperandSource& b) {
-  const View& view = plan.gemm.b.value();
+bool meets_missing_taps(const Frame& frame, const Multiply& multiply, const OperandSource& b) {
+  const View& view = frame.gemm.b.value();
   if (!view.is_ragged()) return false;
-  if (b.patch || plan.multiply.instruction) return true;
+  if (b.staged || frame.matrix()) return true;
   // A tap that is known to be missing is not read, and order_products() has dropped its products unless they
   // share a vector with others.
   for (const Axis& axis : view.axes) {
-    for (int d = 0; axis.bound == Bound::Ragged && d < plan.nest.rank; d++) {
-      if (uses(axis.index, plan.gemm.dims[d].index) && b.position.base[d] != 0) return true;
+    for (int d = 0; axis.bound == Bound::Ragged && d < frame.nest.rank; d++) {
+      if (uses(axis.index, frame.gemm.dims[d].index) && b.position.base[d] != 0) return true;
     }
   }
-  return std::ranges::any_of(plan.multiply.products, [&](const Multiply::Product& product) {
-    return std::ranges::count(plan.multiply.reads[1].groups[product.groups[1]], Place::kNowhere,
-                              &Place::message) > 0;
+  return std::ranges::any_of(multiply.products, [&](const Multiply::Product& product) {
+    return std::ranges::count(multiply.reads[1].access.groups[product.groups[1]], LaneSource::kNowhere,
+                              &LaneSource::transfer) > 0;
   });
 }
 
-Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
-                               std::span<const OperandSource> sources) {
-  const Gemm& gemm = plan.gemm;
-  const int rank = plan.nest.rank;
-  const Layout values = shape.matrix ? over_dims(shape, shape.matrix->sum.values) : shape.digits[kColumn];
-  Layout lanes = shape.matrix ? Layout{} : shape.digits[kDepth];
-  for (const Mode& mode : values.modes) lanes.append(mode.dim, mode.size, mode.step);
-  const int64_t sum_lanes = lanes.size() / (shape.dot ? shape.dot->depth() : 1);
-  Multiply multiply{.threads = shape.matrix ? shape.matrix->threads : 1,
-                    .hold = {plan.tiling.hold[static_cast<int>(shape.left)],
-                             plan.tiling.hold[static_cast<int>(other(shape.left))]},
-                    .sum_type = {gemm.accumulator(), static_cast<int>(sum_lanes)},
-                    .dot = shape.dot ? shape.dot : widened_dot_product(gemm, plan.target),
-                    .factor_types = shape.factor_types,
-                    .depth = static_cast<int>(sum_lanes / values.size()),
-                    .sums_base = shape.matrix
-                                     ? over_dims(shape, shape.matrix->sum.threads).point(plan.lane, rank)
+Result<Multiply> plan_multiply(const Frame& frame, std::span<const OperandSource> sources) {
+  const Gemm& gemm = frame.gemm;
+  if (!gemm.transforms.empty()) return plan_transforms(frame, sources[0]);
+  const Multiplier& multiplier = frame.multiplier();
+  const int rank = frame.nest.rank;
+  const Layout values = frame.matrix() ? frame.over_dims(frame.fragments.sum.values) : frame.digits[kColumn];
+  Multiply multiply{.elements = values,
+                    .sums_base = frame.matrix()
+                                     ? frame.over_dims(frame.fragments.sum.threads).point(frame.lane, rank)
                                      : std::vector<Expr>(rank, 0),
-                    .accumulates = gemm.b || std::any_of(gemm.dims.begin(), gemm.dims.end(),
-                                                         [](const Dim& dim) { return dim.role == Role::K; })};
+                    .depth = static_cast<int>(multiplier.sum_type.lanes / values.size())};
   Corners sums(gemm, Operand::C);
-  std::array corners{Corners(gemm, shape.left), Corners(gemm, other(shape.left))};
-  const Layout unrolled = plan.nest.layout(Binding::Unroll);
+  std::array corners{Corners(gemm, multiplier.operand(0)), Corners(gemm, multiplier.operand(1))};
+  const Layout unrolled = frame.nest.layout(Binding::Unroll);
   for (int64_t i = 0; i < unrolled.size(); i++) {
     const Point point = unrolled.point(i, rank);
     multiply.products.push_back({sums.add(point), {corners[0].add(point), corners[1].add(point)}});
   }
   multiply.sums = groups_at(sums.points, values);
-  multiply.elements = values;
   for (const Mode& mode : unrolled.modes) {
     if (gemm.dims[mode.dim].role != Role::K) multiply.elements.append(mode.dim, mode.size, mode.step);
   }
-  if (shape.matrix) {
-    if (std::optional<Rejection> rejection = plan_matrix_reads(plan, shape, sources, corners, multiply))
-      return *rejection;
-    return multiply;
-  }
-  for (size_t r = 0; r < sources.size(); r++) {
-    multiply.reads.push_back(
-        plan_access(sources[r].view, sources[r].position, groups_at(corners[r].points, lanes), plan.target));
-  }
-  if (sources.empty()) multiply.products.clear();
-  order_products(multiply);
-  if (shape.dot && shape.dot->flips()) plan_excesses(multiply);
-  return multiply;
+  std::vector<Side> sides;
+  for (int i = 0; i < std::ssize(sources); i++)
+    sides.push_back(
+        {multiplier.operand(i), sources[static_cast<int>(multiplier.operand(i))], corners[i].points});
+  if (multiplier.reads_shared()) return with_descriptors(std::move(multiply), frame, sides);
+  if (frame.matrix()) return with_fragments(std::move(multiply), frame, sides);
+  Layout lanes = frame.digits[kDepth];
+  for (const Mode& mode : values.modes) lanes.append(mode.dim, mode.size, mode.step);
+  return with_vectors(std::move(multiply), frame, sides, lanes);
 }
 
 }  // namespace convjit

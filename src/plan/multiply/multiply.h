@@ -1,49 +1,81 @@
-// The multiply: its instruction, the operand layouts that it needs, and its reads.
+// The body of the innermost loop: its reads, and the products that it adds to the accumulators.
 #pragma once
 
 #include <array>
-#include <optional>
+#include <variant>
 
-#include "plan/buffer/shared_tile.h"
-#include "plan/plan.h"
-#include "target/matrix.h"
+#include "plan/buffer/operand.h"
 
 namespace convjit {
 
-// How the loops inside an instruction map onto dimensions.
-struct MultiplyShape {
-  std::optional<MatrixRecord> matrix;
-  std::array<Layout, kMatrixRank> digits;  // by MatrixDim
-  std::optional<Dot> dot;
-  std::array<Scalar, 2> factor_types{};  // of vectors
-  Operand left = Operand::A;             // the operand that has the rows
+// Vectors are multiplied and added lane by lane. A map adds its one operand, or takes it as it is.
+struct VectorMultiply {};
+
+// dp4a, VNNI or their kin. If the left factor's sign must be flipped, a second accumulator sums what that
+// adds, and is subtracted at the end (target/dot.h).
+struct DotMultiply {
+  Dot dot;
+  std::vector<int> correction_of;      // By sum, its correction. This is empty without a flip.
+  std::vector<bool> keeps_correction;  // By sum, whether it is the first of those that share one.
+  int corrections = 0;
 };
 
-Result<MultiplyShape> choose_multiply(const Gemm& gemm, const Nest& nest, const Target& target);
+// mma.sync or dpas, whose operands are fragments in registers.
+struct FragmentMultiply {
+  Instruction instruction;
+  std::vector<Access> prefetches;  // These ask for what later steps will read.
+};
 
-// The layout in which the multiply can read a buffer of `view`.
-PatchFormat format_for(const Plan& plan, const MultiplyShape& shape, Operand operand, const View& view,
-                       std::span<const PatchCoordinate> coordinates);
+// wgmma, which reads shared memory itself, in the background. Each group of a read is where an operand
+// starts.
+struct SharedMultiply {
+  instruction::Wgmma instruction;
+};
 
-// Where the multiply finds an operand.
-struct OperandSource {
-  View view;
-  Position position;
-  std::optional<Patch> patch;
+// A map's constant matrices, as straight-line arithmetic in place of products.
+struct TransformMultiply {
+  // A vector on the way: a group of the read, or a formula of earlier parts.
+  struct Part {
+    Expr variable;
+    Expr formula;
+    int group = 0;
+  };
 
-  bool is_rounded() const { return patch && patch->rounds_to_tf32; }
+  std::vector<Part> parts;
+  std::vector<Expr> results;  // By sum, the part that it is.
+};
+
+struct Multiply {
+  struct Read {
+    Access access;
+    Scalar type = Scalar::F32;  // Its elements are converted to this.
+    std::optional<int> hold;    // the level at which it happens, if not the innermost
+  };
+
+  // Adds the product of a group of each read to an accumulator.
+  struct Product {
+    int sum = 0;
+    std::array<int, 2> groups{};
+  };
+
+  std::variant<VectorMultiply, DotMultiply, FragmentMultiply, SharedMultiply, TransformMultiply> kind;
+  std::vector<Read> reads;  // the left operand and then the right one, as far as the Gemm has them
+  std::vector<Product> products;
+  std::vector<Group> sums;      // the points of each accumulator
+  Layout elements;              // the same points, of all accumulators one after another
+  std::vector<Expr> sums_base;  // the part of those points that depends on the lane
+  int depth = 1;                // So many neighbouring lanes hold parts of one sum, until the end.
 };
 
 // `sources` are A's and B's, as far as the Gemm has them.
-Result<Multiply> plan_multiply(const Plan& plan, const MultiplyShape& shape,
-                               std::span<const OperandSource> sources);
+Result<Multiply> plan_multiply(const Frame& frame, std::span<const OperandSource> sources);
 
-// Whether the planned multiply takes a zero in place of a tap that one of its phases does not have.
-bool meets_missing_taps(const Plan& plan, const OperandSource& b);
+// Whether the multiply takes a zero in place of a tap that one of its phases does not have.
+bool meets_missing_taps(const Frame& frame, const Multiply& multiply, const OperandSource& b);
 
 // The 8-row matrices of a fragment, for each of its copies at `corners`. It adds the warp's place to
 // `position`.
-Matrices matrices_of(const Plan& plan, const MultiplyShape& shape, const Fragment& fragment,
-                     std::span<const Point> corners, Position& position);
+Matrices matrices_of(const Frame& frame, const Fragment& fragment, std::span<const Point> corners,
+                     Position& position);
 
 }  // namespace convjit

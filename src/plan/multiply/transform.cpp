@@ -23,8 +23,8 @@ Expr combine(std::vector<std::pair<double, Expr>> terms) {
 
 class TransformPlanner {
  public:
-  TransformPlanner(const Gemm& gemm, const Layout& lanes, Multiply& multiply)
-      : gemm_(gemm), lanes_(lanes), multiply_(multiply), known_(gemm.transforms.size() + 1) {}
+  TransformPlanner(const Gemm& gemm, const Layout& lanes, ValueType type)
+      : gemm_(gemm), lanes_(lanes), type_(type), known_(gemm.transforms.size() + 1) {}
 
   Group group_at(const Point& corner) const {
     Group group;
@@ -37,9 +37,9 @@ class TransformPlanner {
   Expr value(size_t applied, const Point& point) {
     Expr& name = known_[applied][point];
     if (name.defined()) return name;
-    name = variable("part", multiply_.sum_type);
+    name = variable("part", type_);
     if (applied == 0) {
-      multiply_.parts.push_back({.variable = name, .group = static_cast<int>(reads.size())});
+      planned.parts.push_back({.variable = name, .group = static_cast<int>(reads.size())});
       reads.push_back(group_at(point));
       return name;
     }
@@ -52,37 +52,34 @@ class TransformPlanner {
       if (factor != 0) terms.emplace_back(factor, value(applied - 1, source));
       column++;
     }
-    multiply_.parts.push_back({.variable = name, .formula = combine(std::move(terms))});
+    planned.parts.push_back({.variable = name, .formula = combine(std::move(terms))});
     return name;
   }
 
   std::vector<Group> reads;
+  TransformMultiply planned;
 
  private:
   const Gemm& gemm_;
   const Layout& lanes_;
-  Multiply& multiply_;
+  ValueType type_;
   std::vector<std::map<Point, Expr>> known_;
 };
 
 }  // namespace
 
-Result<Multiply> plan_transforms(const Plan& plan, const MultiplyShape& shape, const OperandSource& source) {
-  const Gemm& gemm = plan.gemm;
-  const int rank = plan.nest.rank;
-  const Layout unrolled = plan.nest.layout(Binding::Unroll);
+Result<Multiply> plan_transforms(const Frame& frame, const OperandSource& source) {
+  const Gemm& gemm = frame.gemm;
+  const int rank = frame.nest.rank;
+  const Layout unrolled = frame.nest.layout(Binding::Unroll);
   for (const Transform& transform : gemm.transforms) {
     if (unrolled.size(gemm.find(transform.to).value()) != std::ssize(transform.matrix) ||
         unrolled.size(gemm.find(transform.from).value()) != std::ssize(transform.matrix[0]))
       return reject("a constant matrix must be unrolled whole");
   }
-  const Layout& lanes = shape.digits[kColumn];
-  Multiply multiply{.hold = {std::nullopt},
-                    .sum_type = {gemm.accumulator(), static_cast<int>(lanes.size())},
-                    .factor_types = shape.factor_types,
-                    .sums_base = std::vector<Expr>(rank, 0),
-                    .accumulates = false};
-  TransformPlanner planner(gemm, lanes, multiply);
+  const Layout& lanes = frame.digits[kColumn];
+  Multiply multiply{.sums_base = std::vector<Expr>(rank, 0)};
+  TransformPlanner planner(gemm, lanes, frame.multiplier().sum_type);
   // The points that are left after some matrices have 0 in the dimensions that are gone or yet to come.
   // Finishing each matrix before the next uses up a column of loaded values at a time.
   for (size_t applied = 1; applied <= gemm.transforms.size(); applied++) {
@@ -95,11 +92,13 @@ Result<Multiply> plan_transforms(const Plan& plan, const MultiplyShape& shape, c
       if (!exists) continue;
       const Expr value = planner.value(applied, point);
       if (applied < gemm.transforms.size()) continue;
-      multiply.results.push_back(value);
+      planner.planned.results.push_back(value);
       multiply.sums.push_back(planner.group_at(point));
     }
   }
-  multiply.reads = {plan_access(source.view, source.position, planner.reads, plan.target)};
+  multiply.reads = {
+      {plan_access(source.view, source.position, planner.reads, frame.target), gemm.accumulator()}};
+  multiply.kind = std::move(planner.planned);
   return multiply;
 }
 

@@ -6,7 +6,6 @@
 
 namespace convjit {
 
-// In place of plan_multiply().
-Result<Multiply> plan_transforms(const Plan& plan, const MultiplyShape& shape, const OperandSource& source);
+Result<Multiply> plan_transforms(const Frame& frame, const OperandSource& source);
 
 }  // namespace convjit

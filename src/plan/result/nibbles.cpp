@@ -4,9 +4,11 @@
 
 namespace convjit {
 
-bool stores_half_bytes(const Plan& plan) {
-  return plan.output && std::ranges::any_of(plan.output->write.messages,
-                                            [](const Message& message) { return message.nibble.defined(); });
+bool stores_half_bytes(const Output& output) {
+  return std::ranges::any_of(output.write.transfers, [](const Transfer& transfer) {
+    const auto* nibbles = std::get_if<NibbleTransfer>(&transfer.kind);
+    return nibbles != nullptr && nibbles->half.defined();
+  });
 }
 
 Gemm half_of_each_byte(Gemm gemm, int half) {

@@ -4,11 +4,11 @@
 // and then for the others, each time keeping the other half of the byte.
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/result/output.h"
 
 namespace convjit {
 
-bool stores_half_bytes(const Plan& plan);
+bool stores_half_bytes(const Output& output);
 
 // `gemm` for the elements of C whose offset is `half` modulo 2.
 Gemm half_of_each_byte(Gemm gemm, int half);

@@ -2,14 +2,45 @@
 #pragma once
 
 #include "plan/multiply/multiply.h"
-#include "plan/plan.h"
 
 namespace convjit {
 
-// Stores to C, through shared memory if the tiling says so. Adds the buffers of staged inputs to the plan.
-Result<Output> plan_output(Plan& plan, const MultiplyShape& shape);
+// Computes again, one at a time, those of a thread's sums that are NaN: see lower/repair.h.
+struct Repair {
+  Expr element;  // the variable that numbers the lanes of all pieces
+  Expr stored;   // whether that element is part of the result
+  ExactSum sum;  // of that element
+};
+
+// The way of finished sums to memory.
+struct Output {
+  struct Piece {  // some lanes of an accumulator
+    int sum = 0;
+    int first = 0;
+    int lanes = 1;
+  };
+  struct Chunk {
+    std::vector<int> pieces;  // one per group of `write`
+    std::vector<Expr> origin;
+  };
+
+  Epilogue epilogue;
+  std::vector<Piece> pieces;
+  std::optional<Repair> repair;
+  std::vector<Access> inputs;     // The epilogue's reads have a group for each piece.
+  std::vector<Buffer> residuals;  // Staged inputs come through these.
+  std::vector<Chunk> chunks;
+  Access write;
+  bool atomic = false;
+  // Each set of threads that multiply together has its own slots, which take a chunk at a time.
+  std::optional<Buffer> staging;
+  std::vector<Expr> origin;  // the variables for a chunk's origin
+};
+
+// Stores to C, through shared memory if the tiling says so.
+Result<Output> plan_output(const Frame& frame, const Multiply& multiply);
 
 // Stores the sums as they are to `view`, which counts from the corner of a block's tile.
-Output plan_partial_output(const Plan& plan, const MultiplyShape& shape, const View& view);
+Output plan_partial_output(const Frame& frame, const Multiply& multiply, const View& view);
 
 }  // namespace convjit

@@ -1,7 +1,6 @@
 #include "plan/result/split_k.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "expr/sizes.h"
 #include "plan/guard.h"
@@ -19,21 +18,22 @@ Expr count_argument(std::string name, const Expr& count) {
                       {1, evaluate(count <= kMaxCount) != 0 ? kMaxCount : kUnbounded});
 }
 
-Expr product_of_ends(const Plan& plan, int outer, int inner) {
+Expr product_of_ends(const Frame& frame, int outer, int inner) {
   Expr total = 1;
-  for (int i = outer; i < inner; i++) total = total * plan.loops[i].end;
+  for (int i = outer; i < inner; i++) total = total * frame.loops[i].end;
   return total;
 }
 
 // Slots hold a tile with its dimensions in C's order, so that the second kernel moves whole vectors. Taps go
 // last, since threads hold runs of channels.
-View slot_view(const Plan& plan, const Storage& storage, const Expr& slot, const std::vector<Expr>& indices) {
-  const Point tile = plan.nest.tile(plan.nest.walk_level);
+View slot_view(const Frame& frame, const Storage& storage, const Expr& slot,
+               const std::vector<Expr>& indices) {
+  const Point tile = frame.nest.tile(frame.nest.walk_level);
   std::vector<std::pair<int64_t, int>> order;
-  for (int d = 0; d < plan.nest.rank; d++) {
-    const int64_t stride = std::abs(stride_along(plan.gemm.c, plan.gemm.dims[d].index));
-    const bool last = stride == 0 || plan.gemm.dims[d].kind == Kind::Tap;
-    if (plan.gemm.dims[d].role != Role::K && tile[d] > 1)
+  for (int d = 0; d < frame.nest.rank; d++) {
+    const int64_t stride = std::abs(stride_along(frame.gemm.c, frame.gemm.dims[d].index));
+    const bool last = stride == 0 || frame.gemm.dims[d].kind == Kind::Tap;
+    if (frame.gemm.dims[d].role != Role::K && tile[d] > 1)
       order.emplace_back(last ? kUnbounded / 2 + stride : stride, d);
   }
   std::sort(order.begin(), order.end());
@@ -47,28 +47,29 @@ View slot_view(const Plan& plan, const Storage& storage, const Expr& slot, const
   return view;
 }
 
-Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
-  const Gemm& gemm = plan.gemm;
-  const Point tile = plan.nest.tile(plan.nest.walk_level);
+Gemm finish_map(const Frame& frame, const Storage& storage, const Slots& slots) {
+  const Gemm& gemm = frame.gemm;
+  const Point tile = frame.nest.tile(frame.nest.walk_level);
   const Dim number = make_dim("tile", Role::M, Kind::Piece, slots.tiles);
   const Dim piece = make_dim("piece", Role::K, Kind::Piece, slots.most_pieces);
   Gemm map{.name = "sum_" + gemm.c.storage.name,
            .dims = {number, piece},
-           .c = guarded(plan, gemm.c, true),
+           .c = guarded_result(frame, Reach::Tiles),
            .epilogue = gemm.epilogue,
-           .structural_zeros = plan.structural_zeros};
-  for (Epilogue::Input& input : map.epilogue.inputs) input.view = guarded_input(plan, input.view);
+           .structural_zeros = gemm.structural_zeros};
+  for (Epilogue::Input& input : map.epilogue.inputs)
+    input.view = guarded_input(frame, input.view, Reach::Tiles);
 
   ExprMap<Expr> loop_values;
   Expr rest = slots.first_tile + number.index;
-  for (int i = plan.nest.walk_level - 1; i >= 0; i--) {
-    loop_values[plan.loops[i].variable] = rest % plan.loops[i].end;
-    rest = rest / plan.loops[i].end;
+  for (int i = frame.nest.walk_level - 1; i >= 0; i--) {
+    loop_values[frame.loops[i].variable] = rest % frame.loops[i].end;
+    rest = rest / frame.loops[i].end;
   }
-  const std::vector<Expr> origin = plan.coordinates(0, plan.nest.walk_level);
-  std::vector<Expr> local(plan.nest.rank, 0);
+  const std::vector<Expr> origin = frame.coordinates(0, frame.nest.walk_level);
+  std::vector<Expr> local(frame.nest.rank, 0);
   ExprMap<Expr> values;
-  for (int d = 0; d < plan.nest.rank; d++) {
+  for (int d = 0; d < frame.nest.rank; d++) {
     if (gemm.dims[d].role != Role::K && tile[d] > 1) {
       map.dims.push_back(make_dim(gemm.dims[d].name, Role::M, gemm.dims[d].kind, tile[d]));
       local[d] = map.dims.back().index;
@@ -77,7 +78,7 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
   }
   map.for_each_view([&](View& view) { view = substitute(std::move(view), values); });
   if (std::optional<ExactSum>& exact = map.epilogue.exact) exact = substitute(std::move(*exact), values);
-  map.a = slot_view(plan, storage, slots.first(number.index) + piece.index, local);
+  map.a = slot_view(frame, storage, slots.first(number.index) + piece.index, local);
   map.a->axes.push_back({piece.index + slots.most_pieces - slots.pieces(number.index), slots.most_pieces, 0});
   // Where nothing is stored, nothing is read: most of a block-diagonal tile, and a tile's overhang.
   for (const Axis& axis : map.c.axes) {
@@ -86,9 +87,9 @@ Gemm finish_map(const Plan& plan, const Storage& storage, const Slots& slots) {
   return map;
 }
 
-Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, const Expr& places,
+Slots cut_pieces(const Frame& frame, const Expr& tiles, const Expr& steps, const Expr& places,
                  Schedule& schedule) {
-  const Expr wanted = plan.tiling.pieces != 0 ? plan.tiling.pieces : max(places / tiles, 1);
+  const Expr wanted = frame.tiling.pieces != 0 ? frame.tiling.pieces : max(places / tiles, 1);
   const Expr length = count_argument("piece_steps", ceil_div(steps, wanted));
   const Expr pieces = ceil_div(steps, length);
   const Expr piece = schedule.item.variable / tiles;
@@ -99,7 +100,8 @@ Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, const E
   schedule.most_steps = length;
   schedule.partial = boolean(true);
   Expr fixed = 0;
-  for (int i = 0; i < plan.nest.blocks_level; i++) fixed = fixed * plan.loops[i].end + plan.loops[i].variable;
+  for (int i = 0; i < frame.nest.blocks_level; i++)
+    fixed = fixed * frame.loops[i].end + frame.loops[i].variable;
   return {.present = (fixed * tiles + schedule.tile) * pieces + piece,
           .tiles = schedule.fixed * tiles,
           .count = schedule.fixed * tiles * pieces,
@@ -108,8 +110,9 @@ Slots cut_pieces(const Plan& plan, const Expr& tiles, const Expr& steps, const E
           .pieces = [=](const Expr&) { return pieces; }};
 }
 
-// Block w takes steps [w * share, (w + 1) * share) of the last tiles laid end to end, which touches at most
-// two of them. Its part of tile t has slot w + t. With batches, all this happens once for each part of k.
+// Stream-K. Block w takes steps [w * share, (w + 1) * share) of the last tiles laid end to end, which touches
+// at most two of them. Its part of tile t has slot w + t. With batches, all this happens once for each part
+// of k.
 Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& schedule) {
   const Expr steps = ceil_div(all_steps, batches);
   const Expr& walker = schedule.walker;
@@ -155,99 +158,51 @@ Gemm zero_result(const Gemm& gemm) {
 
 }  // namespace
 
-Slices plan_slices(const Plan& plan) {
-  const Multiply& multiply = plan.multiply;
-  const Layout digits = plan.nest.layout(Binding::Threads);
-  Slices slices{.peer = plan.lane, .peers = multiply.threads, .writes = plan.member < digits.size()};
-  for (const Mode& mode : digits.modes) {
-    Expr digit = plan.member / mode.stride % mode.size;
-    int size = static_cast<int>(mode.size);
-    if (plan.gemm.dims[mode.dim].role != Role::K) {
-      slices.peer = slices.peer + digit * slices.peers;
-      slices.peers *= size;
-      continue;
-    }
-    int64_t distance = mode.stride * multiply.threads;
-    for (; plan.target.warp_exchange && std::has_single_bit<uint64_t>(distance) &&
-           distance < plan.target.lanes && size % 2 == 0;
-         distance *= 2, size /= 2) {
-      slices.lane_distances.push_back(static_cast<int>(distance));
-    }
-    slices.writes = slices.writes & equal(digit % (mode.size / size), 0);
-    slices.number = slices.number + digit / (mode.size / size) * slices.count;
-    slices.count *= size;
-  }
-  slices.owns = slices.writes & equal(slices.number, 0);
-  // Sums meet in rounds, so that they take about this much shared memory at most.
-  constexpr int64_t kRoundBytes = int64_t{16} * 1024;
-  const int64_t sum_bytes =
-      int64_t{slices.count} * slices.peers * multiply.sum_type.lanes * bytes(multiply.sum_type.scalar);
-  slices.sums_per_round = static_cast<int>(
-      std::clamp<int64_t>(kRoundBytes / sum_bytes, 1, static_cast<int64_t>(multiply.sums.size())));
-  return slices;
-}
-
-Result<Scheduled> plan_schedule(const Plan& plan) {
-  const Nest& nest = plan.nest;
-  const Reduction reduction = plan.tiling.reduction;
-  const Expr tiles = product_of_ends(plan, nest.blocks_level, nest.walk_level);
+Result<Schedule> plan_schedule(const Frame& frame) {
+  const Nest& nest = frame.nest;
+  const Reduction reduction = frame.tiling.reduction;
+  const Expr tiles = product_of_ends(frame, nest.blocks_level, nest.walk_level);
   const bool walks = tiles != 1 || reduction != Reduction::Whole;
-  Scheduled scheduled;
-  Schedule& schedule = scheduled.schedule;
-  schedule.fixed = product_of_ends(plan, 0, nest.blocks_level);
+  Schedule schedule;
+  schedule.fixed = product_of_ends(frame, 0, nest.blocks_level);
   schedule.walker = walks ? index_variable("walker", {.min = 0}) : 0;
   schedule.item = {index_variable("item", {.min = 0}), schedule.walker, tiles};
   schedule.tile = schedule.item.variable;
-  const Expr places = max(int64_t{plan.target.units} * plan.tiling.occupancy / schedule.fixed, 1);
+  const Expr places = max(int64_t{frame.target.units} * frame.tiling.occupancy / schedule.fixed, 1);
   const auto share_items = [&](const Expr& items) {
     if (walks) schedule.stride = schedule.walkers = count_argument("walkers", min(places, items));
   };
   if (evaluate(kMaxCount < schedule.fixed) != 0) return reject("there are too many blocks");
-  if (plan.tiling.batches != 1 && reduction != Reduction::Stream) return reject("batches need sum=stream");
   if (reduction == Reduction::Whole) {
     share_items(tiles);
-    return scheduled;
+    return schedule;
   }
 
-  if (plan.gemm.epilogue.upper.defined())
-    return reject("an integer sum that may outgrow 32 bits is not split");
-  if (nest.k_level != nest.walk_level || nest.steps_level == nest.k_level) {
-    return reject("a split sum needs k loops with no count, right inside the walk");
-  }
-  const Expr steps = product_of_ends(plan, nest.k_level, nest.steps_level);
+  const Expr steps = product_of_ends(frame, nest.k_level, nest.steps_level);
   schedule.cuts_steps = true;
   schedule.step = index_variable("step");
-  Slots& slots = scheduled.slots;
   if (reduction == Reduction::Stream) {
-    if (nest.blocks_level != 0) return reject("streaming needs a walk with no blocks loop outside it");
-    if (evaluate(steps < plan.tiling.batches) != 0)
-      return reject("{} steps do not make {} batches", present(steps), plan.tiling.batches);
-    // The last batch is shorter, and an item with no step there would never store its waiting sums.
-    if (plan.tiling.batches > 1 && nest.carries_sums()) return reject("batches need the k loops innermost");
+    if (evaluate(steps < frame.tiling.batches) != 0)
+      return reject("{} steps do not make {} batches", present(steps), frame.tiling.batches);
     share_items(places);
-    slots = stream(tiles, steps, plan.tiling.batches, schedule);
+    schedule.slots = stream(tiles, steps, frame.tiling.batches, schedule);
   } else {
-    slots = cut_pieces(plan, tiles, steps, places, schedule);
+    schedule.slots = cut_pieces(frame, tiles, steps, places, schedule);
     share_items(schedule.item.end);
   }
-  if (reduction == Reduction::Atomic) {
-    const Gemm& gemm = plan.gemm;
-    if (gemm.epilogue.value != gemm.epilogue.sum || gemm.c.needs_decoding() ||
-        (gemm.b_sums && gemm.b_sums->storage.type != gemm.accumulator()))
-      return reject("atomic sums need a result of the accumulator's type, and no epilogue");
-    schedule.partial = boolean(false);
-  }
-  return scheduled;
+  if (reduction == Reduction::Atomic) schedule.partial = boolean(false);
+  return schedule;
 }
 
-Meeting plan_meeting(const Plan& plan, const Slots& slots, WorkspaceSlices& workspace) {
-  const Nest& nest = plan.nest;
-  if (plan.tiling.reduction == Reduction::Whole) return {};
-  if (plan.tiling.reduction == Reduction::Atomic) return {.start = zero_result(plan.gemm)};
-  const int64_t elements = tile_elements(plan.gemm.dims, Operand::C, nest.tile(nest.walk_level));
-  const Storage storage = workspace.allocate("partial_sums", plan.gemm.accumulator(), slots.count * elements);
-  return {.slot = slot_view(plan, storage, slots.present, plan.position(0).variables),
-          .finish = finish_map(plan, storage, slots)};
+SplitK plan_split_k(const Frame& frame, const Slots& slots, WorkspaceSlices& workspace) {
+  const Nest& nest = frame.nest;
+  if (frame.tiling.reduction == Reduction::Whole) return {};
+  if (frame.tiling.reduction == Reduction::Atomic) return {.start = zero_result(frame.gemm)};
+  const int64_t elements = tile_elements(frame.gemm.dims, Operand::C, nest.tile(nest.walk_level));
+  const Storage storage =
+      workspace.allocate("partial_sums", frame.gemm.accumulator(), slots.count * elements);
+  return {.slot = slot_view(frame, storage, slots.present, frame.position(0).variables),
+          .finish = finish_map(frame, storage, slots)};
 }
 
 }  // namespace convjit

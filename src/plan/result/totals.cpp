@@ -12,16 +12,15 @@ struct SumLoop {
   int level = 0;  // inside it
 };
 
-// From the innermost. The loops that a split sum cuts run as one.
-std::vector<SumLoop> sum_loops(const Plan& plan) {
-  const Nest& nest = plan.nest;
-  const Schedule& schedule = plan.schedule;
+// Lists the k loops from the innermost. The loops that a split sum cuts run as one.
+std::vector<SumLoop> sum_loops(const Frame& frame, const Schedule& schedule) {
+  const Nest& nest = frame.nest;
   std::vector<SumLoop> loops;
   for (int i = nest.body_level - 1; i >= (schedule.cuts_steps ? nest.steps_level : nest.k_level); i--) {
     const NestLoop& loop = nest.loops[i];
-    if (loop.role != Role::K || plan.loops[i].variable == 0) continue;
-    const Expr turns = loop.rest ? ceil_div(plan.gemm.dims[loop.dim].extent, loop.step) : loop.count;
-    loops.push_back({plan.loops[i], turns, i + 1});
+    if (loop.role != Role::K || frame.loops[i].variable == 0) continue;
+    const Expr turns = loop.rest ? ceil_div(frame.gemm.dims[loop.dim].extent, loop.step) : loop.count;
+    loops.push_back({frame.loops[i], turns, i + 1});
   }
   if (schedule.cuts_steps)
     loops.push_back(
@@ -30,10 +29,10 @@ std::vector<SumLoop> sum_loops(const Plan& plan) {
 }
 
 // The terms that one lane of an accumulator takes in a turn of the innermost loop.
-int64_t terms_per_turn(const Plan& plan) {
-  int64_t terms = plan.nest.count(Binding::Depth) / plan.multiply.depth;
-  for (const Mode& mode : plan.nest.layout(Binding::Unroll).modes)
-    terms *= plan.gemm.dims[mode.dim].role == Role::K ? mode.size : 1;
+int64_t terms_per_turn(const Frame& frame, int depth) {
+  int64_t terms = frame.nest.count(Binding::Depth) / depth;
+  for (const Mode& mode : frame.nest.layout(Binding::Unroll).modes)
+    terms *= frame.gemm.dims[mode.dim].role == Role::K ? mode.size : 1;
   return terms;
 }
 
@@ -41,12 +40,12 @@ Expr is_last_turn(const Counter& loop) { return equal(loop.variable + 1, loop.en
 
 }  // namespace
 
-Result<std::optional<Totals>> plan_totals(const Plan& plan) {
-  const std::optional<SumLimits> limits = sum_limits(plan.gemm, plan.nest);
-  if (!limits || !plan.multiply.accumulates) return std::optional<Totals>();
-  const bool integers = plan.gemm.epilogue.upper.defined();
-  const std::vector<SumLoop> loops = sum_loops(plan);
-  Expr inner = terms_per_turn(plan);
+Result<std::optional<Totals>> plan_totals(const Frame& frame, const Schedule& schedule, int depth) {
+  const std::optional<SumLimits> limits = sum_limits(frame.gemm, frame.nest);
+  if (!limits || !frame.multiplier().accumulates) return std::optional<Totals>();
+  const bool integers = frame.gemm.epilogue.upper.defined();
+  const std::vector<SumLoop> loops = sum_loops(frame, schedule);
+  Expr inner = terms_per_turn(frame, depth);
   if (integers && evaluate(inner) > limits->block)
     return reject("a step adds at most {} products to an integer sum that may outgrow 32 bits",
                   limits->block);
@@ -54,18 +53,18 @@ Result<std::optional<Totals>> plan_totals(const Plan& plan) {
   for (const SumLoop& loop : loops) all = all * loop.most_turns;
   if (!integers && (loops.empty() || evaluate(all <= limits->longest) != 0)) return std::optional<Totals>();
 
-  Totals totals{.level = plan.nest.sum_level,
+  Totals totals{.level = frame.nest.sum_level,
                 .due = boolean(false),
-                .keeps_remainder = integers || !plan.multiply.instruction,
-                .in_scratch = plan.target.max_threads == 1,
-                .may_spill = !has_narrow_sums(plan.gemm, plan.nest)};
+                .keeps_remainder = integers || !frame.matrix(),
+                .in_scratch = frame.target.is_cpu(),
+                .may_spill = !has_narrow_sums(frame.gemm, frame.nest)};
   // The block ends in the innermost loop whose turns exceed it. If that stands outside the accumulators, as
-  // with a carry, the k loops between the two must end first.
+  // where sums wait, the k loops between the two must end first.
   Expr inner_loops_end = boolean(true);
   for (const SumLoop& loop : loops) {
     if (evaluate(inner * loop.most_turns <= limits->block) != 0) {
       inner = inner * loop.most_turns;
-      if (loop.level <= plan.nest.sum_level) inner_loops_end = inner_loops_end & is_last_turn(loop.counter);
+      if (loop.level <= frame.nest.sum_level) inner_loops_end = inner_loops_end & is_last_turn(loop.counter);
       continue;
     }
     const Expr period = max(limits->block / inner, 1);
@@ -76,12 +75,6 @@ Result<std::optional<Totals>> plan_totals(const Plan& plan) {
     break;
   }
   return std::optional(totals);
-}
-
-int64_t totals_bytes(const Plan& plan) {
-  if (!plan.totals) return 0;
-  const ValueType sum = plan.multiply.sum_type;
-  return plan.carry ? plan.carry->bytes : std::ssize(plan.multiply.sums) * sum.lanes * bytes(sum.scalar);
 }
 
 }  // namespace convjit

@@ -10,16 +10,19 @@
 // one block. An integer sum moves all but its low bits, so that its F32 total is exact.
 #pragma once
 
-#include <optional>
-
-#include "plan/plan.h"
+#include "plan/result/split_k.h"
 
 namespace convjit {
 
-// None if the sums are short. The multiply, the schedule and any carry must have been planned.
-Result<std::optional<Totals>> plan_totals(const Plan& plan);
+struct Totals {
+  int level = 0;
+  Expr due;                     // A block ends with the present turn at that level.
+  bool keeps_remainder = true;  // The accumulator goes on from what its total could not hold.
+  bool in_scratch = false;      // They lie in a CPU's scratch memory, in the order of its waiting sums.
+  bool may_spill = true;        // They are used so seldom that they need not fit the registers.
+};
 
-// The bytes that the totals take in a core's scratch memory, or else in one thread.
-int64_t totals_bytes(const Plan& plan);
+// Returns nothing if the sums are short. `depth` is the Multiply's.
+Result<std::optional<Totals>> plan_totals(const Frame& frame, const Schedule& schedule, int depth);
 
 }  // namespace convjit

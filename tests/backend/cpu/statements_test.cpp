@@ -107,7 +107,6 @@ TEST(Statements, LoopsAndBranchesCarryVariables) {
               [&] { b.loop("j", 0, i, [&](const Expr& j) { b.assign(even, even + j + odd); }); },
               [&] { b.assign(odd, odd * 3); });
           b.assign(odd, odd + before);
-          b.call(instruction::Prefetch{1}, {i * 4096});
         },
         3);
     b.store(cast(Scalar::S32, even * 1000 + odd), {0, block * 4});

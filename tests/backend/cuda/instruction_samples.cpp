@@ -20,7 +20,6 @@ Sample lanes_and_barriers(int index_bits) {
   Sample s(64, 256, 1, "sm_80");
   s.kernel.index_bits = index_bits;
   const int in = s.input(F64, 64);
-  s.call(Prefetch{in}, {s.thread * 8});
   const Expr x = s.load("x", {F64}, {in, s.thread * 8});
   for (const Expr& value : {x, cast(F32, x), cast(S32, x), s.thread * 5, Expr(7)}) {
     const Expr other = variable("other", value->type);
@@ -31,10 +30,7 @@ Sample lanes_and_barriers(int index_bits) {
   s.call(WarpBarrier{});
   s.keep(s.load("neighbour", {S32}, shared((s.thread ^ 1) * 4)));
   s.when(
-      s.thread < 32,
-      [&] {
-        s.call(Barrier{64, false}, {3});
-      },
+      s.thread < 32, [&] { s.call(Barrier{64}, {3}); },
       [&] {
         s.call(Barrier{64}, {3});
         s.keep(s.load("first_warp", {S32}, shared((s.thread - 32) * 4)));
@@ -86,7 +82,7 @@ Sample warp_multiply(Scalar a, Scalar b) {
   const Expr left = s.load("a", {a, 16 / bytes(a)}, {s.input(a, 1024 / bytes(a)), s.thread * 16});
   const Expr right = s.load("b", {b, 8 / bytes(b)}, {s.input(b, 512 / bytes(b)), s.thread * 8});
   const Expr sums = s.mutable_variable("sums", constant({product_of(a), 4}, 3));
-  s.call(WarpMultiply{a, b}, {left, right}, sums);
+  s.call(MmaSync{a, b}, {left, right}, sums);
   s.keep(sums);
   return s;
 }
@@ -105,13 +101,13 @@ Sample group_multiply(Scalar a, Scalar b) {
     const MatrixInShared b_layout{!may_transpose || swizzle < 64, swizzle, 1024, 1280};
     const int columns = swizzle == 0 ? 24 : 64;
     const Expr sums = s.mutable_variable("sums", constant({product_of(a), columns / 2}, 5));
-    s.call(GroupMultiplyFence{});
+    s.call(WgmmaFence{});
     for (int k = 0; k < 2; k++) {
-      s.call(GroupMultiply{a, b, columns, a_layout, b_layout},
+      s.call(Wgmma{a, b, columns, a_layout, b_layout},
              {s.thread / 128 * 64 + 16 * k, kRegion / 16 + 8 * k, boolean(k > 0 || swizzle == 32)}, sums);
     }
-    s.call(GroupMultiplyCommit{});
-    s.call(GroupMultiplyWait{0});
+    s.call(WgmmaCommit{});
+    s.call(WgmmaWait{0});
     s.keep(sums);
   }
   return s;
@@ -202,16 +198,16 @@ Sample specialised_warps() {
       s.add({Let{sums.back()}});
     }
     s.loop("step", 0, size_variable("steps", 3, {1, 4}), [&](const Expr& step) {
-      s.call(GroupMultiplyFence{});
+      s.call(WgmmaFence{});
       for (int i = 0; i < 4; i++) {
         const Expr start = step * 64 + i / 2 * 2;
-        s.call(GroupMultiply{BF16, BF16, 192, layout, layout},
+        s.call(Wgmma{BF16, BF16, 192, layout, layout},
                {start + (s.thread / 128 + i % 2) * 64, start + 1024, 0 < step + i / 2}, sums[i % 2]);
       }
-      s.call(GroupMultiplyCommit{});
-      s.call(GroupMultiplyWait{1});
+      s.call(WgmmaCommit{});
+      s.call(WgmmaWait{1});
     });
-    s.call(GroupMultiplyWait{0});
+    s.call(WgmmaWait{0});
     s.call(AllowNext{});
     for (const Expr& accumulator : sums) s.keep(cast(BF16, accumulator));
   };
@@ -245,7 +241,8 @@ std::vector<Recipe> instruction_recipes() {
   for (const auto& types :
        {std::pair(BF16, BF16), {F16, F16}, {F32, F32}, {E4M3, E5M2}, {S8, S8}, {U8, S8}}) {
     const std::string suffix = format("_multiply_{}_{}", name(types.first), name(types.second));
-    recipes.push_back({"warp" + suffix, [=] { return warp_multiply(types.first, types.second); }});
+    if (types.first != E4M3)
+      recipes.push_back({"warp" + suffix, [=] { return warp_multiply(types.first, types.second); }});
     recipes.push_back({"group" + suffix, [=] { return group_multiply(types.first, types.second); }});
   }
   return recipes;

@@ -121,13 +121,13 @@ TEST(OpenClTargets, FollowFromTheExtensions) {
   gpu.extensions += " cl_intel_subgroup_local_block_io cl_intel_subgroup_matrix_multiply_accumulate";
   EXPECT_EQ(target_for(gpu, "").name, "xe-hpg");
   EXPECT_EQ(target_for(gpu, "").units, 32);
-  EXPECT_TRUE(target_for(gpu, "").block_messages && target_for(gpu, "").systolic_multiply);
-  EXPECT_FALSE(target_for(gpu, "").systolic_pairs || target_for(gpu, "").split_barriers);
+  EXPECT_TRUE(target_for(gpu, "").block_messages && target_for(gpu, "").find(MatrixOpcode::Dpas));
+  EXPECT_FALSE(target_for(gpu, "").find(MatrixOpcode::Dpasw) || target_for(gpu, "").split_barriers);
   gpu.extensions += " cl_intel_subgroup_split_matrix_multiply_accumulate cl_intel_split_work_group_barrier";
-  EXPECT_TRUE(target_for(gpu, "").systolic_pairs && target_for(gpu, "").split_barriers);
+  EXPECT_TRUE(target_for(gpu, "").find(MatrixOpcode::Dpasw) && target_for(gpu, "").split_barriers);
   gpu.smallest_sub_group = 16;
   EXPECT_EQ(target_for(gpu, "").name, "xe-hpc");
-  EXPECT_FALSE(target_for(gpu, "").rectangle_messages || target_for(gpu, "").systolic_tf32);
+  EXPECT_FALSE(target_for(gpu, "").rectangle_messages || target_for(gpu, "").matrices.at(0).tf32);
   gpu.extensions += " cl_intel_subgroup_2d_block_io";
   gpu.generation = 20;
   EXPECT_EQ(target_for(gpu, "").name, "xe2");

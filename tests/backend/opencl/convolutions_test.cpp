@@ -136,15 +136,15 @@ TEST_P(IntelCompiler, EmitsThePlannedInstructions) {
   EXPECT_FALSE(has("calla") || has("undefined symbol"));
   EXPECT_FALSE(has(".spill size"));
   // A weight gradient splits its sum, which pairs cannot.
-  const bool paired = target.systolic_pairs && direction != kDirections[2];
+  const bool paired = target.find(MatrixOpcode::Dpasw) != nullptr && direction != kDirections[2];
   EXPECT_EQ(has("dpasw.8x8"), paired);
-  EXPECT_EQ(has("dpas.8x8"), target.systolic_multiply && !paired);
+  EXPECT_EQ(has("dpas.8x8"), !target.matrices.empty() && !paired);
   EXPECT_FALSE(paired && has("are not fused"));
   EXPECT_TRUE(has("signal barrier") && has("sync.bar"));
-  EXPECT_TRUE(target.systolic_multiply || has(" mad "));
+  EXPECT_TRUE(!target.matrices.empty() || has(" mad "));
   // Block messages are "oword" ones before Xe-HPC, and transposed ones there.
   const bool reads_blocks = sources.find("block_read") != std::string::npos;
-  EXPECT_EQ(reads_blocks, target.systolic_multiply);
+  EXPECT_EQ(reads_blocks, !target.matrices.empty());
   EXPECT_TRUE(!reads_blocks || has("oword block read") || has("load.slm.d32x64t"));
 }
 

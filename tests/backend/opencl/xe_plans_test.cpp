@@ -42,8 +42,9 @@ TEST(OpenClRectangles, AreRightInTheSimulator) {
       const Result<Choice> choice = plan_candidate(problem, target, {}, candidate.tiling);
       if (!choice) continue;
       expect_right(*simulator, target, *choice);
-      for (const Access& read : multiplying(*choice).multiply.reads)
-        EXPECT_TRUE(read.messages.at(0).rectangle) << line << " " << to_string(candidate.tiling);
+      for (const Multiply::Read& read : multiplying(*choice).multiply.reads)
+        EXPECT_TRUE(std::holds_alternative<RectangleTransfer>(read.access.transfers.at(0).kind))
+            << line << " " << to_string(candidate.tiling);
       checked++;
     }
     EXPECT_GT(checked, 0) << line;
@@ -123,7 +124,7 @@ TEST(OpenClPipeline, IsAsDeepAsTheTargetAllows) {
     const Result<Choice> choice =
         plan_candidate(problem, find_target(target), {},
                        parse_tiling(format("walk=n,w/loop=ic/stage={}/unroll=ic4/threads=oc8,w4", stages)));
-    return choice ? multiplying(*choice).buffers[0].depth : 0;
+    return choice ? multiplying(*choice).resources.buffers[0].depth : 0;
   };
   EXPECT_EQ(depth("xe-lp", "a,b"), 3);
   EXPECT_EQ(depth("opencl", "a,b"), 2);
@@ -132,7 +133,7 @@ TEST(OpenClPipeline, IsAsDeepAsTheTargetAllows) {
   EXPECT_EQ(depth("xe-lp", "a4,b4"), 0);
 }
 
-TEST(OpenClPairs, NeedTheSameLoopsInEveryBlock) {
+TEST(Dpasw, NeedTheSameLoopsInEveryBlock) {
   const Target target = find_target("xe-hpg");
   const auto plan = [&](const char* line, const char* tiling) {
     return plan_candidate(
@@ -156,21 +157,21 @@ TEST(OpenClPairs, NeedTheSameLoopsInEveryBlock) {
 }
 
 // How often the first warp uses the busiest of 16 banks of 4 bytes, over the least that so many bytes allow.
-int64_t conflicts(const Plan& plan, const Access& access, const Message& message,
+int64_t conflicts(const Plan& plan, const Access& access, const Transfer& transfer,
                   std::span<const Counter> pieces = {}) {
   constexpr int kBanks = 16;
-  if (message.word_bytes != 0) return 1;  // a block is consecutive words
+  if (std::holds_alternative<BlockTransfer>(transfer.kind)) return 1;  // a block is consecutive words
   std::set<int64_t> words;
   for (int64_t lane = 0; lane < plan.target.lanes; lane++) {
     ExprMap<Expr> values;
-    for_each_variable(message.offset, [&](const Expr& v) {
-      values[v] = v == plan.lane ? lane : v == plan.member ? lane / plan.multiply.threads : 0;
+    for_each_variable(transfer.offset, [&](const Expr& v) {
+      values[v] = v == plan.lane ? lane : v == plan.member ? lane / plan.multiplier().threads : 0;
     });
     int64_t rest = lane;
     for (auto piece = pieces.rbegin(); piece != pieces.rend(); rest /= evaluate(piece++->end))
       values[piece->variable] = rest % evaluate(piece->end);
-    const int64_t offset = evaluate(substitute(message.offset, values));
-    for (int byte = 0; byte < message.lanes * bytes(access.storage.type); byte++)
+    const int64_t offset = evaluate(substitute(transfer.offset, values));
+    for (int byte = 0; byte < transfer.lanes * bytes(access.storage.type); byte++)
       words.insert((offset + byte) / 4);
   }
   std::array<int64_t, kBanks> uses{};
@@ -184,14 +185,14 @@ void expect_no_conflicts(const char* target, const std::string& type, const std:
   const Choice choice = choose(parse(kLast + "--dir=FWD_D --dt=" + type + " mb2ic256oc64iw64kw1"),
                                find_target(target), {.tiling = tiling});
   const Plan& plan = multiplying(choice);
-  for (const Access& read : plan.multiply.reads) {
-    for (const Message& message : read.messages)
-      EXPECT_EQ(conflicts(plan, read, message), 1) << read.storage.name;
+  for (const Multiply::Read& read : plan.multiply.reads) {
+    for (const Transfer& transfer : read.access.transfers)
+      EXPECT_EQ(conflicts(plan, read.access, transfer), 1) << read.access.storage.name;
   }
   for (const Buffer& buffer : plan.buffers) {
     const auto& copy = std::get<ThreadCopy>(buffer.copy);
-    for (const Message& message : copy.to.messages)
-      EXPECT_EQ(conflicts(plan, copy.to, message, copy.pieces), 1) << buffer.name;
+    for (const Transfer& transfer : copy.to.transfers)
+      EXPECT_EQ(conflicts(plan, copy.to, transfer, copy.pieces), 1) << buffer.name;
   }
 }
 
@@ -214,7 +215,8 @@ TEST(OpenClRegisters, TheSmallFileIsTriedWhereMoreBlocksFit) {
       Tiling tiling = candidate.tiling;
       const int occupancy = std::exchange(tiling.occupancy, 1);
       if (const Result<Choice> choice = plan_candidate(problem, target, {}, candidate.tiling))
-        large_by_occupancy[to_string(tiling)][occupancy] = multiplying(*choice).large_registers;
+        large_by_occupancy[to_string(tiling)][occupancy] =
+            multiplying(*choice).resources.registers.large_file;
     }
     int trials = 0;
     for (const auto& [tiling, modes] : large_by_occupancy) {

@@ -39,7 +39,6 @@ TEST(SimFaults, RangeAlignmentAndPermission) {
   expect({"misaligned"}, [](Rig& r) { r.store(f32(0), shared(r.thread * 8 + 2)); });
   expect({"misaligned"}, [](Rig& r) { r.call(LoadMatrices{1}, {8}, variable("x", kF32)); });
   expect({"read-only"}, [](Rig& r) { r.store(f32(0), {kIn, r.thread * 4}); });
-  expect({}, [](Rig& r) { r.call(Prefetch{kIn}, {1 << 20}); });
 }
 
 TEST(SimFaults, TheTargetsLimits) {
@@ -47,7 +46,7 @@ TEST(SimFaults, TheTargetsLimits) {
   expect({"unavailable"}, [](Rig& r) { r.load("x", {F32, 4}, {kIn, 0}, {.end = 2}); });
   expect({"unavailable: sm_80"}, [](Rig& r) {
     r.target = find_target("sm_80");
-    r.call(GroupMultiplyFence{});
+    r.call(WgmmaFence{});
   });
   expect({"limit"}, [](Rig& r) { r.kernel.shared_bytes = 1 << 18; });
   expect({"registers: 256 cannot be raised"}, [](Rig& r) { r.call(SetRegisters{200, true}); });
@@ -82,23 +81,6 @@ TEST(SimFaults, AnArrivalCoversOnlyTheLanesThatItsThreadHasMet) {
   }
 }
 
-TEST(SimFaults, ArrivingAtABarrierOrdersOneWay) {
-  const auto exchange = [](int reader) {
-    return [reader](Rig& r) {
-      write_own(r);
-      r.when(
-          r.thread < 64,
-          [&] {
-            r.call(Barrier{128, false}, {1});
-          },
-          [&] { r.call(Barrier{128}, {1}); });
-      r.by_thread(reader, [&] { read_other(r, 64); });
-    };
-  };
-  expect({}, exchange(64));
-  expect({"race", "unwritten"}, exchange(0));
-}
-
 // The same kernel, with sub-groups of 8.
 void expect_on_xe(const std::vector<std::string>& phrases, const std::function<void(Rig&)>& body) {
   expect(phrases, [&](Rig& r) {
@@ -123,7 +105,7 @@ TEST(SimFaults, ASplitBarrierOrdersOnlyWhatLiesOutsideIt) {
 
 TEST(SimFaults, BothWarpsOfAPairMustMultiply) {
   const auto multiply = [](Rig& r) {
-    r.call(SystolicMultiply{.paired = true}, {constant({BF16, 8}, 1), constant({BF16, 16}, 1)},
+    r.call(Dpas{.paired = true}, {constant({BF16, 8}, 1), constant({BF16, 16}, 1)},
            r.mutable_variable("sum", constant({F32, 8}, 0)));
   };
   expect_on_xe({}, [&](Rig& r) { r.when(r.thread < 16, [&] { multiply(r); }); });
@@ -149,13 +131,13 @@ TEST(SimFaults, AsyncCopies) {
 
 void multiply(Rig& r, const Expr& sums, const Expr& start = 0) {
   const MatrixInShared layout{.leading_bytes = 128, .stride_bytes = 0};
-  r.call(GroupMultiply{F32, F32, 8, layout, layout}, {start, 0, boolean(true)}, sums);
-  r.call(GroupMultiplyCommit{});
+  r.call(Wgmma{F32, F32, 8, layout, layout}, {start, 0, boolean(true)}, sums);
+  r.call(WgmmaCommit{});
 }
 
 Expr fenced_sums(Rig& r) {
   Expr sums = r.mutable_variable("sums", constant({F32, 4}, 0));
-  r.call(GroupMultiplyFence{});
+  r.call(WgmmaFence{});
   return sums;
 }
 
@@ -172,7 +154,7 @@ TEST(SimFaults, AProxyFenceCountsAnywhereAfterTheWrite) {
           r.barrier();
           if (place == AfterBarrier) r.call(ProxyFence{});
           multiply(r, fenced_sums(r));
-          r.call(GroupMultiplyWait{0});
+          r.call(WgmmaWait{0});
         });
   }
 }
@@ -194,10 +176,10 @@ TEST(SimFaults, CollectivesNeedTheirWholeScope) {
   expect({"divergent"}, [](Rig& r) {
     r.by_thread(1, [&] { r.call(ReadLane{}, {r.thread, 0}, index_variable("x")); });
   });
-  expect({"divergent"}, [](Rig& r) { r.when(r.thread < 96, [&] { r.call(GroupMultiplyFence{}); }); });
+  expect({"divergent"}, [](Rig& r) { r.when(r.thread < 96, [&] { r.call(WgmmaFence{}); }); });
   expect({"divergent"}, [](Rig& r) {
     r.when(
-        r.thread < 96, [&] { r.call(GroupMultiplyFence{}); }, [&] { r.call(GroupMultiplyCommit{}); });
+        r.thread < 96, [&] { r.call(WgmmaFence{}); }, [&] { r.call(WgmmaCommit{}); });
   });
   expect({"barrier 0, which has 96 of 128 threads"},
          [](Rig& r) { r.when(r.thread < 96, [&] { r.barrier(); }); });
@@ -293,15 +275,14 @@ TEST(SimFaults, TensorMapRules) {
   expect_tile({"out of range"}, [](TensorMap& m, Operands& o) { m.extents[1] = 40, o[3] = 30; });
   const auto im2col = [](int lower, int x, int tap) {
     return [=](TensorMap& m, Operands& o) {
-      m = {"pixels",
-           kIn,
-           4,
-           {8, 4, 4, 8},
-           {4, 32, 128, 512},
-           {8},
-           {1, 1, 1, 1},
-           0,
-           Im2col{4, {lower, 0}, {0, 0}}};
+      m = {.name = "pixels",
+           .pointer = kIn,
+           .element_bytes = 4,
+           .extents = {8, 4, 4, 8},
+           .strides = {4, 32, 128, 512},
+           .box = {8},
+           .steps = {1, 1, 1, 1},
+           .im2col = Im2col{4, {lower, 0}, {0, 0}}};
       o = {0, kSignal, 0, x, 0, 0, tap, 0};
     };
   };

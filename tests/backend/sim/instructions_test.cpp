@@ -67,13 +67,13 @@ void check_group_multiply(Scalar a_type, Scalar b_type, bool a_k_major, bool b_k
   });
   const Expr sums = rig.mutable_variable("sums", constant({product, kColumns / 2}, 5));
   rig.call(SignalWait{}, {kSignal, 0});
-  rig.call(GroupMultiplyFence{});
+  rig.call(WgmmaFence{});
   for (int step = 0; step < 4; ++step) {
-    rig.call(GroupMultiply{a_type, b_type, kColumns, a.layout, b.layout},
+    rig.call(Wgmma{a_type, b_type, kColumns, a.layout, b.layout},
              {a.start(step) / 16, 512 + b.start(step) / 16, boolean(true)}, sums);
   }
-  rig.call(GroupMultiplyCommit{});
-  rig.call(GroupMultiplyWait{0});
+  rig.call(WgmmaCommit{});
+  rig.call(WgmmaWait{0});
   store_sums(rig, out, sums);
   ASSERT_EQ(rig.run(), "");
   for (int i = 0; i < 64 * kColumns; i += 7) {
@@ -110,13 +110,13 @@ TEST(SimInstructions, DescriptorsMayStartInsideASwizzledPatch) {
   });
   const Expr sums = rig.mutable_variable("sums", constant({F32, 16}, 0));
   rig.call(SignalWait{}, {kSignal, 0});
-  rig.call(GroupMultiplyFence{});
+  rig.call(WgmmaFence{});
   rig.loop("tap", 0, 9, [&](const Expr& tap) {
-    rig.call(GroupMultiply{BF16, BF16, 32, weights.layout, {.swizzle_bytes = 128, .stride_bytes = 1280}},
+    rig.call(Wgmma{BF16, BF16, 32, weights.layout, {.swizzle_bytes = 128, .stride_bytes = 1280}},
              {tap % 4 * 2, (tap / 3 * 10 + tap % 3) * 8 + kPatch / 16 + 2, boolean(true)}, sums);
   });
-  rig.call(GroupMultiplyCommit{});
-  rig.call(GroupMultiplyWait{0});
+  rig.call(WgmmaCommit{});
+  rig.call(WgmmaWait{0});
   store_sums(rig, out, sums);
   ASSERT_EQ(rig.run(), "");
   for (int i = 0; i < 64 * 32; ++i) {
@@ -144,10 +144,10 @@ TEST(SimInstructions, OverhangingRowsBecomeNaNAndTf32Truncates) {
   rig.call(ProxyFence{});
   const Expr sums = rig.mutable_variable("sums", constant({F32, 4}, 0));
   const MatrixInShared layout{.leading_bytes = 128, .stride_bytes = 256};
-  rig.call(GroupMultiplyFence{});
-  rig.call(GroupMultiply{F32, F32, 8, layout, layout}, {0, 128, boolean(false)}, sums);
-  rig.call(GroupMultiplyCommit{});
-  rig.call(GroupMultiplyWait{0});
+  rig.call(WgmmaFence{});
+  rig.call(Wgmma{F32, F32, 8, layout, layout}, {0, 128, boolean(false)}, sums);
+  rig.call(WgmmaCommit{});
+  rig.call(WgmmaWait{0});
   store_sums(rig, out, sums);
   ASSERT_EQ(rig.run(), "");
   for (int i = 0; i < 64; ++i) EXPECT_EQ(rig.at(out, i), 8);
@@ -189,7 +189,7 @@ void check_warp_multiply(Scalar a_type, Scalar b_type, bool transposed, bool thr
     rig.call(LoadMatrices{2, transposed},
              {8192 + (transposed ? (step * 16 + lane) * 16 : lane % 8 * 128 + step * 32 + lane / 8 * 16)},
              right);
-    rig.call(WarpMultiply{a_type, b_type}, {left, right}, sums);
+    rig.call(MmaSync{a_type, b_type}, {left, right}, sums);
   });
   store_sums(rig, out, sums);
   expect_report(rig, {});
@@ -201,8 +201,10 @@ void check_warp_multiply(Scalar a_type, Scalar b_type, bool transposed, bool thr
   }
 }
 
-TEST(SimInstructions, WarpMultiplyFedByAsyncCopies) {
-  for (const auto& [a, b] : kInputs) check_warp_multiply(a, b, false, false);
+TEST(SimInstructions, MmaSyncFedByAsyncCopies) {
+  for (const auto& [a, b] : kInputs) {
+    if (bits(a) > 8 || !is_float(a)) check_warp_multiply(a, b, false, false);
+  }
   check_warp_multiply(BF16, BF16, true, true);
 }
 

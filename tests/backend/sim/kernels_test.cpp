@@ -129,18 +129,18 @@ class RingGemm {
     const auto tile_body = [&](const Expr& tile) {
       rig.loop("step", 0, steps_, [&](const Expr& step) {
         unless(Flaw::NoWaitForFull, SignalWait{}, {full(turn), parity(turn)});
-        unless(Flaw::NoMultiplyFence, GroupMultiplyFence{});
+        unless(Flaw::NoMultiplyFence, WgmmaFence{});
         for (int k = 0; k < 4; ++k) {
           const Expr start = stage(turn) / 16 + 2 * k;
-          rig.call(GroupMultiply{BF16, BF16, 64, layout, layout},
-                   {start + group * 512, start + 1024, 0 < step + k}, sums);
+          rig.call(Wgmma{BF16, BF16, 64, layout, layout}, {start + group * 512, start + 1024, 0 < step + k},
+                   sums);
         }
-        rig.call(GroupMultiplyCommit{});
-        rig.call(GroupMultiplyWait{flaw_ == Flaw::EarlyRelease ? 2 : 1});
+        rig.call(WgmmaCommit{});
+        rig.call(WgmmaWait{flaw_ == Flaw::EarlyRelease ? 2 : 1});
         release(0 < step);
         rig.assign(turn, turn + 1);
       });
-      unless(Flaw::NoFinalMultiplyWait, GroupMultiplyWait{0});
+      unless(Flaw::NoFinalMultiplyWait, WgmmaWait{0});
       if (flaw_ != Flaw::NoFinalMultiplyWait) release(boolean(true));
       write_tile(tile, group, leader, sums);
     };

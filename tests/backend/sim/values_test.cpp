@@ -14,7 +14,7 @@ void check(Scalar from, Scalar to, const std::vector<double>& samples,
            const std::function<double(double, double)>& wanted) {
   const int count = static_cast<int>(samples.size());
   for (const char* target : {"sm_80", "avx512"}) {
-    const int threads = find_target(target).lanes == 1 ? 1 : 40;
+    const int threads = find_target(target).is_cpu() ? 1 : 40;
     Rig rig(threads, 0, 1, target);
     const int a = rig.input(from, int64_t{count} * count * 2);
     const int b = rig.input(from, int64_t{count} * count * 2);

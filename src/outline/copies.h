@@ -1,0 +1,58 @@
+// Which copies between a tensor and shared memory are legal, and what rows their buffers have. The estimate
+// asks with a view's traits, and the planner with what it has proved of the addresses.
+#pragma once
+
+#include "outline/outline.h"
+#include "target/transfers.h"
+
+namespace convjit {
+
+// Results that leave through shared memory do so in chunks of about this many columns, which take turns in
+// the slots.
+constexpr int64_t kChunkColumns = 64;
+constexpr int64_t kMostChunkColumns = 80;
+constexpr int kStagingSlots = 2;
+
+struct TmaRequest {
+  bool converts = false;  // Elements change their type on the way, or are decoded.
+  int alignment = 1;  // the bytes that the pointer, the strides and the start of each row are multiples of
+  size_t rank = 1;
+};
+
+// Why TMA cannot make the copy, or nothing if it can.
+std::optional<std::string_view> tma_obstacle(const TmaRequest& request, const Target& target);
+
+// Whether the copy into an operand's buffer rounds it to tf32.
+bool copy_rounds(const Gemm& gemm, const Multiplier& multiplier, Operand operand, bool by_tma,
+                 const Target& target);
+
+// Whether pieces of that width can go to shared memory without passing through registers, as with cp.async.
+constexpr bool suits_async_copy(int64_t piece_bytes, bool rounds) { return piece_bytes >= 4 && !rounds; }
+
+// The registers in which each of `threads` holds its share of `pieces` loads of that width.
+int fetch_registers(int64_t pieces, int64_t piece_bytes, int threads, const Target& target);
+
+// A dimension that a matrix instruction reads along, and the widest aligned piece of the tensor along it.
+struct ReadDim {
+  const Dim& dim;
+  int piece_bytes = 0;  // 0 if its elements are no neighbours
+};
+
+// Whether the buffer of wgmma or mma.sync has k innermost, and not its rows or columns.
+bool is_k_major(const Gemm& gemm, const MatrixInstruction& matrix, int element_bytes, const ReadDim& outer,
+                const ReadDim& depth);
+
+// The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else
+// long ones that leave little unused.
+int swizzled_row_bytes(int64_t bytes);
+
+// Rows an odd number of chunks long keep the threads that read one each in different banks.
+constexpr int bank_padding(int64_t row_bytes) {
+  return (row_bytes + kChunkBytes - 1) / kChunkBytes % 2 == 0 ? kChunkBytes : 0;
+}
+
+// The tile of results that one set of threads stages at a time: all of an instruction's rows by about
+// kChunkColumns, which may come from several instructions.
+Point chunk_tile(const Nest& nest);
+
+}  // namespace convjit

@@ -1,0 +1,174 @@
+#include "outline/estimate.h"
+
+#include <algorithm>
+
+#include "outline/copies.h"
+#include "support/arithmetic.h"
+#include "tiling/number_types.h"
+
+namespace convjit {
+namespace {
+
+// The dimensions along which a matrix instruction reads neighbours of the operand: a row or column, and k.
+std::array<int, 2> runs_of(const Outlined& at, Operand operand) {
+  const Binding outer = operand == at.outline.multiplier.left ? Binding::Rows : Binding::Columns;
+  return {at.nest.innermost(outer)->dim, at.nest.innermost(Binding::Depth)->dim};
+}
+
+bool must_transpose(const Outlined& at, Operand operand, const Point& tile) {
+  const ViewTraits& traits = at.shape.of(operand);
+  const std::optional<MatrixInstruction>& matrix = at.outline.multiplier.matrix;
+  if (at.shape.gemm.view(operand).needs_decoding() || !traits.unit || tile[*traits.unit] == 1) return true;
+  if (!matrix) return false;
+  // A matrix instruction takes pixels that taps shift, and most 8- and 32-bit operands, only with k
+  // innermost.
+  const Dim& unit = at.shape.gemm.dims[*traits.unit];
+  if (!matrix->reads_across_k(traits.element_bytes) && unit.role != Role::K) return true;
+  return unit.kind == Kind::Pixel ? !traits.windows.empty()
+                                  : unit.kind != Kind::Channel && unit.parts.empty();
+}
+
+int buffer_element_bytes(const Outlined& at, Operand operand) {
+  const Gemm& gemm = at.shape.gemm;
+  const View& view = gemm.view(operand);
+  if (at.target.is_cpu())
+    return bytes(buffer_type_on_cores(view, factor_type(gemm, at.outline.multiplier.dot, operand)));
+  return bytes(view.needs_decoding() ? gemm.accumulator() : view.storage.type);
+}
+
+CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
+  const ViewTraits& traits = at.shape.of(operand);
+  const std::vector<Dim>& dims = at.shape.gemm.dims;
+  const bool matrix = at.outline.multiplier.matrix.has_value();
+  CopyEstimate copy{.tile = at.nest.tile(level)};
+  const std::array<int, 2> runs = matrix ? runs_of(at, operand) : std::array<int, 2>{};
+  copy.bytes =
+      footprint(traits, dims, operand, copy.tile, at.tiling.overlaps, std::span(runs).first(matrix ? 2 : 0)) *
+      buffer_element_bytes(at, operand);
+  if (must_transpose(at, operand, copy.tile)) return copy;
+  const Dim& unit = dims[*traits.unit];
+  // The buffer of a vector kernel is widened to whole vectors of the tensor's rows.
+  const bool widened = !matrix && unit.kind == Kind::Pixel;
+  copy.aligned_bytes = widened ? traits.row_bytes : traits.aligned_bytes;
+  copy.vector_bytes = widened ? traits.row_bytes : traits.vector_bytes;
+  if (tma_obstacle({.alignment = copy.aligned_bytes, .rank = static_cast<size_t>(traits.rank)}, at.target))
+    return copy;
+  const bool walks =
+      !at.shape.gemm.view(operand).unfused.empty() && unit.kind != Kind::Pixel && unit.parts.empty();
+  if (traits.affine || (at.shape.formulation.windows && operand == Operand::A)) copy.kind = CopyKind::TmaBox;
+  if (walks && !traits.affine) copy.kind = CopyKind::TmaIm2col;
+  return copy;
+}
+
+// The bytes of a slot whose rows, `row` bytes each, are padded to `padded`.
+int64_t padded_slot(int64_t bytes, int64_t row, int64_t padded, int swizzle_bytes) {
+  return round_up(ceil_div(bytes, row) * padded, tma_limits::box_alignment(swizzle_bytes));
+}
+
+int64_t estimate_slot(const Outlined& at, Operand operand, const CopyEstimate& copy) {
+  const Multiplier& multiplier = at.outline.multiplier;
+  if (!multiplier.matrix) return padded_slot(copy.bytes, 1, 1, 0);
+  const ViewTraits& traits = at.shape.of(operand);
+  const auto [outer, depth] = runs_of(at, operand);
+  if (multiplier.matrix->is_systolic()) {
+    const int64_t row = copy.tile[depth] * traits.element_bytes;
+    return padded_slot(copy.bytes, row, row + (operand == multiplier.left ? 0 : bank_padding(row)), 0);
+  }
+  const auto run = [&](int dim) {
+    return ReadDim{at.shape.gemm.dims[dim], dim == traits.unit ? traits.aligned_bytes : 0};
+  };
+  const bool k_major =
+      is_k_major(at.shape.gemm, *multiplier.matrix, traits.element_bytes, run(outer), run(depth));
+  const int64_t row = copy.tile[k_major ? depth : outer] * traits.element_bytes;
+  const int swizzled = swizzled_row_bytes(row);
+  return padded_slot(copy.bytes, row, round_up(row, swizzled), swizzled);
+}
+
+BufferDemand estimate_buffer(const Outlined& at, Operand operand, const Stage& stage,
+                             const CopyEstimate& copy) {
+  BufferDemand buffer{stage.level, stage.depth, estimate_slot(at, operand, copy),
+                      copy.kind != CopyKind::Threads};
+  if (at.target.signals || at.target.is_cpu()) return buffer;
+  const ViewTraits& traits = at.shape.of(operand);
+  // A thread that transposes loads at most two neighbours at a time.
+  const int piece =
+      copy.vector_bytes != 0 ? copy.vector_bytes : std::min(traits.vector_bytes, 2 * traits.element_bytes);
+  buffer.fetch_registers =
+      fetch_registers(ceil_div(copy.bytes, piece), piece, at.outline.team_threads, at.target);
+  return buffer;
+}
+
+// Threads that sum the bias gradient take a vector of channels each, and those that are left over take slices
+// of k. A warp adds up at least two of those, and the rest meet in shared memory.
+int64_t estimate_bias_slices(const Outlined& at) {
+  const Gemm& gemm = at.shape.gemm;
+  const Point tile = at.nest.tile(at.nest.body_level);
+  int64_t channels = 1;
+  for (const int dim : concat(at.shape.dims(Role::Batch), at.shape.dims(Role::N))) channels *= tile[dim];
+  const int64_t peers = ceil_div(channels * bytes(gemm.b->storage.type), at.target.vector_bytes);
+  const int64_t slices = at.outline.team_threads / (peers < at.target.lanes ? 2 * peers : peers);
+  return std::max<int64_t>(slices - 1, 0) * channels * bytes(gemm.accumulator());
+}
+
+Demand estimate_demand(const Outlined& at) {
+  const Gemm& gemm = at.shape.gemm;
+  const Multiplier& multiplier = at.outline.multiplier;
+  Demand demand = at.outline.demand;
+  demand.buffers.reserve(2 + at.shape.residuals.size());
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    if (const std::optional<Stage>& stage = at.tiling.stage_of(operand))
+      demand.buffers.push_back(estimate_buffer(at, operand, *stage, at.copies[static_cast<int>(operand)]));
+    if (!at.tiling.hold_of(operand)) continue;
+    const int64_t held = footprint(at.shape.of(operand), gemm.dims, operand, at.thread_tile,
+                                   multiplier.matrix ? Overlaps::Apart : Overlaps::Shared);
+    const Scalar type =
+        multiplier.matrix ? gemm.view(operand).storage.type : factor_type(gemm, multiplier.dot, operand);
+    demand.held_registers += registers_for(type, held / multiplier.threads, at.target);
+  }
+  const auto results = [&](const Point& tile, const ViewTraits& traits) {
+    return padded_slot(tile_elements(gemm.dims, Operand::C, tile) * traits.element_bytes, 1, 1, 0);
+  };
+  for (size_t i = 0; at.tiling.input_slots != 0 && i < at.shape.residuals.size(); i++) {
+    demand.buffers.push_back({.level = at.nest.sum_level,
+                              .asked_depth = at.tiling.input_slots,
+                              .slot_bytes = results(at.nest.tile(at.nest.sum_level), at.shape.residuals[i]),
+                              .by_tma = true,
+                              .for_epilogue = true});
+  }
+  if (at.tiling.stage_result && multiplier.matrix && at.tiling.reduction != Reduction::Pieces)
+    demand.staging_bytes = results(chunk_tile(at.nest), at.shape.of(Operand::C));
+  if (gemm.b_sums && !at.target.is_cpu()) demand.bias_sums.slices = estimate_bias_slices(at);
+  if (has_narrow_sums(gemm, at.nest)) {
+    // The totals of a long fp8 sum are used too often to spill.
+    int64_t terms = 1;
+    for (const NestLoop& loop : at.nest.loops) terms *= loop.role == Role::K ? loop.count : 1;
+    if (terms > sum_limits(gemm, at.nest).value().longest) demand.sum_registers *= 2;
+  }
+  return demand;
+}
+
+}  // namespace
+
+Result<Outlined> estimate_outline(const Shape& shape, const Tiling& tiling, const Nest& nest,
+                                  const Target& target) {
+  Result<Outline> outline = make_outline(shape.gemm, tiling, nest, target);
+  if (!outline) return outline.rejection();
+  Outlined at{shape, tiling, nest, target, std::move(*outline), nest.thread_tile()};
+  for (const Operand operand : {Operand::A, Operand::B}) {
+    if (const std::optional<Stage>& stage = tiling.stage_of(operand))
+      at.copies[static_cast<int>(operand)] = estimate_copy(at, operand, stage->level);
+  }
+  at.stores_by_tma = suits_tma_boxes(shape.of(Operand::C), target) &&
+                     std::ranges::count(shape.gemm.dims, Kind::Phase, &Dim::kind) == 0;
+  at.outline.demand = estimate_demand(at);
+  Result<Resources> resources = allocate(at.outline, tiling, nest, target);
+  if (!resources) return resources.rejection();
+  at.resources = std::move(*resources);
+  return at;
+}
+
+bool suits_tma_boxes(const ViewTraits& traits, const Target& target) {
+  return traits.affine && !tma_obstacle({.alignment = traits.aligned_bytes}, target);
+}
+
+}  // namespace convjit
