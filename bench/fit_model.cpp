@@ -65,7 +65,7 @@ Prediction prediction(const std::shared_ptr<const Shape>& shape, const Tiling& t
   if (!outlined) return nullptr;
   if (target.is_cpu()) {
     return [=, nest = *nest](const Costs& costs) {
-      return core::estimate(*shape, tiling, nest, target, as<core::Costs>(costs)).us;
+      return core::estimate({*shape, tiling, nest, target}, as<core::Costs>(costs)).us;
     };
   }
   const Result<GpuWork> work = count_gpu_work(*outlined);

@@ -7,7 +7,6 @@
 #include "api/handles.h"
 #include "lower/lower.h"
 #include "problem/arguments.h"
-#include "problem/context.h"
 #include "problem/validate.h"
 #include "problem/winograd.h"
 #include "support/fork.h"
@@ -107,37 +106,26 @@ struct Convolution::State {
 
   void bind_named(const Arguments& given, Addresses& addresses) const {
     static_assert(argument::kSrc == 1 && argument::kDst == 4 && argument::kDstZeroPoint == 10);
-    const TensorAddress by_index[] = {nullptr,
-                                      given.src,
-                                      given.weights,
-                                      given.bias,
-                                      given.dst,
-                                      given.src_scale,
-                                      given.weights_scale,
-                                      given.dst_scale,
-                                      given.src_zero_point,
-                                      given.weights_zero_point,
-                                      given.dst_zero_point};
-    constexpr const char* kFields[] = {"",
-                                       "src",
-                                       "weights",
-                                       "bias",
-                                       "dst",
-                                       "src_scale",
-                                       "weights_scale",
-                                       "dst_scale",
-                                       "src_zero_point",
-                                       "weights_zero_point",
-                                       "dst_zero_point"};
-    for (const Demand& demand : named) addresses[demand.index] = demand.check(by_index[demand.index]);
+    const std::pair<const char*, TensorAddress> fields[] = {{"", nullptr},
+                                                            {"src", given.src},
+                                                            {"weights", given.weights},
+                                                            {"bias", given.bias},
+                                                            {"dst", given.dst},
+                                                            {"src_scale", given.src_scale},
+                                                            {"weights_scale", given.weights_scale},
+                                                            {"dst_scale", given.dst_scale},
+                                                            {"src_zero_point", given.src_zero_point},
+                                                            {"weights_zero_point", given.weights_zero_point},
+                                                            {"dst_zero_point", given.dst_zero_point}};
+    for (const Demand& demand : named) addresses[demand.index] = demand.check(fields[demand.index].second);
     const int result = result_argument(problem);
     for (int i = argument::kSrc; i <= argument::kDstZeroPoint; ++i) {
-      if (by_index[i].data != addresses[i]) {
-        fail_input("{} is given, but the description has none, so it would be ignored", kFields[i]);
+      if (fields[i].second.data != addresses[i]) {
+        fail_input("{} is given, but the description has none, so it would be ignored", fields[i].first);
       }
       if (i != result && addresses[i] != nullptr && addresses[i] == addresses[result] && problem.batch > 0) {
-        fail_input("{} and {} are the same address, but a convolution cannot run in place", kFields[i],
-                   kFields[result]);
+        fail_input("{} and {} are the same address, but a convolution cannot run in place", fields[i].first,
+                   fields[result].first);
       }
     }
   }

@@ -4,7 +4,6 @@
 #include <iterator>
 
 #include "layout/tag.h"
-#include "problem/context.h"
 #include "problem/formats.h"
 #include "problem/validate.h"
 #include "support/elements.h"

@@ -1,7 +1,5 @@
 #include "gemm/fuse.h"
 
-#include <algorithm>
-
 namespace convjit {
 namespace {
 

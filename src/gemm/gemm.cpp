@@ -35,8 +35,7 @@ Expr View::in_bounds() const {
 }
 
 bool View::uses(const Dim& dim) const {
-  return std::any_of(axes.begin(), axes.end(),
-                     [&](const Axis& axis) { return convjit::uses(axis.index, dim.index); });
+  return std::ranges::any_of(axes, [&](const Axis& axis) { return convjit::uses(axis.index, dim.index); });
 }
 
 bool View::is_ragged() const { return std::ranges::count(axes, Bound::Ragged, &Axis::bound) != 0; }

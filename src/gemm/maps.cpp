@@ -1,9 +1,5 @@
 #include "gemm/maps.h"
 
-#include <algorithm>
-
-#include "support/text.h"
-
 namespace convjit {
 namespace {
 

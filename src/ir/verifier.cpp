@@ -1,6 +1,5 @@
 #include "ir/verifier.h"
 
-#include <algorithm>
 #include <memory_resource>
 #include <unordered_set>
 

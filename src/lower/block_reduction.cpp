@@ -1,7 +1,6 @@
 #include "lower/block_reduction.h"
 
 #include "lower/transfers.h"
-#include "support/arithmetic.h"
 
 namespace convjit {
 namespace {

@@ -1,9 +1,7 @@
 #include "lower/lower.h"
 
-#include "ir/passes.h"
 #include "lower/ring.h"
 #include "lower/roles.h"
-#include "plan/sequence.h"
 
 namespace convjit {
 namespace {

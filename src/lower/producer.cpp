@@ -20,8 +20,7 @@ class Producer : public Visitor {
     for (RingCursor& cursor : cursors_) {
       if (cursor.ring().level == level) cursor.fill(crew_);
     }
-    if (std::any_of(cursors_.begin(), cursors_.end(),
-                    [&](const RingCursor& cursor) { return cursor.ring().level > level; }))
+    if (std::ranges::any_of(cursors_, [&](const RingCursor& cursor) { return cursor.ring().level > level; }))
       inner();
   }
 

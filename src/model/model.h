@@ -8,6 +8,20 @@ namespace convjit {
 // The models count in doubles.
 constexpr double real(int64_t count) { return static_cast<double>(count); }
 
+// What every part of a model looks at.
+class Priced {
+ public:
+  Priced(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target)
+      : shape_(shape), dims_(shape.gemm.dims), tiling_(tiling), nest_(nest), target_(target) {}
+
+ protected:
+  const Shape& shape_;
+  const std::vector<Dim>& dims_;
+  const Tiling& tiling_;
+  const Nest& nest_;
+  const Target& target_;
+};
+
 struct Estimate {
   double us = 0;
   int64_t workspace_bytes = 0;  // beyond the formulation's

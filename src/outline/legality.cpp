@@ -1,7 +1,5 @@
 #include "outline/legality.h"
 
-#include <algorithm>
-
 namespace convjit {
 namespace {
 

@@ -111,8 +111,7 @@ View guarded_input(const Frame& frame, const View& view, Reach reach) {
 }
 
 bool bounds_tail(const View& view, const Dim& dim) {
-  return std::any_of(view.axes.begin(), view.axes.end(),
-                     [&](const Axis& axis) { return bounds_tail(axis, dim); });
+  return std::ranges::any_of(view.axes, [&](const Axis& axis) { return bounds_tail(axis, dim); });
 }
 
 View guarded_operand(const Frame& frame, const View& unguarded, Reach reach,

@@ -43,6 +43,12 @@ struct Planned {
   std::vector<Gemm> finish;  // the maps that add up partial sums
 };
 
+// The plans of all kernels of a problem, in the order that they run.
+struct Sequence {
+  std::vector<Plan> plans;
+  Expr workspace_bytes = 0;
+};
+
 // Partial sums take their room from `workspace`.
 Result<Planned> make_plan(const Gemm& gemm, const Tiling& tiling, const Target& target, StructuralZeros zeros,
                           WorkspaceSlices& workspace);

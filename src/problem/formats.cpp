@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "layout/tag.h"
-#include "problem/context.h"
 #include "problem/validate.h"
 #include "problem/winograd.h"
 #include "support/error.h"

@@ -6,8 +6,6 @@
 #include <initializer_list>
 
 #include "layout/tag.h"
-#include "problem/arguments.h"
-#include "problem/context.h"
 #include "problem/winograd.h"
 #include "support/arithmetic.h"
 #include "support/error.h"

@@ -1,9 +1,7 @@
 // Tilings in which each thread reads its operands straight from the tensors: for maps, and as a last resort.
 #include <algorithm>
-#include <bit>
 
 #include "schemes/schemes.h"
-#include "support/arithmetic.h"
 
 namespace convjit {
 namespace {

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "outline/registers.h"
-#include "support/arithmetic.h"
 #include "tiling/number_types.h"
 
 namespace convjit {

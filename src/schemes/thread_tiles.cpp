@@ -1,6 +1,4 @@
 // Tilings of a staged product in which each thread sums a few rows by one or two vectors.
-#include <algorithm>
-#include <bit>
 
 #include "outline/registers.h"
 #include "schemes/schemes.h"

@@ -1,11 +1,9 @@
 // Tilings in which a thread has a few neighbouring results and unrolls their taps, so that each loaded
 // element serves several of them.
 #include <algorithm>
-#include <bit>
 
 #include "outline/registers.h"
 #include "schemes/schemes.h"
-#include "support/arithmetic.h"
 #include "target/transfers.h"
 
 namespace convjit {

@@ -1,7 +1,7 @@
 #include "search/search.h"
 
+#include "plan/plan.h"
 #include "plan/result/nibbles.h"
-#include "plan/sequence.h"
 #include "search/weights_layout.h"
 
 namespace convjit {

@@ -12,7 +12,7 @@
 
 namespace convjit {
 
-struct Sequence;  // plan/sequence.h: the plans of all kernels, in order
+struct Sequence;  // plan/plan.h: the plans of all kernels, in order
 
 struct Choice {
   Problem problem;  // with `any` layouts decided

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "problem/context.h"
 #include "support/files.h"
 #include "support/words.h"
 #include "text/batch.h"

@@ -32,6 +32,18 @@ inline void ensure(bool holds, const char* invariant) {
   if (!holds) fail(Error::Kind::Internal, invariant);
 }
 
+// Runs `work`, and puts `place()` before the message of an input error that it throws. Nested calls
+// give the place from the outside in: "layers.txt:3: '--stag=nhcx': src: ...".
+template <class Place, class Work>
+decltype(auto) in_context(Place place, Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::Input) throw;
+    fail_input("{}: {}", place(), error.what());
+  }
+}
+
 struct Rejection {
   std::string reason;
   std::string_view topic = "the loop structure";  // under which `explain` counts it

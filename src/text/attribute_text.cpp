@@ -1,6 +1,5 @@
 #include "text/attribute_text.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "problem/arguments.h"

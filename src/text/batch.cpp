@@ -3,11 +3,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <utility>
 
-#include "problem/context.h"
 #include "support/words.h"
 #include "text/settings.h"
 #include "text/tokens.h"

@@ -226,40 +226,25 @@ struct Odometer {
   }
 };
 
+// Its members take their values in the order that they stand, innermost first.
 struct Combination {
-  Combination(const Settings& settings, Odometer& take)
-      : batch(take(settings.batch)),
-        alignment(take(settings.alignment)),
-        deterministic(take(settings.deterministic)),
-        math(take(settings.math)),
-        post_ops(take(settings.post_ops)),
-        zero_points(take(settings.zero_points)),
-        scales(take(settings.scales)),
-        algorithm(take(settings.algorithm)),
-        strides(take(settings.strides)),
-        dst_tag(take(settings.dst_tag)),
-        weights_tag(take(settings.weights_tag)),
-        src_tag(take(settings.src_tag)),
-        bias_type(take(settings.bias_type)),
-        types(take(settings.types)),
-        pass(take(settings.pass)) {}
-
-  // Innermost first.
-  int64_t batch;
-  int alignment;
-  bool deterministic;
-  MathMode math;
-  const std::vector<PostOpSpec>& post_ops;
-  const std::vector<QuantitySpec>& zero_points;
-  const std::vector<QuantitySpec>& scales;
-  Algorithm algorithm;
-  const Settings::Strides& strides;
-  const std::string& dst_tag;
-  const std::string& weights_tag;
-  const std::string& src_tag;
-  std::optional<Scalar> bias_type;
-  Settings::Types types;
-  Settings::Pass pass;
+  const Settings& settings;
+  Odometer& take;
+  int64_t batch = take(settings.batch);
+  int alignment = take(settings.alignment);
+  bool deterministic = take(settings.deterministic);
+  MathMode math = take(settings.math);
+  const std::vector<PostOpSpec>& post_ops = take(settings.post_ops);
+  const std::vector<QuantitySpec>& zero_points = take(settings.zero_points);
+  const std::vector<QuantitySpec>& scales = take(settings.scales);
+  Algorithm algorithm = take(settings.algorithm);
+  const Settings::Strides& strides = take(settings.strides);
+  const std::string& dst_tag = take(settings.dst_tag);
+  const std::string& weights_tag = take(settings.weights_tag);
+  const std::string& src_tag = take(settings.src_tag);
+  std::optional<Scalar> bias_type = take(settings.bias_type);
+  Settings::Types types = take(settings.types);
+  Settings::Pass pass = take(settings.pass);
 };
 
 Case make_case(const Descriptor& descriptor, const Combination& chosen) {
@@ -307,15 +292,14 @@ void apply_option(Settings& settings, Text name, Text value) {
 
 double count_combinations(const Settings& settings) {
   Odometer odometer;
-  const Combination first(settings, odometer);
-  return odometer.combinations;
+  return Combination{settings, odometer}.take.combinations;
 }
 
 void expand_cases(const Settings& settings, const Descriptor& descriptor, std::vector<Case>& cases) {
   const auto count = static_cast<int64_t>(count_combinations(settings));
   for (int64_t number = 0; number < count; ++number) {
     Odometer odometer{.number = number};
-    Case next = make_case(descriptor, Combination(settings, odometer));
+    Case next = make_case(descriptor, Combination{settings, odometer});
     if (settings.match) {
       const std::string repeats = next.repeats == 1 ? "" : format("*{}", next.repeats);
       const std::string name = next.name.empty() ? "" : format("_n\"{}{}\"", next.name, repeats);

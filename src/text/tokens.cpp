@@ -1,6 +1,5 @@
 #include "text/tokens.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "support/error.h"

@@ -3,22 +3,21 @@
 #include <algorithm>
 
 namespace convjit {
+namespace {
 
-std::vector<int> Shape::dims(Role role) const {
+template <class Value>
+std::vector<int> dims_with(const Gemm& gemm, Value Dim::*field, Value value) {
   std::vector<int> found;
   for (int d = 0; d < std::ssize(gemm.dims); d++) {
-    if (gemm.dims[d].role == role) found.push_back(d);
+    if (gemm.dims[d].*field == value) found.push_back(d);
   }
   return found;
 }
 
-std::vector<int> Shape::dims(Kind kind) const {
-  std::vector<int> found;
-  for (int d = 0; d < std::ssize(gemm.dims); d++) {
-    if (gemm.dims[d].kind == kind) found.push_back(d);
-  }
-  return found;
-}
+}  // namespace
+
+std::vector<int> Shape::dims(Role role) const { return dims_with(gemm, &Dim::role, role); }
+std::vector<int> Shape::dims(Kind kind) const { return dims_with(gemm, &Dim::kind, kind); }
 
 std::optional<int> Shape::find(Role role, Kind kind) const {
   for (int d = static_cast<int>(gemm.dims.size()) - 1; d >= 0; d--) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "problem/context.h"
 #include "problem/winograd.h"
 #include "support/words.h"
 

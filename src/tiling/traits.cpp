@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "support/arithmetic.h"
-
 namespace convjit {
 namespace {
 

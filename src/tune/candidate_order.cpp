@@ -1,8 +1,6 @@
 #include "tune/candidate_order.h"
 
 #include <algorithm>
-#include <cctype>
-#include <iterator>
 #include <limits>
 
 namespace convjit {

@@ -12,7 +12,7 @@
 #include "compile/devices.h"
 #include "compile/kernel_cache.h"
 #include "lower/lower.h"
-#include "plan/sequence.h"
+#include "plan/plan.h"
 #include "support/elements.h"
 #include "text/batch.h"
 

@@ -1,5 +1,5 @@
 #include "gemm/machines.h"
-#include "plan/sequence.h"
+#include "plan/plan.h"
 #include "support/input_error.h"
 #include "support/text.h"
 

@@ -5,7 +5,7 @@
 #include "gemm/random_problems.h"
 #include "layout/tag.h"
 #include "lower/lower.h"
-#include "plan/sequence.h"
+#include "plan/plan.h"
 #include "support/input_error.h"
 
 namespace convjit::gemm_test {

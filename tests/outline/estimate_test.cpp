@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "plan/sequence.h"
+#include "plan/plan.h"
 #include "search/search.h"
 #include "search/weights_layout.h"
 #include "text/batch.h"

@@ -7,7 +7,7 @@
 #include "backend/cuda/backend.h"
 #include "backend/sim/backend.h"
 #include "compile/devices.h"
-#include "plan/sequence.h"
+#include "plan/plan.h"
 #include "schemes/tiling_kinds.h"
 
 namespace convjit {

@@ -1,6 +1,5 @@
 #include "backend/cpu/accesses.h"
 
-#include <algorithm>
 #include <bit>
 #include <numeric>
 

@@ -19,7 +19,6 @@ using Costs = std::array<double, kCostCount>;
 // Cores with vectors of 64 bytes have costs of their own.
 inline bool is_wide(const Target& target) { return target.vector_bytes > 32; }
 
-Estimate estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
-                  const Costs& costs);
+Estimate estimate(const Priced& priced, const Costs& costs);
 
 }  // namespace convjit::core

@@ -14,24 +14,19 @@ constexpr int64_t kAddressRegisters = 7;  // that are left for the rows of a til
 
 }  // namespace
 
-CoreTile::CoreTile(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
-                   const Costs& costs)
-    : costs_(costs),
-      shape_(shape),
-      dims_(shape.gemm.dims),
-      tiling_(tiling),
-      nest_(nest),
-      target_(target),
-      body_(nest.tile(nest.body_level)),
-      lanes_(nest.rank, 1),
-      full_lanes_(target.vector_bytes / bytes(shape.gemm.accumulator())),
-      dot_(dot_product(shape.gemm, target, nest)) {
-  for (auto loop = nest.loops.rbegin(); loop != nest.loops.rend(); ++loop) {
+CoreTile::CoreTile(const Priced& priced, const Costs& costs)
+    : Priced(priced),
+      costs_(costs),
+      body_(nest_.tile(nest_.body_level)),
+      lanes_(nest_.rank, 1),
+      full_lanes_(target_.vector_bytes / bytes(shape_.gemm.accumulator())),
+      dot_(dot_product(shape_.gemm, target_, nest_)) {
+  for (auto loop = nest_.loops.rbegin(); loop != nest_.loops.rend(); ++loop) {
     if (loop->binding < Binding::Rows) continue;
     lanes_[loop->dim] *= loop->count;
     lane_dims_.push_back(loop->dim);
   }
-  for (int d = 0; d < nest.rank; d++) sums_ *= dims_[d].role == Role::K ? 1 : real(body_[d] / lanes_[d]);
+  for (int d = 0; d < nest_.rank; d++) sums_ *= dims_[d].role == Role::K ? 1 : real(body_[d] / lanes_[d]);
 }
 
 Scalar CoreTile::buffer_type(Operand operand) const {

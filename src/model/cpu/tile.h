@@ -10,10 +10,9 @@
 
 namespace convjit::core {
 
-class CoreTile {
+class CoreTile : Priced {
  public:
-  CoreTile(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
-           const Costs& costs);
+  CoreTile(const Priced& priced, const Costs& costs);
 
   double body_cycles() const;
   // The cycles that finish the sums, spread over the `waiting_turns` of the k loops that stand outside
@@ -67,11 +66,6 @@ class CoreTile {
   double existing_share() const;
 
   const Costs& costs_;
-  const Shape& shape_;
-  const std::vector<Dim>& dims_;
-  const Tiling& tiling_;
-  const Nest& nest_;
-  const Target& target_;
   Point body_;
   Point lanes_;
   std::vector<int> lane_dims_;  // innermost first

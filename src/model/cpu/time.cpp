@@ -27,21 +27,12 @@ constexpr Costs kWideCosts = {
 #undef CONVJIT_COST
 };
 
-class CoreModel {
+class CoreModel : Priced {
  public:
-  CoreModel(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
-            const Costs& costs)
-      : costs_(costs),
-        shape_(shape),
-        dims_(shape.gemm.dims),
-        tiling_(tiling),
-        nest_(nest),
-        target_(target),
-        tile_(shape, tiling, nest, target, costs) {}
+  CoreModel(const Priced& priced, const Costs& costs) : Priced(priced), costs_(costs), tile_(priced, costs) {}
 
   Estimate run() const {
-    const CoreTraffic traffic(shape_, tiling_, nest_, bytes(tile_.buffer_type(Operand::A)), target_.units,
-                              costs_);
+    const CoreTraffic traffic(*this, bytes(tile_.buffer_type(Operand::A)), costs_);
     const double kept = tile_.kept_share();
     const double multiplying =
         kept * (traffic.turns(nest_.body_level) * tile_.body_cycles() + loop_cycles(traffic));
@@ -160,25 +151,17 @@ class CoreModel {
   }
 
   const Costs& costs_;
-  const Shape& shape_;
-  const std::vector<Dim>& dims_;
-  const Tiling& tiling_;
-  const Nest& nest_;
-  const Target& target_;
   CoreTile tile_;
 };
 
 }  // namespace
 
-Estimate estimate(const Shape& shape, const Tiling& tiling, const Nest& nest, const Target& target,
-                  const Costs& costs) {
-  return CoreModel(shape, tiling, nest, target, costs).run();
-}
+Estimate estimate(const Priced& priced, const Costs& costs) { return CoreModel(priced, costs).run(); }
 
 }  // namespace core
 
 Result<Estimate> estimate_for_cores(const Outlined& at) {
-  return core::estimate(at.shape, at.tiling, at.nest, at.target,
+  return core::estimate({at.shape, at.tiling, at.nest, at.target},
                         core::is_wide(at.target) ? core::kWideCosts : core::kCosts);
 }
 

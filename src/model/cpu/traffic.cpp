@@ -31,34 +31,31 @@ Stretch contiguous_run(const ViewTraits& traits, const Point& tile) {
   return {run, pitch};
 }
 
-CoreTraffic::CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes,
-                         int threads, const core::Costs& costs)
-    : shape_(shape),
-      tiling_(tiling),
-      nest_(nest),
+CoreTraffic::CoreTraffic(const Priced& priced, int factor_bytes, const core::Costs& costs)
+    : Priced(priced),
       factor_bytes_(factor_bytes),
       costs_(costs),
-      tiles_(nest.body_level + 1),
-      turns_(nest.body_level + 1, 1),
-      footprints_(nest.body_level + 1) {
-  Point part = shape.extents;
-  int64_t sharers = threads;
-  for (int level = 0; level < nest.walk_level && sharers > 1; level++) {
-    const NestLoop& loop = nest.loops[level];
+      tiles_(nest_.body_level + 1),
+      turns_(nest_.body_level + 1, 1),
+      footprints_(nest_.body_level + 1) {
+  Point part = shape_.extents;
+  int64_t sharers = target_.units;
+  for (int level = 0; level < nest_.walk_level && sharers > 1; level++) {
+    const NestLoop& loop = nest_.loops[level];
     part[loop.dim] = std::min(part[loop.dim], ceil_div(loop.count, sharers) * loop.step);
     sharers = ceil_div(sharers, loop.count);
   }
-  Point tile = nest.tile(nest.body_level);
-  for (int level = nest.body_level; level >= 0; level--) {
-    if (level < nest.body_level) tile[nest.loops[level].dim] *= nest.loops[level].count;
+  Point tile = nest_.tile(nest_.body_level);
+  for (int level = nest_.body_level; level >= 0; level--) {
+    if (level < nest_.body_level) tile[nest_.loops[level].dim] *= nest_.loops[level].count;
     tiles_[level] = tile;
-    for (int d = 0; d < nest.rank; d++) {
+    for (int d = 0; d < nest_.rank; d++) {
       const int64_t cut = tiles_[level][d] = std::min(tile[d], part[d]);
       turns_[level] *=
-          cut < tile[d] ? real(shape.extents[d]) / real(cut) : real(ceil_div(shape.extents[d], cut));
+          cut < tile[d] ? real(shape_.extents[d]) / real(cut) : real(ceil_div(shape_.extents[d], cut));
     }
   }
-  for (int level = 0; level <= nest.body_level; level++) footprints_[level] = at_level(level);
+  for (int level = 0; level <= nest_.body_level; level++) footprints_[level] = at_level(level);
 }
 
 double CoreTraffic::elements(Operand operand, const Point& tile) const {

@@ -9,8 +9,6 @@
 
 #include "model/cpu/costs.h"
 #include "target/transfers.h"
-#include "tiling/nest.h"
-#include "tiling/shape.h"
 
 namespace convjit {
 
@@ -23,10 +21,9 @@ struct Stretch {
 };
 Stretch contiguous_run(const ViewTraits& traits, const Point& tile);
 
-class CoreTraffic {
+class CoreTraffic : Priced {
  public:
-  CoreTraffic(const Shape& shape, const Tiling& tiling, const Nest& nest, int factor_bytes, int threads,
-              const core::Costs& costs);
+  CoreTraffic(const Priced& priced, int factor_bytes, const core::Costs& costs);
 
   // How often the place `level` is reached, with loops that end at their dimension's extent.
   double turns(int level) const { return turns_[level]; }
@@ -48,9 +45,6 @@ class CoreTraffic {
   Footprint in_tensor(Operand operand, const Point& tile) const;
   Footprint at_level(int level) const;
 
-  const Shape& shape_;
-  const Tiling& tiling_;
-  const Nest& nest_;
   int factor_bytes_;
   const core::Costs& costs_;
   std::vector<Point> tiles_;  // by level, cut to the extents and to one thread's part

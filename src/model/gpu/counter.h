@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/gpu/work.h"
+#include "model/model.h"
 #include "target/transfers.h"
 
 namespace convjit::gpu {
@@ -11,7 +12,7 @@ constexpr double kSector = kSectorBytes;
 constexpr double kLine = 128;  // bytes
 constexpr double kWarp = 32;
 
-class WorkCounter {
+class WorkCounter : Priced {
  public:
   explicit WorkCounter(const Outlined& outlined);
   Result<GpuWork> count() &&;
@@ -62,11 +63,6 @@ class WorkCounter {
   std::optional<Rejection> resources();
 
   const Outlined& outlined_;
-  const Shape& shape_;
-  const std::vector<Dim>& dims_;
-  const Tiling& tiling_;
-  const Nest& nest_;
-  const Target& target_;
   const std::optional<MatrixInstruction>& matrix_;
   bool reads_shared_;  // The matrix instruction reads its operands itself.
   int64_t members_;

@@ -3,9 +3,7 @@
 #include <cmath>
 
 #include "model/gpu/counter.h"
-#include "model/model.h"
 #include "outline/copies.h"
-#include "support/arithmetic.h"
 #include "target/transfers.h"
 
 namespace convjit::gpu {

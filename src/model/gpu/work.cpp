@@ -4,19 +4,14 @@
 #include <cmath>
 
 #include "model/gpu/counter.h"
-#include "model/model.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
 namespace gpu {
 
 WorkCounter::WorkCounter(const Outlined& outlined)
-    : outlined_(outlined),
-      shape_(outlined.shape),
-      dims_(shape_.gemm.dims),
-      tiling_(outlined.tiling),
-      nest_(outlined.nest),
-      target_(outlined.target),
+    : Priced(outlined.shape, outlined.tiling, outlined.nest, outlined.target),
+      outlined_(outlined),
       matrix_(outlined.outline.multiplier.matrix),
       reads_shared_(outlined.outline.multiplier.reads_shared()),
       members_(nest_.count(Binding::Threads)),

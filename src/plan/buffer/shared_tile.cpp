@@ -1,6 +1,5 @@
 #include "plan/buffer/shared_tile.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "support/arithmetic.h"
@@ -47,9 +46,7 @@ std::optional<TileCoordinate> shared_coordinate(const View& view, const Axis& ax
 
 View view_over(const View& view, std::span<const Dim> dims, std::span<const TileCoordinate> coordinates,
                const std::vector<Expr>& origin) {
-  const ExprMap<Expr> values = dims_over(coordinates, dims, origin);
-  View result = view;
-  for (Axis& axis : result.axes) axis.index = substitute(axis.index, values);
+  View result = substitute(view, dims_over(coordinates, dims, origin));
   result.unfused.clear();
   return result;
 }

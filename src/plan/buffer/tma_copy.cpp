@@ -4,7 +4,6 @@
 #include "gemm/tensor.h"
 #include "outline/copies.h"
 #include "plan/buffer/copy.h"
-#include "support/arithmetic.h"
 #include "target/transfers.h"
 
 namespace convjit {

@@ -1,9 +1,7 @@
 #include "plan/multiply/multiply.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
-#include <set>
 
 #include "plan/access/warp_access.h"
 #include "plan/multiply/descriptor.h"

@@ -1,6 +1,5 @@
 #include "plan/multiply/transform.h"
 
-#include <algorithm>
 #include <map>
 
 namespace convjit {

@@ -10,7 +10,7 @@
 #include "backend/sim/backend.h"
 #include "check/check.h"
 #include "lower/lower.h"
-#include "plan/sequence.h"
+#include "plan/plan.h"
 #include "search/search.h"
 #include "text/batch.h"
 
