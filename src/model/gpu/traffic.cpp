@@ -150,20 +150,23 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   const double addressing = traits.affine ? 1 : 1.5;  // indices with divisions cost more
   // What wgmma reads as tf32 passes through registers, to be rounded.
   const bool rounds = reads_shared_ && traits.element_bytes == 4;
-  // Targets without cp.async are priced as if they had it.
-  if (suits_async_copy(width, rounds)) {
+  const double warps = once ? real(warps_ * tiling_.teams) : kWarpGroupThreads / kWarp;
+  const double round_trips =
+      times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
+  // Targets without cp.async are priced as if they had it. Pieces that are rounded have the same addresses
+  // and masks.
+  if (suits_async_copy(width, false)) {
     const double messages = times * bytes / width / kWarp;
     if (along_pixels && !traits.windows.empty()) copies.ragged_messages += messages;
     copies.async_messages += messages * addressing;
+    if (rounds) copies.round_trips += round_trips;
     return;
   }
-  const int message_bytes = rounds ? std::max(width, traits.element_bytes) : traits.element_bytes;
-  const double messages = bytes / message_bytes / kWarp;
+  const double messages = bytes / traits.element_bytes / kWarp;
   (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
       times * messages * addressing;
   if (!once && run <= traits.element_bytes && !along_pixels) copies.scattered_messages += times * messages;
-  const double warps = once ? real(warps_ * tiling_.teams) : kWarpGroupThreads / kWarp;
-  copies.round_trips += times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
+  copies.round_trips += round_trips;
 }
 
 void WorkCounter::fetch_lines(const Refill& refill) {
