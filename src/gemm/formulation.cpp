@@ -84,9 +84,8 @@ class Formulator {
     if (!main) return main.rejection();
     if (formulation_.expand) {
       if (indexing_.operands[1] != kWeights) return reject("only weights can be expanded");
-      const auto innermost = std::find_if(main->dims.begin(), main->dims.end(), [](const Dim& dim) {
-        return dim.role == Role::K && dim.kind == Kind::Channel;
-      });
+      const auto innermost = std::ranges::find_if(
+          main->dims, [](const Dim& dim) { return dim.role == Role::K && dim.kind == Kind::Channel; });
       if (innermost == main->dims.end()) return reject("expanding needs a channel dimension in k");
       steps_.before.push_back(
           expand_b(*main, static_cast<int>(innermost - main->dims.begin()), steps_.workspace));

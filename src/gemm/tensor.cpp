@@ -42,8 +42,7 @@ SymbolicTensor make_tensor(std::string name, int argument, const TensorFormat& f
                                     .alignment = std::max(alignment, bytes(format.type))},
                         .sizes = std::move(sizes)};
   std::vector<Mode> modes = format.layout.modes;
-  std::stable_sort(modes.begin(), modes.end(),
-                   [](const Mode& a, const Mode& b) { return a.stride < b.stride; });
+  std::ranges::stable_sort(modes, {}, &Mode::stride);
   bool inner_sizes_vary = false;
   for (const Mode& mode : modes) {
     const Expr& whole = tensor.sizes[mode.dim];
@@ -110,9 +109,8 @@ View make_view(const SymbolicTensor& tensor, std::span<const Expr> indices, std:
       continue;
     }
     // A blocked dimension is an axis per digit, and one more that masks them all.
-    const bool outermost = std::none_of(
-        tensor.digits.begin(), tensor.digits.end(),
-        [&](const SymbolicTensor::Digit& other) { return of_dim(other) && other.step > digit.step; });
+    const bool outermost = std::ranges::none_of(
+        tensor.digits, [&](const auto& other) { return of_dim(other) && other.step > digit.step; });
     const Expr quotient = indices[digit.dim] / digit.step;
     view.axes.push_back(
         {outermost ? quotient : quotient % digit.size, digit.size, digit.stride, Bound::Ignored});

@@ -1,6 +1,7 @@
 #include "lower/block_reduction.h"
 
 #include "lower/transfers.h"
+#include "support/arithmetic.h"
 
 namespace convjit {
 namespace {

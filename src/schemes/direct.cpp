@@ -120,8 +120,7 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
   const std::optional<int> a_unit = shape.of(Operand::A).unit;
   const bool sums_along_rows = !sums.empty() && sums[0] == a_unit;
   if (!sums.empty() && !sums_along_rows) {
-    const int longest = *std::max_element(sums.begin(), sums.end(),
-                                          [&](int a, int b) { return shape.extents[a] < shape.extents[b]; });
+    const int longest = std::ranges::max(sums, {}, [&](int dim) { return shape.extents[dim]; });
     draft.add(Binding::Unroll, longest, shape.gemm.b ? 1 : std::min(kSumsInFlight, shape.extents[longest]));
   }
   // A transposing warp reads and writes runs of several sectors.

@@ -36,7 +36,7 @@ Draft& Draft::rest(Binding binding, const std::vector<int>& dims) {
     const Dim& whole = shape_->gemm.dims[*dim];
     // The loop over a phase's only tap is what lets the other phases skip it.
     const bool skips = whole.kind == Kind::Tap && whole.extent == 1 && covered_[*dim] == 1;
-    const bool done = std::any_of(tiling_.loops.begin(), tiling_.loops.end(), [&](const Split& loop) {
+    const bool done = std::ranges::any_of(tiling_.loops, [&](const Split& loop) {
       return loop.count == Split::kRest && loop.dim == whole.name;
     });
     if (done || (whole.extent->range.max <= covered_[*dim] && !skips)) continue;

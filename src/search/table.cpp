@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "support/error.h"
 #include "support/files.h"
 #include "support/words.h"
 #include "text/batch.h"
@@ -28,8 +29,8 @@ std::string_view trim(std::string_view text) {
 // A chip's name comes from its driver, and must stay one field.
 std::string chip_field(std::string_view chip) {
   std::string field(chip);
-  std::replace_if(
-      field.begin(), field.end(), [](char c) { return c == '|' || c == '#' || c == '\n' || c == '\t'; }, ' ');
+  std::ranges::replace_if(
+      field, [](char c) { return c == '|' || c == '#' || c == '\n' || c == '\t'; }, ' ');
   return std::string(trim(field));
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "support/error.h"
 #include "support/words.h"
 #include "text/settings.h"
 #include "text/tokens.h"

@@ -59,8 +59,7 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value) {
     return;
   }
   if (key == "weights") {
-    if (value.empty() ||
-        !std::all_of(value.begin(), value.end(), [](unsigned char c) { return std::isalnum(c) != 0; }))
+    if (value.empty() || !std::ranges::all_of(value, [](unsigned char c) { return std::isalnum(c) != 0; }))
       fail_input("a tag is letters and digits");
     tiling.formulation.weights = value;
     return;

@@ -1,4 +1,5 @@
 #include "tiling/traits.h"
+#include "support/arithmetic.h"
 
 #include <algorithm>
 #include <numeric>
@@ -89,8 +90,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     }
     if (window.factors.size() != dims.size()) {
       traits.affine = false;
-    } else if (std::count_if(window.factors.begin(), window.factors.end(), [](int64_t f) { return f != 0; }) >
-               1) {
+    } else if (std::ranges::count_if(window.factors, [](int64_t f) { return f != 0; }) > 1) {
       traits.windows.push_back(std::move(window));
     }
   }

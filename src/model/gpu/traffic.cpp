@@ -4,6 +4,7 @@
 
 #include "model/gpu/counter.h"
 #include "outline/copies.h"
+#include "support/arithmetic.h"
 #include "target/transfers.h"
 
 namespace convjit::gpu {
@@ -151,22 +152,21 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   // What wgmma reads as tf32 passes through registers, to be rounded.
   const bool rounds = reads_shared_ && traits.element_bytes == 4;
   const double warps = once ? real(warps_ * tiling_.teams) : kWarpGroupThreads / kWarp;
-  const double round_trips =
-      times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
+  const double trips = times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
   // Targets without cp.async are priced as if they had it. Pieces that are rounded have the same addresses
   // and masks.
   if (suits_async_copy(width, false)) {
     const double messages = times * bytes / width / kWarp;
     if (along_pixels && !traits.windows.empty()) copies.ragged_messages += messages;
     copies.async_messages += messages * addressing;
-    if (rounds) copies.round_trips += round_trips;
+    if (rounds) copies.round_trips += trips;
     return;
   }
   const double messages = bytes / traits.element_bytes / kWarp;
   (along_pixels && traits.affine ? copies.transposed_messages : copies.plain_messages) +=
       times * messages * addressing;
   if (!once && run <= traits.element_bytes && !along_pixels) copies.scattered_messages += times * messages;
-  copies.round_trips += round_trips;
+  copies.round_trips += trips;
 }
 
 void WorkCounter::fetch_lines(const Refill& refill) {

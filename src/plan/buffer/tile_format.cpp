@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "outline/copies.h"
+#include "support/arithmetic.h"
 #include "tiling/number_types.h"
 #include "tiling/shape.h"
 

@@ -74,16 +74,14 @@ void order_products(Multiply& multiply) {
     }
     distinct[r] = first.size();
     std::erase_if(multiply.products, [&](const Multiply::Product& product) {
-      const std::vector<LaneSource>& group = groups[product.groups[r]];
-      return std::all_of(group.begin(), group.end(),
-                         [](const LaneSource& place) { return place.transfer == LaneSource::kNowhere; });
+      return std::ranges::all_of(groups[product.groups[r]], [](const LaneSource& place) {
+        return place.transfer == LaneSource::kNowhere;
+      });
     });
   }
   const size_t leader = distinct[1] > distinct[0] ? 1 : 0;
-  std::stable_sort(multiply.products.begin(), multiply.products.end(),
-                   [&](const Multiply::Product& a, const Multiply::Product& b) {
-                     return a.groups[leader] < b.groups[leader];
-                   });
+  std::ranges::stable_sort(multiply.products, {},
+                           [&](const Multiply::Product& product) { return product.groups[leader]; });
 }
 
 // Sums that meet the same right factors share a correction.
