@@ -129,7 +129,7 @@ std::optional<std::shared_ptr<const Plan>> ask_python(nb::handle planner, const 
     return plan.is_none() ? nullptr : std::make_shared<const Plan>(nb::cast<const Plan&>(plan));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_KeyboardInterrupt)) throw std::runtime_error(error.what());
-    PyErr_SetInterrupt();
+    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_KeyboardInterrupt);
     return {};
   }
 }
