@@ -24,7 +24,7 @@ function(convjit_tests name folder)
                        PROPERTIES ENVIRONMENT "CONVJIT_CACHE_DIR=")
 endfunction()
 
-foreach(stage support expr text ir search tune cli)
+foreach(stage support expr formula text ir search tune cli)
   convjit_tests(${stage} ${stage} ${stage})
 endforeach()
 # These write their problems as text.

@@ -7,11 +7,19 @@
 #include <cstdlib>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace convjit {
 
 inline int64_t between(int64_t low, int64_t high) {
   return *rc::gen::resize(100, rc::gen::inRange(low, high + 1));
+}
+
+inline bool one_in(int count) { return between(1, count) == count; }
+
+template <class T>
+T pick(const std::vector<T>& choices) {
+  return choices[between(0, std::ssize(choices) - 1)];
 }
 
 // Runs a property `draws` times from a fixed seed. CONVJIT_TEST_DRAWS and CONVJIT_TEST_SEED lengthen and

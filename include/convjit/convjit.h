@@ -39,6 +39,7 @@ enum {
 enum { CONVJIT_FORWARD, CONVJIT_BACKWARD_DATA, CONVJIT_BACKWARD_WEIGHTS };
 enum { CONVJIT_MATH_STRICT, CONVJIT_MATH_TF32, CONVJIT_MATH_BF16, CONVJIT_MATH_F16, CONVJIT_MATH_ANY };
 enum { CONVJIT_ALGORITHM_DIRECT, CONVJIT_ALGORITHM_WINOGRAD, CONVJIT_ALGORITHM_AUTO };
+enum { CONVJIT_PAD_ZEROS, CONVJIT_PAD_REFLECT, CONVJIT_PAD_REPLICATE, CONVJIT_PAD_CIRCULAR };
 enum {
   CONVJIT_OP_SUM,
   CONVJIT_OP_RELU, CONVJIT_OP_ELU, CONVJIT_OP_LINEAR, CONVJIT_OP_CLIP, CONVJIT_OP_ABS, CONVJIT_OP_SQUARE,
@@ -77,6 +78,22 @@ typedef struct convjit_post_op {
   convjit_tensor condition; /* of SELECT, likewise */
 } convjit_post_op;
 
+/* Pointwise work on src, the weights or dst, such as "silu(x * t0 + t1)". docs/fusion.md is the guide. */
+typedef struct convjit_formula {
+  const char* text;
+  const convjit_tensor* tensors; /* t0, t1... They broadcast, and rank 0 means the whole tensor's format. */
+  size_t tensor_count;
+  const convjit_tensor* results; /* The formats of its further values. What is left out has a default. */
+  size_t result_count;
+} convjit_formula;
+
+/* A tensor that is several, end to end along one of its dimensions. */
+typedef struct convjit_segments {
+  int32_t axis;
+  const convjit_tensor* tensors;
+  size_t count;
+} convjit_segments;
+
 /* What to compute. Names follow the forward pass in every direction. */
 typedef struct convjit_description {
   size_t struct_size;
@@ -97,6 +114,11 @@ typedef struct convjit_description {
   int32_t algorithm;
   int32_t allow_atomics; /* gives up results that repeat bit for bit */
   int32_t alignment;     /* bytes, promised for every tensor's address; 16 by default */
+  convjit_formula src_formula, weights_formula, dst_formula;
+  convjit_segments src_segments, dst_segments; /* `src` and `dst` still describe the wholes */
+  int64_t upsample[3]; /* repeats src's pixels, after its formula and before the padding */
+  int32_t padding_mode;
+  int32_t map; /* There are no weights, and x in dst's formula is src's element. */
 } convjit_description;
 
 /* How to compute it. */
@@ -119,8 +141,14 @@ typedef struct convjit_arguments {
   size_t workspace_bytes;
   const void *src_scale, *weights_scale, *dst_scale;
   const void *src_zero_point, *weights_zero_point, *dst_zero_point;
-  const void* const* operands; /* the post-ops' tensors in order; a SELECT's condition follows its operand */
+  /* The post-ops' tensors in order, a SELECT's condition after its operand. Then those of the formulas of
+   * src, the weights and dst. */
+  const void* const* operands;
   size_t operand_count;
+  void* const* results; /* the further values of the result's formula */
+  size_t result_count;
+  const void* const* segments; /* those of src and then those of dst, in place of the wholes */
+  size_t segment_count;
 } convjit_arguments;
 
 /* Where work runs. Without one, a GPU uses its default stream and the CPU uses OpenMP. */
@@ -162,6 +190,9 @@ void convjit_convolution_destroy(convjit_convolution* convolution);
 convjit_status convjit_convolution_query(const convjit_convolution* convolution, convjit_tensor* src,
                                          convjit_tensor* weights, convjit_tensor* dst,
                                          size_t* workspace_bytes);
+/* The tensor for a further value of the result's formula, counted from 0. */
+convjit_status convjit_convolution_result(const convjit_convolution* convolution, size_t index,
+                                          convjit_tensor* result);
 /* Never allocates, compiles, synchronises or touches a file. `queue` may be null. */
 convjit_status convjit_convolution_run(const convjit_convolution* convolution,
                                        const convjit_arguments* arguments, const convjit_queue* queue);

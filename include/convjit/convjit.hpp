@@ -30,7 +30,7 @@ namespace convjit {
 class Table;
 
 // The version of the binary interface.
-inline namespace v0 {
+inline namespace v1 {
 
 enum class Type : uint8_t { automatic, f64, f32, f16, bf16, f8_e4m3, f8_e5m2, f4_e2m1, e8m0, s32, s8, u8 };
 using enum Type;
@@ -72,6 +72,21 @@ inline FusedOp accumulate(double scale = 1, double zero_point = 0) {
 // Adds another tensor, such as a residual.
 inline FusedOp add(Tensor operand = {}) { return {PostOpKind::Add, 0, 0, std::move(operand)}; }
 
+// Pointwise work on the elements of src, the weights or dst, as text: "silu(x * t0 + t1)". On the direction's
+// result it may have several values, and reductions: "y = x + t0; y, mean(y, 2, 3)". docs/fusion.md is the
+// guide.
+struct Formula {
+  std::string text = {};
+  std::vector<Tensor> tensors = {};  // t0, t1... They broadcast, and no sizes mean the whole tensor's format.
+  std::vector<Tensor> results = {};  // The formats of its further values. What is left out has a default.
+};
+
+// A tensor that is several, end to end along one of its dimensions.
+struct Segments {
+  int axis = 1;
+  std::vector<Tensor> tensors = {};
+};
+
 // What to compute. Names follow the forward pass in every direction: backward data reads `dst` (the
 // gradient) and `weights` and writes `src`; backward weights reads `src` and `dst` and writes `weights` and
 // `bias`. A list over the spatial axes may hold one value for all of them.
@@ -95,6 +110,11 @@ struct Description {
   Algorithm algorithm = Algorithm::Direct;
   bool deterministic = true;  // false allows atomic accumulation
   int alignment = 16;         // bytes, promised for every tensor's address
+  Formula src_formula = {}, weights_formula = {}, dst_formula = {};
+  Segments src_segments = {}, dst_segments = {};  // `src` and `dst` still describe the wholes
+  std::vector<int64_t> upsample = {};  // repeats src's pixels, after its formula and before the padding
+  PaddingMode padding_mode = PaddingMode::Zeros;
+  bool map = false;  // There are no weights, and x in dst's formula is src's element.
 };
 
 namespace detail {
@@ -174,8 +194,11 @@ struct Arguments {
   Workspace workspace = {};
   const void *src_scale = nullptr, *weights_scale = nullptr, *dst_scale = nullptr;
   const void *src_zero_point = nullptr, *weights_zero_point = nullptr, *dst_zero_point = nullptr;
-  // The post-ops' tensors, in their order; a Select's condition follows its operand.
+  // The post-ops' tensors in their order, a Select's condition after its operand. Then those of the
+  // formulas of src, the weights and dst.
   std::span<const void* const> operands = {};
+  std::span<void* const> results = {};           // the further values of the result's formula
+  std::span<const TensorAddress> segments = {};  // those of src and then those of dst, in place of the wholes
 };
 
 // The caller's threads, which a CPU run uses in place of OpenMP.
@@ -202,6 +225,7 @@ class CONVJIT_API Convolution {
   const Tensor& src() const;
   const Tensor& weights() const;
   const Tensor& dst() const;
+  const std::vector<Tensor>& results() const;  // for the further values of the result's formula
   size_t workspace_bytes() const;
   std::string text() const;     // the problem and its tiling, as the `convjit` command reads them
   std::string explain() const;  // for people: the candidates, the plan and its resources
@@ -246,5 +270,5 @@ CONVJIT_API void set_cache_directory(const std::string& path);
 // `handler` receives the lines that CONVJIT_VERBOSE=1 prints, one call at a time. Null removes it.
 CONVJIT_API void set_log_handler(std::function<void(std::string_view)> handler);
 
-}  // namespace v0
+}  // namespace v1
 }  // namespace convjit

@@ -21,4 +21,7 @@ enum class MathMode : uint8_t { Strict, Tf32, Bf16, F16, Any };
 
 enum class Algorithm : uint8_t { Direct, Winograd, Auto };
 
+// What lies beyond the borders of src a b c d: 0 0 | a b c d, c b | a b c d, a a | a b c d, or c d | a b c d.
+enum class PaddingMode : uint8_t { Zeros, Reflect, Replicate, Circular };
+
 }  // namespace convjit

@@ -1,12 +1,13 @@
 // The C interface: structs to the C++ interface's values, and exceptions to status codes.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <new>
 
 #include "api/onnx_padding.h"
 #include "convjit/convjit.h"
 #include "convjit/convjit.hpp"
-#include "problem/attributes.h"
+#include "problem/problem.h"
 #include "support/error.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the C header's.
@@ -26,6 +27,7 @@ namespace {
 
 static_assert(CONVJIT_U8 == static_cast<int>(u8) && CONVJIT_OP_PRELU == static_cast<int>(PostOpKind::Prelu) &&
               CONVJIT_OP_ADD == static_cast<int>(PostOpKind::Add) &&
+              CONVJIT_PAD_CIRCULAR == static_cast<int>(PaddingMode::Circular) &&
               CONVJIT_MATH_ANY == static_cast<int>(MathMode::Any) &&
               CONVJIT_ALGORITHM_AUTO == static_cast<int>(Algorithm::Auto) &&
               CONVJIT_BACKWARD_WEIGHTS == static_cast<int>(Direction::BackwardWeights));
@@ -145,6 +147,25 @@ std::vector<FusedOp> post_ops_of(const convjit_description& given) {
   return chain;
 }
 
+std::vector<Tensor> from_c(const convjit_tensor* given, size_t count, size_t most, const std::string& field) {
+  if (count > most) fail_input("{} has {} tensors, but the limit is {}", field, count, most);
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < count; ++i)
+    tensors.push_back(from_c((&required(given, field.c_str()))[i], format("{}[{}]", field, i)));
+  return tensors;
+}
+
+Formula from_c(const convjit_formula& given, const std::string& field) {
+  Formula made{text_of(given.text)};
+  made.tensors = from_c(given.tensors, given.tensor_count, formula::kMaxTensors, field + ".tensors");
+  made.results = from_c(given.results, given.result_count, formula::kMaxResults, field + ".results");
+  return made;
+}
+
+Segments from_c(const convjit_segments& given, const std::string& field) {
+  return {given.axis, from_c(given.tensors, given.count, kMaxSegments, field + ".tensors")};
+}
+
 Description description_of(const convjit_description* pointer) {
   const convjit_description given = current_version(pointer, "description");
   const auto per_axis = [&](const int64_t(&values)[3], int64_t for_zero) {
@@ -152,7 +173,7 @@ Description description_of(const convjit_description* pointer) {
     std::ranges::replace(list, 0, for_zero);
     return list;
   };
-  if (given.src.rank == 0 || given.weights.rank == 0)
+  if (given.src.rank == 0 || (given.weights.rank == 0 && given.map == 0))
     fail_input("{}.rank is 0, but must be the number of its sizes", given.src.rank == 0 ? "src" : "weights");
   Description d{.direction = enumerator(given.direction, Direction::BackwardWeights, "direction"),
                 .transposed = given.transposed != 0,
@@ -177,6 +198,14 @@ Description description_of(const convjit_description* pointer) {
                 .deterministic = given.allow_atomics == 0};
   if (given.bias.type != 0 || given.bias.rank != 0) d.bias = from_c(given.bias, "bias");
   if (given.alignment != 0) d.alignment = given.alignment;
+  d.src_formula = from_c(given.src_formula, "src_formula");
+  d.weights_formula = from_c(given.weights_formula, "weights_formula");
+  d.dst_formula = from_c(given.dst_formula, "dst_formula");
+  d.src_segments = from_c(given.src_segments, "src_segments");
+  d.dst_segments = from_c(given.dst_segments, "dst_segments");
+  d.upsample = per_axis(given.upsample, 1);
+  d.padding_mode = enumerator(given.padding_mode, PaddingMode::Circular, "padding_mode");
+  d.map = given.map != 0;
   return d;
 }
 
@@ -193,9 +222,17 @@ Options options_of(const convjit_options* pointer) {
   return options;
 }
 
-Arguments arguments_of(const convjit_arguments* pointer) {
+using SegmentAddresses = std::array<TensorAddress, size_t{2} * kMaxSegments>;
+
+// The result refers to `segments`, since a run does not allocate.
+Arguments arguments_of(const convjit_arguments* pointer, SegmentAddresses& segments) {
   const convjit_arguments given = current_version(pointer, "arguments");
   if (given.operand_count > 0) required(given.operands, "operands");
+  if (given.result_count > 0) required(given.results, "results");
+  if (given.segment_count > segments.size())
+    fail_input("segment_count is {}, but the limit is {}", given.segment_count, segments.size());
+  for (size_t i = 0; i < given.segment_count; ++i)
+    segments[i] = const_cast<void*>((&required(given.segments, "segments"))[i]);
   // One struct serves every direction, so C cannot say which addresses are const.
   return {.src = const_cast<void*>(given.src),
           .weights = const_cast<void*>(given.weights),
@@ -208,7 +245,9 @@ Arguments arguments_of(const convjit_arguments* pointer) {
           .src_zero_point = given.src_zero_point,
           .weights_zero_point = given.weights_zero_point,
           .dst_zero_point = given.dst_zero_point,
-          .operands = {given.operands, given.operand_count}};
+          .operands = {given.operands, given.operand_count},
+          .results = {given.results, given.result_count},
+          .segments = std::span(segments).first(given.segment_count)};
 }
 
 template <class Operation, class... Addresses>
@@ -291,9 +330,22 @@ convjit_status convjit_convolution_query(const convjit_convolution* convolution,
   });
 }
 
+convjit_status convjit_convolution_result(const convjit_convolution* convolution, size_t index,
+                                          convjit_tensor* result) {
+  return guarded([&] {
+    const std::vector<Tensor>& results = required(convolution, "convolution").value.results();
+    if (index >= results.size())
+      fail_input("index is {}, but there are {} further results", index, results.size());
+    to_c(results[index], &required(result, "result"));
+  });
+}
+
 convjit_status convjit_convolution_run(const convjit_convolution* convolution,
                                        const convjit_arguments* arguments, const convjit_queue* queue) {
-  return guarded([&] { run_on(queue, required(convolution, "convolution").value, arguments_of(arguments)); });
+  return guarded([&] {
+    SegmentAddresses segments;
+    run_on(queue, required(convolution, "convolution").value, arguments_of(arguments, segments));
+  });
 }
 
 convjit_status convjit_reorder_create(const convjit_device* device, const convjit_tensor* from,

@@ -4,9 +4,11 @@
 #include <bit>
 
 #include "api/description.h"
+#include "api/fusion.h"
 #include "api/handles.h"
 #include "lower/lower.h"
 #include "problem/arguments.h"
+#include "problem/fusion.h"
 #include "problem/validate.h"
 #include "problem/winograd.h"
 #include "support/fork.h"
@@ -46,6 +48,14 @@ Demand demand_of(const Argument& argument, int alignment) {
           argument.elements() == 0, needed > element};
 }
 
+template <class Address>
+void bind_list(const char* field, std::span<const Address> given, const std::vector<Demand>& demands,
+               Addresses& addresses) {
+  if (given.size() != demands.size())
+    fail_input("{} has {} addresses, but the description needs {}", field, given.size(), demands.size());
+  for (size_t i = 0; i < demands.size(); ++i) addresses[demands[i].index] = demands[i].check(given[i]);
+}
+
 Queue queue_of(const ThreadPool& threads) {
   if (threads.parallel_for == nullptr) fail_input("the thread pool's parallel_for is null");
   return {.parallel_for = threads.parallel_for, .pool = threads.pool};
@@ -74,9 +84,15 @@ struct Convolution::State {
     src = describe_activation(decided.src, src_sizes(decided));
     weights = describe_weights(decided.weights, weights_sizes(decided));
     dst = describe_activation(decided.dst, dst_sizes(decided));
+    results = describe_results(decided);
     for (const Argument& argument : list_arguments(decided)) {
-      (argument.index < argument::post_op_operand(0) ? named : operands)
+      const int index = argument.index;
+      (index < argument::post_op_operand(0) ? named
+       : index < argument::segment(kSrc, 0) ? operands
+       : index < argument::result(0)        ? segments
+                                            : further)
           .push_back(demand_of(argument, decided.alignment));
+      if (is_fused(decided) && argument.elements() > 0) apart.push_back(demand_of(argument, 1));
     }
   }
 
@@ -85,13 +101,10 @@ struct Convolution::State {
   void run(const Arguments& given, const Queue& queue) const {
     Addresses addresses{};
     bind_named(given, addresses);
-    if (given.operands.size() != operands.size()) {
-      fail_input("operands has {} addresses, but the post-ops need {}", given.operands.size(),
-                 operands.size());
-    }
-    for (size_t i = 0; i < operands.size(); ++i) {
-      addresses[operands[i].index] = operands[i].check(given.operands[i]);
-    }
+    bind_list("operands", given.operands, operands, addresses);
+    bind_list("segments", given.segments, segments, addresses);
+    bind_list("results", given.results, further, addresses);
+    check_apart(addresses);
     if (const auto needed = static_cast<size_t>(built.executable.workspace_bytes())) {
       if (given.workspace.data == nullptr || given.workspace.bytes < needed) {
         fail_input(
@@ -102,6 +115,18 @@ struct Convolution::State {
       addresses[argument::kWorkspace] = workspace.check(given.workspace.data);
     }
     built.executable.run(addresses, queue);
+  }
+
+  // Later kernels read what earlier ones have read or written, so no result of a fused problem may replace
+  // anything.
+  void check_apart(const Addresses& addresses) const {
+    for (const Demand& result : apart) {
+      for (const Demand& other : apart) {
+        if (result.written && &other != &result && addresses[other.index] == addresses[result.index])
+          fail_input("{} and {} are the same address, but a convolution cannot run in place", other.name,
+                     result.name);
+      }
+    }
   }
 
   void bind_named(const Arguments& given, Addresses& addresses) const {
@@ -136,7 +161,8 @@ struct Convolution::State {
   Problem problem;
   Built built;
   Tensor src, weights, dst;
-  std::vector<Demand> named, operands;
+  std::vector<Tensor> results;
+  std::vector<Demand> named, operands, segments, further, apart;
   Demand workspace{argument::kWorkspace, "workspace", kWorkspaceAlignment, true};
 };
 
@@ -147,7 +173,7 @@ Convolution::Convolution(const Device& device, const Description& description, c
 
 Convolution Convolution::resized(const std::vector<int64_t>& src_sizes) const {
   Description description = with_src_sizes(state_->description, src_sizes);
-  description.weights = state_->weights;
+  if (!description.map) description.weights = state_->weights;
   return {state_->device, description, state_->options};
 }
 
@@ -171,6 +197,7 @@ std::vector<Convolution> Convolution::create_all(const Device& device,
 const Tensor& Convolution::src() const { return state_->src; }
 const Tensor& Convolution::weights() const { return state_->weights; }
 const Tensor& Convolution::dst() const { return state_->dst; }
+const std::vector<Tensor>& Convolution::results() const { return state_->results; }
 size_t Convolution::workspace_bytes() const { return state_->built.executable.workspace_bytes(); }
 
 std::string Convolution::text() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "api/fusion.h"
 #include "layout/tag.h"
 #include "problem/formats.h"
 #include "problem/validate.h"
@@ -13,49 +14,6 @@ namespace convjit {
 namespace {
 
 using Sizes = std::vector<int64_t>;
-constexpr size_t kMaxRank = 6;
-
-// These are in the order of Type, after `automatic`.
-constexpr Scalar kScalars[] = {Scalar::F64,  Scalar::F32,  Scalar::F16,  Scalar::BF16,
-                               Scalar::E4M3, Scalar::E5M2, Scalar::E2M1, Scalar::E8M0,
-                               Scalar::S32,  Scalar::S8,   Scalar::U8};
-
-Scalar scalar_of(Type type, Scalar automatic_choice, std::string_view field) {
-  const auto index = static_cast<size_t>(type);
-  if (index > std::size(kScalars)) fail_input("{}: type {} is not a convjit::Type", field, index);
-  return type == automatic ? automatic_choice : kScalars[index - 1];
-}
-
-Type type_of(Scalar scalar) {
-  return static_cast<Type>(std::find(std::begin(kScalars), std::end(kScalars), scalar) - kScalars + 1);
-}
-
-std::string show(const Sizes& sizes) { return format("({})", join(sizes, ", ")); }
-
-void check_sizes(const Sizes& sizes, std::string_view field) {
-  if (sizes.empty() || sizes.size() > kMaxRank) {
-    fail_input("{} has sizes {}, but a tensor has 1 to {} dimensions", field, show(sizes), kMaxRank);
-  }
-  double elements = 1;
-  for (int64_t size : sizes) {
-    if (size < 0) fail_input("{} has sizes {}, but none may be negative", field, show(sizes));
-    elements *= static_cast<double>(std::max<int64_t>(size, 1));
-  }
-  if (elements > kMaxElements) {
-    fail_input("{} has sizes {}, but the limit is {} elements", field, show(sizes), kMaxElements);
-  }
-}
-
-bool has_format(const Tensor& tensor) { return !tensor.tag.empty() || !tensor.strides.empty(); }
-
-FormatSpec spec_of(const Tensor& tensor, size_t rank, Scalar automatic_type, std::string_view field) {
-  if (!tensor.strides.empty() && !tensor.tag.empty()) fail_input("{} has both a tag and strides", field);
-  if (!tensor.strides.empty() && tensor.strides.size() != rank) {
-    fail_input("{} has the strides {}, but {} dimensions", field, show(tensor.strides), rank);
-  }
-  return {scalar_of(tensor.type, automatic_type, field),
-          has_format(tensor) ? tensor.tag : std::string("abcdef", rank), tensor.strides};
-}
 
 Sizes per_axis(const Sizes& values, size_t rank, int64_t otherwise, std::string_view field) {
   if (values.size() == rank) return values;
@@ -97,12 +55,16 @@ void resolve_axes(const Description& d, Problem& problem) {
   const Sizes before = per_axis(d.padding, rank, 0, "padding");
   const Sizes after = d.padding_end.empty() ? before : per_axis(d.padding_end, rank, 0, "padding_end");
   const Sizes extra = per_axis(d.output_padding, rank, 0, "output_padding");
+  const Sizes upsample = per_axis(d.upsample, rank, 1, "upsample");
   for (size_t i = 0; i < rank; ++i) {
-    SpatialAxis axis{.input = d.src.sizes[2 + i],
+    if (upsample[i] < 1 || upsample[i] > kMaxUpsampling)
+      fail_input("upsample is {}, but must be from 1 to {}", show(d.upsample), kMaxUpsampling);
+    SpatialAxis axis{.input = d.src.sizes[2 + i] * upsample[i],
                      .taps = d.weights.sizes[d.weights.sizes.size() - rank + i],
                      .stride = stride[i],
                      .dilation = dilation[i],
-                     .pad = before[i]};
+                     .pad = before[i],
+                     .upsample = upsample[i]};
     // A transposed result's size is ambiguous by this much.
     const int64_t slack = d.transposed ? std::max({axis.stride, axis.dilation, int64_t{1}}) : 1;
     if (extra[i] != 0 && !d.transposed) fail_input("output_padding is only for transposed convolution");
@@ -171,18 +133,6 @@ std::optional<Quantity> resolve_quantity(const std::optional<Quantization>& give
   return Quantity{scalar_of(given->type, automatic_type, "a scale or zero point"), given->per_channel};
 }
 
-Tensor tensor_of(FormatSpec spec, Sizes sizes) {
-  if (!spec.strides.empty()) spec.tag.clear();
-  return {type_of(spec.type), std::move(sizes), std::move(spec.tag), std::move(spec.strides)};
-}
-
-FormatSpec decided_spec(const Tensor& tensor, size_t rank, Scalar automatic_type, std::string_view field) {
-  if (tensor.tag == "any") {
-    fail_input("{} has the tag 'any'; ask the Convolution for the format that it chose", field);
-  }
-  return spec_of(tensor, rank, automatic_type, field);
-}
-
 // Of a tensor whose role is not known, so that its tag may have a group dimension.
 TensorFormat lone_format(const FormatSpec& spec, const Sizes& sizes, std::string_view field) {
   if (spec.tag.empty()) return tensor_format(spec, sizes, field);
@@ -191,15 +141,27 @@ TensorFormat lone_format(const FormatSpec& spec, const Sizes& sizes, std::string
   return {spec.type, in_context([&] { return field; }, [&] { return tag_layout(spec.tag, sizes); })};
 }
 
+// A map is described by the depthwise layer that it is.
+Description with_weights_of_map(Description d) {
+  if (!d.weights.sizes.empty() || d.groups != 1)
+    fail_input("map is set, so there are no weights and no groups");
+  d.weights = {d.src.type, Sizes(d.src.sizes.size(), 1), "any"};
+  if (d.src.sizes.size() > 1) d.groups = d.weights.sizes[0] = d.src.sizes[1];
+  d.map = false;
+  return d;
+}
+
 }  // namespace
 
 Problem resolve_geometry(const Description& d) {
+  if (d.map) return resolve_geometry(with_weights_of_map(d));
   check_sizes(d.src.sizes, "src");
   check_sizes(d.weights.sizes, "weights");
   if (d.src.sizes.size() < 3 || d.src.sizes.size() > 5) {
     fail_input("src has sizes {}, but needs batch, channels and 1 to 3 spatial axes", show(d.src.sizes));
   }
   Problem problem{.direction = d.direction, .transposed = d.transposed, .batch = d.src.sizes[0]};
+  problem.padding_mode = d.padding_mode;
   resolve_channels(d, problem);
   resolve_axes(d, problem);
   validate_geometry(problem);
@@ -214,11 +176,15 @@ Problem resolve_geometry(const Description& d) {
   return problem;
 }
 
-Problem resolve(const Description& d) {
-  if (d.direction > Direction::BackwardWeights || d.math > MathMode::Any || d.algorithm > Algorithm::Auto) {
-    fail_input("direction, math or algorithm holds a value outside its enumeration");
+Problem resolve(const Description& given) {
+  std::optional<Description> as_layer;
+  const Description& d = given.map ? as_layer.emplace(with_weights_of_map(given)) : given;
+  if (d.direction > Direction::BackwardWeights || d.math > MathMode::Any || d.algorithm > Algorithm::Auto ||
+      d.padding_mode > PaddingMode::Circular) {
+    fail_input("direction, math, algorithm or padding_mode holds a value outside its enumeration");
   }
   Problem problem = resolve_geometry(d);
+  problem.map = given.map;
   const size_t rank = d.src.sizes.size();
   problem.src = tensor_format(spec_of(d.src, rank, Scalar::F32, "src"), src_sizes(problem), "src");
   const Scalar type = problem.src.type;
@@ -243,6 +209,7 @@ Problem resolve(const Description& d) {
                         .algorithm = d.algorithm,
                         .deterministic = d.deterministic};
   resolve_post_ops(d, problem);
+  resolve_fusion(d, problem);
   problem.alignment = d.alignment;
   validate(problem);
   return problem;
@@ -251,6 +218,9 @@ Problem resolve(const Description& d) {
 Description with_src_sizes(Description d, const Sizes& sizes) {
   if (!d.src.strides.empty() || !d.dst.strides.empty())
     fail_input("src or dst has strides, which do not carry over to other sizes; describe both by tags");
+  if (!d.src_segments.tensors.empty() || !d.dst_segments.tensors.empty())
+    fail_input(
+        "src or dst has segments, whose sizes do not follow from those of the whole; describe it anew");
   if (sizes.size() != d.src.sizes.size()) {
     fail_input("src has sizes {}, but the layer has {} spatial axes", show(sizes), d.src.sizes.size() - 2);
   }
@@ -264,19 +234,6 @@ Description with_src_sizes(Description d, const Sizes& sizes) {
   }
   d.src.sizes = sizes;
   return d;
-}
-
-Tensor describe_activation(const TensorFormat& format, const Sizes& sizes) {
-  return tensor_of(activation_spec({format.type, format.layout}, sizes), sizes);
-}
-
-Tensor describe_weights(const TensorFormat& format, const Sizes& sizes) {
-  if (format.winograd != 0) return tensor_of(weights_spec(format, sizes), merge_groups(sizes));
-  FormatSpec spec = weights_spec({format.type, format.layout}, sizes);
-  const bool grouped = spec.strides.empty()
-                           ? leading_dimensions(spec.tag, static_cast<int>(sizes.size()) - 3) == 3
-                           : spec.strides.size() == sizes.size();
-  return tensor_of(std::move(spec), grouped ? sizes : merge_groups(sizes));
 }
 
 ReorderProblem resolve_reorder(const Tensor& from, const Tensor& to) {

@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "convjit/convjit.hpp"
-#include "problem/problem.h"
+#include "api/tensors.h"
 
 namespace convjit {
 
@@ -17,9 +16,6 @@ Problem resolve(const Description& description);
 
 // Describes the same layer over another batch or other pixels, and sizes dst to match.
 Description with_src_sizes(Description description, const std::vector<int64_t>& sizes);
-
-Tensor describe_activation(const TensorFormat& format, const std::vector<int64_t>& sizes);
-Tensor describe_weights(const TensorFormat& format, const std::vector<int64_t>& sizes);
 
 // Both sides of a reorder over one list of sizes.
 struct ReorderProblem {

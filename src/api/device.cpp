@@ -74,12 +74,12 @@ void Device::download(void* to_host, const void* from_device, size_t bytes) cons
   state_->cache.backend().download(to_host, from_device, bytes);
 }
 
-void v0::set_cache_directory(const std::string& path) {
+void v1::set_cache_directory(const std::string& path) {
   const ForkGuard guard;
   DiskCache::override_root(path);
 }
 
-void v0::set_log_handler(std::function<void(std::string_view)> handler) {
+void v1::set_log_handler(std::function<void(std::string_view)> handler) {
   const ForkGuard guard;
   redirect_log(std::move(handler));
 }

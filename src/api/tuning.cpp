@@ -34,7 +34,7 @@ void TuningTable::merge(const TuningTable& other) {
 
 size_t TuningTable::size() const { return table_ ? table_->size() : 0; }
 
-TuningTable v0::tune(const Device& device, const Description& description, const Options& options,
+TuningTable v1::tune(const Device& device, const Description& description, const Options& options,
                      const TuningBudget& budget) {
   if (!(budget.seconds > 0) || budget.candidates < 1) {
     fail_input("the budget has {} seconds and {} candidates, but both must be positive", budget.seconds,

@@ -11,6 +11,7 @@
 #include "check/expected.h"
 #include "check/guarded_buffer.h"
 #include "check/winograd_data.h"
+#include "problem/fusion.h"
 #include "problem/validate.h"
 #include "problem/winograd.h"
 #include "support/elements.h"
@@ -90,10 +91,10 @@ std::string inspect_gaps_and_padding(const Argument& tensor, uint8_t* host) {
 
 // Whether a correct result can hold NaN, given finite inputs.
 bool may_give_nan(const Problem& problem) {
-  return std::ranges::any_of(problem.attributes.post_ops, [](const PostOp& post_op) {
-    using enum PostOpKind;
-    return post_op.kind == Sqrt || post_op.kind == Log || post_op.kind == Pow || post_op.kind == Exp;
-  });
+  return is_fused(problem) || std::ranges::any_of(problem.attributes.post_ops, [](const PostOp& post_op) {
+           using enum PostOpKind;
+           return post_op.kind == Sqrt || post_op.kind == Log || post_op.kind == Pow || post_op.kind == Exp;
+         });
 }
 
 }  // namespace
@@ -105,7 +106,8 @@ struct PreparedCheck::State {
   std::vector<Tensor> tensors;
   std::vector<ExpectedResult> expected;
   std::optional<GuardedBuffer> workspace;
-  std::optional<reference::Convolution> oracle;  // kept, with the inputs, only to judge what is not finite
+  // It is kept, with the inputs, only to judge what is not finite or what depends on other results.
+  std::optional<reference::Oracle> oracle;
 
   // `flip` is XORed into the results' poison.
   void execute(const RunConvolution& run, uint8_t flip) {
@@ -182,7 +184,7 @@ struct PreparedCheck::State {
     });
     std::ranges::sort(offsets);
     ExpectedResult suspects(problem, tensor.argument, offsets);
-    suspects.compute(problem, data, oracle.value(), 0);
+    suspects.compute(problem, data, oracle.value());
     return suspects.compare(tensor.result.get());
   }
 
@@ -194,14 +196,24 @@ struct PreparedCheck::State {
   std::string find_fault(const RunConvolution& run) {
     execute(run, 0);
     std::string fault = inspect_surroundings();
+    std::vector<const void*> results(argument::kCount);
     for (const ExpectedResult& result : expected) {
       const Tensor& tensor = tensor_of(result);
       tensor.device.download(tensor.result.get());
-      if (fault.empty()) fault = result.compare(tensor.result.get());
+      results[tensor.argument.index] = tensor.result.get();
+    }
+    const bool late = oracle && oracle->depends_on_stored_values();
+    if (late) oracle->take_stored_values_from(results);
+    for (ExpectedResult& result : expected) {
+      if (fault.empty() && late) result.compute(problem, data, *oracle);
+      if (fault.empty()) fault = result.compare(results[result.tensor().index]);
     }
     for (const ExpectedResult& result : expected) {
       if (fault.empty() && result.sampled())
-        fault = oracle ? find_spread(tensor_of(result)) : find_unwritten(tensor_of(result), run);
+        fault = data == TestData::NonFinite ? find_spread(tensor_of(result))
+                                            : find_unwritten(tensor_of(result), run);
+    }
+    for (const ExpectedResult& result : expected) {
       if (fault.empty()) fault = inspect_gaps_and_padding(result.tensor(), tensor_of(result).result.get());
     }
     return fault;
@@ -240,9 +252,13 @@ PreparedCheck::PreparedCheck(const Backend& backend, const Problem& problem, Tes
     host[argument::kWeights] = weights.data();
   }
   const Problem plain = with_plain_weights(problem);
-  const reference::Convolution& oracle = state_->oracle.emplace(plain, host, terms);
   const double slack = winograd_error_bound(plain, host);
-  for (ExpectedResult& result : state_->expected) result.compute(plain, data, oracle, slack);
+  reference::Oracle& oracle = state_->oracle.emplace(
+      plain, host, [=](const reference::Sum& sum) { return sum_error_bound(plain, data, sum) + slack; },
+      terms);
+  if (data == TestData::NonFinite) oracle.allow_stored_padding();
+  if (oracle.depends_on_stored_values()) return;
+  for (ExpectedResult& result : state_->expected) result.compute(plain, data, oracle);
   if (data == TestData::NonFinite) return;
   state_->oracle.reset();
   for (Tensor& tensor : state_->tensors) {

@@ -11,7 +11,7 @@ namespace {
 bool is_narrow(const TensorFormat& format) { return bits(format.type) < 32; }
 
 bool needs_twin(const Problem& problem) {
-  return problem.direction == Direction::BackwardWeights &&
+  return problem.direction == Direction::BackwardWeights && problem.around[kWeights].formula.empty() &&
          (is_narrow(problem.weights) || (problem.bias && is_narrow(*problem.bias)));
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "problem/fusion.h"
 #include "support/elements.h"
 #include "support/parallel.h"
 #include "support/text.h"
@@ -70,26 +71,6 @@ std::vector<Coordinates> choose_samples(const Problem& problem, const Argument& 
   return samples;
 }
 
-// Conversion is monotonic, so the stored value lies between the converted ends.
-reference::Range stored_range(reference::Range range, Scalar type) {
-  const auto stored = [&](double value) { return decode(type, encode(type, value)); };
-  if (range.low <= range.high) {
-    range.low = stored(range.low);
-    range.high = stored(range.high);
-  }
-  if (range.may_be_nan) {
-    const double nan = std::numeric_limits<double>::quiet_NaN();
-    for (const double instead : {stored(nan), stored(-nan)}) {
-      if (!std::isnan(instead)) range = {std::min(range.low, instead), std::max(range.high, instead), true};
-    }
-  }
-  return range;
-}
-
-bool accepts(const reference::Range& range, double value) {
-  return std::isnan(value) ? range.may_be_nan : range.low <= value && value <= range.high;
-}
-
 double input_roundoff(const Problem& problem) {
   return rounded_type(problem) == Scalar::F16 ? 0x1p-11 : 0x1p-8;
 }
@@ -105,7 +86,8 @@ std::optional<double> allowed_bias(const Problem& problem, int64_t results, int6
     if (tensor.format.layout.span() < tensor.elements()) return std::nullopt;
   }
   const int64_t values = std::min({results, terms, kMostValues});
-  if (values < kFewestValues || !problem.attributes.post_ops.empty()) return std::nullopt;
+  if (values < kFewestValues || !problem.attributes.post_ops.empty() || is_fused(problem))
+    return std::nullopt;
   return 9 * input_roundoff(problem) / std::sqrt(static_cast<double>(values)) +
          0x1p-24 * std::min(static_cast<double>(terms) / 8, kMostTruncations);
 }
@@ -127,11 +109,18 @@ double sum_error_bound(const Problem& problem, TestData data, const reference::S
   const Scalar input = (problem.direction == Direction::BackwardWeights ? problem.src : problem.weights).type;
   // The reference's own f64 sum rounds as much as an f64 kernel's.
   const double roundoff = accumulator == Scalar::F64 ? 0x1p-52 : 0x1p-24;
+  const auto has_formula = [&](Which which) {
+    return which != result_of(problem) && !problem.around[which].formula.empty();
+  };
+  const bool computed = has_formula(kSrc) || has_formula(kWeights) || has_formula(kDst);
+  const bool adds_weights = upsamples(problem) && problem.direction != Direction::BackwardWeights;
   double relative = 0;
-  if (!is_whole(data)) {
-    relative = (8 + 2 * std::sqrt(static_cast<double>(sum.terms))) * roundoff;
+  if (!is_whole(data) || computed) {
+    relative = reference::sum_roundings(static_cast<double>(sum.terms), computed) * roundoff;
     if (bits(input) <= 8) relative += 0x1p-11;
-    if (rounded_type(problem)) relative += data == TestData::Reals ? 0x1p-22 : 2.01 * input_roundoff(problem);
+    const bool near = data == TestData::Reals && !computed && !adds_weights;
+    if (rounded_type(problem)) relative += near ? 0x1p-22 : 2.01 * input_roundoff(problem);
+    if (adds_weights && bits(input) == 16) relative += input == Scalar::F16 ? 0x1p-11 : 0x1p-8;
   }
   return relative == 0 ? 0 : relative * sum.magnitude;
 }
@@ -168,24 +157,25 @@ Coordinates ExpectedResult::position(int64_t index) const {
   return position;
 }
 
-void ExpectedResult::compute(const Problem& problem, TestData data, const reference::Convolution& oracle,
-                             double slack) {
+void ExpectedResult::compute(const Problem& problem, TestData data, const reference::Oracle& oracle) {
   constexpr int64_t kTermsPerPiece = 1 << 21;
   constexpr int64_t kElementCost = 100;  // in terms
   elements_.resize(count());
-  const bool meets_padding = data == TestData::NonFinite && tensor_.index == argument::kWeights;
-  parallel_pieces(
-      count(), kTermsPerPiece / (terms_per_element(problem) + kElementCost), [&](int64_t begin, int64_t end) {
-        for (int64_t index = begin; index < end; ++index) {
-          const Coordinates at = position(index);
-          const reference::Sum sum = oracle.sum(tensor_.index, at);
-          reference::Range range =
-              oracle.epilogue().range(sum.value, sum_error_bound(problem, data, sum) + slack, at);
-          if (meets_padding && std::isnan(oracle.padding_sum(at))) range.may_be_nan = true;
-          elements_[index] = {tensor_.format.layout.offset(std::span(at).first(tensor_.sizes.size())),
-                              stored_range(range, tensor_.format.type), sum.terms};
-        }
-      });
+  // Each element of a reduction stands for many of the whole result.
+  int64_t whole = 1;
+  for (const int64_t size : sizes_of(problem, result_of(problem))) whole *= size;
+  const int64_t share = std::max<int64_t>(whole / std::max<int64_t>(tensor_.elements(), 1), 1);
+  const bool tests_bias = data == TestData::Unrounded && tensor_.index == result_argument(problem);
+  parallel_pieces(count(), kTermsPerPiece / (terms_per_element(problem) + kElementCost) / share,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t index = begin; index < end; ++index) {
+                      const Coordinates at = position(index);
+                      elements_[index] = {
+                          tensor_.format.layout.offset(std::span(at).first(tensor_.sizes.size())),
+                          reference::stored_range(oracle.range(tensor_.index, at), tensor_.format.type),
+                          tests_bias ? oracle.sum(at).terms : reference::longest_sum(problem)};
+                    }
+                  });
   if (data != TestData::Unrounded || tensor_.format.type != Scalar::F32) return;
   const int64_t terms = elements_.empty() ? 0 : std::ranges::max(elements_, {}, &Element::terms).terms;
   const auto is_long = [&](const Element& element) { return 2 * element.terms >= terms; };
@@ -216,7 +206,7 @@ std::string ExpectedResult::compare(const void* host) const {
     int64_t own_first = count();
     int64_t own_wrong = 0;
     for (int64_t index = begin; index < end; ++index) {
-      if (accepts(elements_[index].range, load_element(type, host, elements_[index].offset))) continue;
+      if (elements_[index].range.holds(load_element(type, host, elements_[index].offset))) continue;
       if (own_wrong++ == 0) own_first = index;
     }
     const std::lock_guard lock(mutex);

@@ -10,7 +10,7 @@
 #include "check/check.h"
 #include "layout/runs.h"
 #include "problem/arguments.h"
-#include "reference/reference.h"
+#include "reference/oracle.h"
 
 namespace convjit {
 
@@ -27,8 +27,8 @@ class ExpectedResult {
   // Takes as many of the elements at these offsets as a sample may have.
   ExpectedResult(const Problem& problem, Argument result, std::span<const int64_t> offsets);
 
-  // Computes what they may hold, if each sum may err by `slack` more than sum_error_bound().
-  void compute(const Problem& problem, TestData data, const reference::Convolution& oracle, double slack);
+  // Computes what they may hold.
+  void compute(const Problem& problem, TestData data, const reference::Oracle& oracle);
 
   const Argument& tensor() const { return tensor_; }
   int64_t count() const { return sampled_ ? std::ssize(samples_) : tensor_.elements(); }

@@ -54,13 +54,7 @@ double whole_limit(Scalar type) {
   }
 }
 
-Scalar result_type(const Problem& problem) {
-  const int result = result_argument(problem);
-  return (result == argument::kDst   ? problem.dst
-          : result == argument::kSrc ? problem.src
-                                     : problem.weights)
-      .type;
-}
+Scalar result_type(const Problem& problem) { return format_of(problem, result_of(problem)).type; }
 
 double sum_length(const Problem& problem) {
   return std::max(1.0, static_cast<double>(reference::longest_sum(problem)));
@@ -148,7 +142,7 @@ Spread choose_spread(const Problem& problem, const Argument& tensor, TestData da
   if (index >= argument::kSrcZeroPoint && index <= argument::kDstZeroPoint) {
     return {.size = integers ? 2.0 : 7.0, .either_sign = has_sign};
   }
-  if (index >= argument::post_op_operand(0)) {
+  if (index >= argument::post_op_operand(0) && index < argument::formula_tensor(kSrc, 0)) {
     const int position = (index - argument::post_op_operand(0)) / 2;
     if (index == argument::post_op_condition(position))
       return {.size = 16, .either_sign = has_sign, .density = 0.5};
@@ -309,6 +303,8 @@ void fill_argument(const Problem& problem, const Argument& argument, TestData da
 
   const Scalar type = tensor.format.type;
   seed = random_bits(seed, 2 * tensor.index + (is_whole(data) ? 0 : 1));
+  // A segment is filled as its whole would be.
+  tensor.index = whole_argument(tensor.index);
   const Palette palette = make_palette(choose_spread(problem, tensor, data, values), type, ~seed);
   fill_from_palette(tensor, palette, seed, poison_byte(argument.format.type), host);
   const bool activations = tensor.index == argument::kSrc || tensor.index == argument::kDst;

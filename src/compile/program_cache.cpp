@@ -17,6 +17,12 @@ Problem without_sizes(Problem problem) {
       if (*tensor) (*tensor)->layout = {};
     }
   }
+  for (Surroundings& around : problem.around) {
+    around.formula = formula::without_numbers(std::move(around.formula));
+    for (std::vector<ShapedTensor>* tensors : {&around.tensors, &around.results, &around.segments}) {
+      for (ShapedTensor& tensor : *tensors) tensor = {{tensor.format.type}};
+    }
+  }
   return problem;
 }
 

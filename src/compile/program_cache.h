@@ -23,7 +23,7 @@ class ProgramCache {
 
     const Problem& problem;
     bool exact_sizes;
-    Problem layer;  // without sizes and strides
+    Problem layer;  // without sizes, strides and the numbers of its formulas
     Signature plain;
     std::string text;
   };

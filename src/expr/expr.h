@@ -49,8 +49,10 @@ enum class Op : uint8_t {
   Fma,  // operands[0] * operands[1] + operands[2]; floats round once
   Abs,  // floats only, like the next two
   Sqrt,
-  Round,  // to the nearest integer, ties to even
-  And,    // bitwise on Index and S32, logical on Bool
+  Round,          // to the nearest integer, ties to even
+  QuickExp,       // F32, where Target::quick_functions: e^x within 2^-17 of its value, or 0 for a subnormal
+  QuickLogistic,  // the same for 1 / (1 + e^-x)
+  And,            // bitwise on Index and S32, logical on Bool
   Or,
   Xor,
   ShiftLeft,

@@ -4,6 +4,9 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <unordered_map>
+
+#include "expr/node.h"
 
 namespace convjit::functions {
 namespace {
@@ -93,6 +96,35 @@ Expr whole_power(const Expr& x, int64_t exponent) {
   return exponent % 2 == 0 ? root * root : root * root * x;
 }
 
+// sin(x + pi * shift), where `shift` is 0 or 1/2. The argument is k * pi plus a rest within about pi/2 of 0.
+Expr shifted_sine(const Expr& x, double shift) {
+  const double high = is_wide(x) ? std::numbers::pi : static_cast<float>(std::numbers::pi);
+  const double low = is_wide(x) ? 0x1.1a62633145c07p-53 : std::numbers::pi - high;
+  const Expr k = shift == 0 ? nearest_whole(x, std::numbers::inv_pi)
+                            : nearest_whole(fma(x, number(x, std::numbers::inv_pi), number(x, shift)), 1);
+  const Expr turns = shift == 0 ? k : k - number(x, shift);
+  const Expr rest = at_most(at_least(fma(turns, number(x, -low), fma(turns, number(x, -high), x)), -2), 2);
+  std::vector<double> series{1};
+  for (int power = 3; power <= (is_wide(x) ? 23 : 13); power += 2)
+    series.push_back(-series.back() / (power * (power - 1)));
+  const Expr value = rest * polynomial(rest * rest, series);
+  return select(equal(nearest_whole(k, 0.5) * number(x, 2), k), value, negated(value));
+}
+
+class ExactFunctions {
+ public:
+  Expr operator()(const Expr& e) {
+    if (const auto found = done_.find(e.get()); found != done_.end()) return found->second;
+    std::vector<Expr> operands = detail::changed_operands(e, *this);
+    const Expr same = operands.empty() ? e : rebuild(e, std::move(operands));
+    if (e->op == Op::QuickExp) return done_[e.get()] = exp(same->operands[0]);
+    return done_[e.get()] = e->op == Op::QuickLogistic ? logistic(same->operands[0]) : same;
+  }
+
+ private:
+  std::unordered_map<const Node*, Expr> done_;
+};
+
 }  // namespace
 
 Expr number(const Expr& like, double value) { return constant(like->type, value); }
@@ -108,6 +140,11 @@ Expr round_for_tf32(const Expr& x) {
   const Expr leading_one = bitcast(Scalar::F32, bits & word(x, -(1 << kMantissaBits)));
   const Expr even = equal(bits & word(x, 1 << 13), word(x, 0));
   return fma(leading_one, select(even, number(x, 0x1p-11 - 0x1p-23), number(x, 0x1p-11)), x);
+}
+
+Expr floor(const Expr& x) {
+  const Expr nearest = apply(Op::Round, {x});
+  return select(x < nearest, nearest - number(x, 1), nearest);
 }
 
 Expr exp(const Expr& x) {
@@ -205,5 +242,19 @@ Expr normal_distribution(const Expr& x) {
                     polynomial(fma(t, number(x, 2), number(x, -1)), is_wide(x) ? wide : single);
   return select(is_negative(x), tail, number(x, 1) - tail);
 }
+
+// Near 0 the distribution's 1/2 would cancel, so a series serves there.
+Expr erf(const Expr& x) {
+  std::vector<double> series;
+  double term = 2 * std::numbers::inv_sqrtpi;
+  for (int n = 0; n < (is_wide(x) ? 13 : 6); term /= -++n) series.push_back(term / (2 * n + 1));
+  const Expr far = fma(normal_distribution(x * number(x, std::numbers::sqrt2)), number(x, 2), number(x, -1));
+  return select(abs(x) < number(x, 0.5), x * polynomial(x * x, series), far);
+}
+
+Expr sin(const Expr& x) { return shifted_sine(x, 0); }
+Expr cos(const Expr& x) { return shifted_sine(x, 0.5); }
+
+Expr without_quick_functions(const Expr& e) { return ExactFunctions()(e); }
 
 }  // namespace convjit::functions

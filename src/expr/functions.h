@@ -16,6 +16,7 @@ Expr is_nan(const Expr& x);
 // unspecified, since matrix instructions ignore them.
 Expr round_for_tf32(const Expr& x);
 
+Expr floor(const Expr& x);
 Expr exp(const Expr& x);
 // e^x - 1, for x <= 0.
 Expr expm1_negative(const Expr& x);
@@ -30,5 +31,13 @@ Expr softplus(const Expr& x);
 Expr tanh_of_softplus(const Expr& x);
 // The chance that a standard normal number is below x. Its relative error in the lower tail grows with x^2.
 Expr normal_distribution(const Expr& x);
+Expr erf(const Expr& x);
+// Their error is a few units in the last place of 1, while |x| is below 10^6, or 10^14 for an F64. Far beyond
+// that the result is any number from -1 to 1.
+Expr sin(const Expr& x);
+Expr cos(const Expr& x);
+
+// Replaces the quick operations in `e` by the functions above, for a target that lacks them.
+Expr without_quick_functions(const Expr& e);
 
 }  // namespace convjit::functions

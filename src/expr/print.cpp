@@ -35,6 +35,8 @@ std::string function_name(const Expr& e) {
     case Op::Abs: return "abs";
     case Op::Sqrt: return "sqrt";
     case Op::Round: return "round";
+    case Op::QuickExp: return "quick_exp";
+    case Op::QuickLogistic: return "quick_logistic";
     case Op::Within: return "within";
     case Op::Select: return "select";
     case Op::Bitcast: return format("bitcast<{}>", to_string(e->type));

@@ -21,14 +21,13 @@ struct AxisIndices {
 
 class Indexer {
  public:
-  Indexer(const Problem& problem, bool exact_sizes)
+  Indexer(const Problem& problem, bool exact_sizes, GradientAt gradient)
       : problem_(problem),
         exact_(exact_sizes),
         wide_(problem.transposed ? kDst : kSrc),
         narrow_(problem.transposed ? kSrc : kDst),
-        result_(problem.direction == Direction::Forward        ? kDst
-                : problem.direction == Direction::BackwardData ? kSrc
-                                                               : kWeights) {}
+        result_(result_of(problem)),
+        sums_positions_(gradient == GradientAt::Pixels) {}
 
   Indexing index(int64_t pack) && {
     out_.operands = result_ == kWeights ? std::array{wide_, narrow_, kWeights}
@@ -79,29 +78,56 @@ class Indexer {
     return few_channels || along_pixels(problem_.src) || along_pixels(problem_.dst) ? row : 1;
   }
 
-  void add_axis(const SpatialAxis& axis, const std::string& name) {
+  // The sizes of src, as it is stored, and of dst.
+  std::array<Expr, 2> make_sizes(const SpatialAxis& axis, const std::string& name) const {
     const int64_t unit = granule(name == "w");
     const bool lone = std::ranges::count_if(problem_.axes, [](const SpatialAxis& a) {
                         return a.input > 1 || a.output > 1;
                       }) == 1;
     const SizeKind kind = lone ? SizeKind::Length : SizeKind::Side;
     // The wider tensor follows the narrower one, so that together they are a problem that could be.
-    const int64_t narrow = problem_.transposed ? axis.input : axis.output;
-    const int64_t growth = bucket_of(narrow, kind, unit).typical - narrow;
-    const auto size = [&](const char* prefix, int64_t value, Which which) {
-      const int64_t usual = value + growth * (which == wide_ ? axis.stride : 1);
+    const int64_t stored = axis.input / axis.upsample;
+    const bool from_src = problem_.transposed || upsamples(problem_);
+    const int64_t leader = from_src ? stored : axis.output;
+    const int64_t growth = bucket_of(leader, kind, unit).typical - leader;
+    const auto size = [&](const char* prefix, int64_t value, int64_t grown) {
       return make_size(prefix + name, value, exact_,
-                       {std::max<int64_t>(usual, 2), bucket_of(value, kind, unit).multiple});
+                       {std::max<int64_t>(value + grown, 2), bucket_of(value, kind, unit).multiple});
     };
-    const Expr input = size("in_", axis.input, kSrc);
-    const Expr output = axis.output == axis.input ? input : size("out_", axis.output, kDst);
-    out_.sizes[kSrc].push_back(input);
+    const Expr input = size("in_", stored, from_src ? growth : growth * axis.stride);
+    if (axis.output == stored) return {input, input};
+    const int64_t seen_growth = growth * axis.upsample;
+    return {input, size("out_", axis.output,
+                        problem_.transposed ? seen_growth * axis.stride
+                        : from_src          ? seen_growth / axis.stride
+                                            : growth)};
+  }
+
+  void add_axis(SpatialAxis axis, const std::string& name) {
+    const auto [stored, output] = make_sizes(axis, name);
+    const Remap& remap = out_.remaps.emplace_back(
+        Remap{problem_.padding_mode, margins_of(problem_, axis), axis.upsample, stored});
+    out_.sizes[kSrc].push_back(stored);
     out_.sizes[kWeights].push_back(axis.taps);
     out_.sizes[kDst].push_back(output);
-    const AxisIndices indices = index_axis(axis, name);
+    seen_[kSrc] = remap.seen_size();
+    seen_[kDst] = output;
+    axis.input += remap.margins.before + remap.margins.after;
+    axis.pad -= remap.margins.before;
+    const AxisIndices indices =
+        sums_positions_ && !remap.is_identity() ? sum_positions(axis, name, remap) : index_axis(axis, name);
     out_.indices[wide_].push_back(indices.wide);
     out_.indices[kWeights].push_back(indices.tap);
     out_.indices[narrow_].push_back(indices.narrow);
+  }
+
+  AxisIndices sum_positions(const SpatialAxis& axis, const std::string& name, const Remap& remap) {
+    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, remap.stored_size);
+    const Expr position = remap.positions_of(pixel, name, out_.dims, out_.input_masks);
+    AxisIndices indices =
+        problem_.transposed ? gather_at(position, axis, name) : scatter_sparse_at(position, axis, name);
+    (problem_.transposed ? indices.narrow : indices.wide) = pixel;
+    return indices;
   }
 
   int64_t wide_size(const SpatialAxis& axis) const { return problem_.transposed ? axis.output : axis.input; }
@@ -116,7 +142,10 @@ class Indexer {
   }
 
   AxisIndices gather(const SpatialAxis& axis, const std::string& name) {
-    const Expr pixel = add_dim(out_.dims, name, pixel_role(), Kind::Pixel, out_.sizes[narrow_].back());
+    return gather_at(add_dim(out_.dims, name, pixel_role(), Kind::Pixel, seen_[narrow_]), axis, name);
+  }
+
+  AxisIndices gather_at(const Expr& pixel, const SpatialAxis& axis, const std::string& name) {
     const Expr tap = add_dim_unless_one(out_.dims, "k" + name, tap_role(), Kind::Tap, axis.taps);
     return {pixel * axis.stride + tap * axis.dilation - axis.pad, tap, pixel};
   }
@@ -124,8 +153,7 @@ class Indexer {
   // Pixel j*stride + phase meets narrow pixel j + shift through tap phase + pad - shift*stride. The tap
   // dimension counts the shifts, so the filter is walked backwards.
   AxisIndices scatter(const SpatialAxis& axis, const std::string& name) {
-    const Expr pixel =
-        add_dim(out_.dims, name, Role::M, Kind::Pixel, ceil_div(out_.sizes[wide_].back(), axis.stride));
+    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, ceil_div(seen_[wide_], axis.stride));
     if (axis.stride == 1) {
       const Expr tap =
           axis.taps - 1 - add_dim_unless_one(out_.dims, "k" + name, Role::K, Kind::Tap, axis.taps);
@@ -144,7 +172,10 @@ class Indexer {
   // There are no phases: every pixel tries every tap, and reads as padding where it falls between two narrow
   // pixels.
   AxisIndices scatter_sparse(const SpatialAxis& axis, const std::string& name) {
-    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, out_.sizes[wide_].back());
+    return scatter_sparse_at(add_dim(out_.dims, name, Role::M, Kind::Pixel, seen_[wide_]), axis, name);
+  }
+
+  AxisIndices scatter_sparse_at(const Expr& pixel, const SpatialAxis& axis, const std::string& name) {
     const Expr turn = add_dim(out_.dims, "k" + name, Role::K, Kind::Tap, axis.taps);
     // Whole strides are taken out of the start, since only what is not negative can be divided.
     const int64_t start = axis.pad - (axis.taps - 1) * axis.dilation;
@@ -158,7 +189,7 @@ class Indexer {
     const int64_t common = std::gcd(axis.stride, axis.dilation);
     const int64_t period = axis.stride / common;
     const int64_t first = ceil_div(axis.pad - (period - 1) * axis.dilation - (common - 1), axis.stride);
-    const Expr count = (out_.sizes[wide_].back() - 1 + axis.pad - first * axis.stride) / axis.stride + 1;
+    const Expr count = (seen_[wide_] - 1 + axis.pad - first * axis.stride) / axis.stride + 1;
     const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, count) + first;
     const int64_t turns = ceil_div(axis.taps, period);
     const Expr turn = add_dim(out_.dims, "k" + name, Role::K, Kind::Tap, turns);
@@ -175,22 +206,20 @@ class Indexer {
   Which wide_;
   Which narrow_;
   Which result_;
+  bool sums_positions_;
+  std::array<Expr, 3> seen_;  // by Which: the sizes along the axis at hand, as the multiplication sees them
   Indexing out_;
 };
 
 }  // namespace
 
-Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes) {
-  return Indexer(problem, exact_sizes).index(pack);
+Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes, GradientAt gradient) {
+  return Indexer(problem, exact_sizes, gradient).index(pack);
 }
 
-SymbolicTensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which) {
-  constexpr const char* kNames[] = {"src", "weights", "dst"};
-  constexpr int kArguments[] = {argument::kSrc, argument::kWeights, argument::kDst};
-  const TensorFormat& format = which == kSrc       ? problem.src
-                               : which == kWeights ? problem.weights
-                                                   : problem.dst;
-  return make_tensor(kNames[which], kArguments[which], format, indexing.sizes[which], problem.alignment);
+SymbolicTensor problem_tensor(const Problem& problem, Which which, std::vector<Expr> sizes) {
+  return make_tensor(std::string(name(which)), argument::of(which), format_of(problem, which),
+                     std::move(sizes), problem.alignment);
 }
 
 SymbolicTensor bias_tensor(const Problem& problem) {

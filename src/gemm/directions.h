@@ -16,28 +16,37 @@
 #include <vector>
 
 #include "gemm/gemm.h"
+#include "gemm/remap.h"
 #include "gemm/tensor.h"
 #include "problem/problem.h"
 
 namespace convjit {
 
-// The three tensors, as indices into arrays.
-enum Which : uint8_t { kSrc, kWeights, kDst };
+constexpr int kFirstPixel = 2;  // among the dimensions of src and dst
+constexpr int kFirstTap = 3;    // among those of the weights
 
 struct Indexing {
   std::vector<Dim> dims;
-  std::array<std::vector<Expr>, 3> sizes;    // by Which
-  std::array<std::vector<Expr>, 3> indices;  // by Which
-  std::array<Which, 3> operands{};           // the tensors that are A, B and C
-  std::vector<Axis> weights_masks;           // taps that a phase does not meet
-  std::vector<int> ragged_weights_dims;      // likewise, as indices of weights that leave their range
+  std::array<std::vector<Expr>, 3> sizes;  // by Which, as the tensors are stored
+  std::array<std::vector<Expr>, 3>
+      indices;                      // by Which. Those of src are positions that `remaps` turn into pixels.
+  std::array<Which, 3> operands{};  // the tensors that are A, B and C
+  std::vector<Remap> remaps;        // by spatial axis
+  std::vector<Axis> input_masks;    // on A
+  std::vector<Axis> weights_masks;  // taps that a phase does not meet
+  std::vector<int> ragged_weights_dims;  // likewise, as indices of weights that leave their range
 };
 
+// What the gradient of a remapped src is computed for: every position, or every stored pixel, which then sums
+// over its positions too. In that case src's indices are pixels.
+enum class GradientAt : uint8_t { Positions, Pixels };
+
 // `pack` groups share one b index, with their weights on the diagonal of a larger matrix.
-Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes);
+Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes,
+                       GradientAt gradient = GradientAt::Positions);
 
 // The tensors as the caller has them.
-SymbolicTensor problem_tensor(const Problem& problem, const Indexing& indexing, Which which);
+SymbolicTensor problem_tensor(const Problem& problem, Which which, std::vector<Expr> sizes);
 SymbolicTensor bias_tensor(const Problem& problem);
 
 }  // namespace convjit

@@ -4,12 +4,15 @@
 #include <numeric>
 
 #include "gemm/directions.h"
-#include "gemm/epilogue.h"
+#include "gemm/inputs.h"
 #include "gemm/maps.h"
+#include "gemm/results.h"
+#include "gemm/upsampling.h"
 #include "gemm/winograd.h"
 #include "gemm/zero_points.h"
 #include "layout/tag.h"
 #include "problem/arguments.h"
+#include "problem/fusion.h"
 #include "problem/winograd.h"
 #include "support/arithmetic.h"
 
@@ -33,11 +36,20 @@ bool has_bias_gradient(const Problem& problem) {
 
 std::optional<Rejection> check_bias(const Problem& problem, const Formulation& formulation) {
   if (!has_bias_gradient(problem)) return reject("there is no bias gradient");
-  if (problem.transposed) return reject("taps slide over a transposed dst, so its bias gradient is a map");
+  if (problem.transposed || formulation.places.fold)
+    return reject("taps slide over a transposed dst, so its bias gradient is a map");
   if (problem.bias->type == Scalar::E2M1) return reject("an fp4 bias gradient is a map");
   if (problem.dst.type == Scalar::F32 && formulation.decoding.convert.value_or(Scalar::F32) != Scalar::F32)
     return reject("the bias gradient is summed from dst before it is rounded");
   return std::nullopt;
+}
+
+Indexing index_in_places(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+  const Places& places = formulation.places;
+  if (places.fold) return index_problem(folded_geometry(problem), formulation.pack, exact_sizes);
+  const bool at_pixels = result_of(problem) == kSrc && places.inlined[kSrc];
+  return index_problem(problem, formulation.pack, exact_sizes,
+                       at_pixels ? GradientAt::Pixels : GradientAt::Positions);
 }
 
 class Formulator {
@@ -45,24 +57,29 @@ class Formulator {
   Formulator(const Problem& problem, const Formulation& formulation, bool exact_sizes)
       : problem_(problem),
         formulation_(formulation),
-        indexing_(index_problem(problem, formulation.pack, exact_sizes)),
-        tensors_{problem_tensor(problem, indexing_, kSrc), problem_tensor(problem, indexing_, kWeights),
-                 problem_tensor(problem, indexing_, kDst)} {}
+        places_(formulation.places),
+        result_(result_of(problem)),
+        indexing_(index_in_places(problem, formulation, exact_sizes)),
+        tensors_{tensor(kSrc), tensor(kWeights), tensor(kDst)},
+        results_(problem, tensors_[result_], places_.partials ? Reductions::InEpilogue : Reductions::ByMaps,
+                 steps_.workspace) {}
 
   Result<Steps> run() && {
-    const SymbolicTensor result = tensors_[indexing_.operands[2]];
+    if (places_.partials && !results_.sums_in_epilogue())
+      return reject("no reduction is of a pointwise value");
     const bool empty = problem_.batch == 0;
-    if (empty && problem_.direction != Direction::BackwardWeights) return std::move(steps_);
-    append(steps_.after, zero_padding_maps(result));
     if (has_bias_gradient(problem_) && (empty || !formulation_.bias)) {
       steps_.after.push_back(
           empty ? zero_map(bias_tensor(problem_))
                 : sum_map(tensors_[kDst], 1, bias_tensor(problem_), accumulator_type(problem_)));
     }
-    if (empty) {
-      steps_.after.push_back(zero_map(result));
-      return std::move(steps_);
-    }
+    if (empty && result_ == kWeights && results_.has_epilogue())
+      finish_by_map(empty_map("zero_weights", tensors_[kWeights].sizes));
+    append(steps_.after, results_.later_maps());
+    if (empty || !results_.has_epilogue()) return std::move(steps_);
+    if (places_.fold) fold_upsampling();
+    if (result_ == kSrc && !places_.inlined[kSrc]) sum_positions_by_map();
+    if (detour_ && places_.partials) return reject("a map finishes the result, and leaves no partial sums");
     if (std::optional<Rejection> rejection = check_decoding()) return *rejection;
     const Expr& along_row = indexing_.indices[indexing_.operands[0]].back();
     const auto is_even = [&](const Dim& dim) { return coefficient(along_row, dim.index).has_value(); };
@@ -71,8 +88,7 @@ class Formulator {
     const Indexing given_indexing = indexing_;
     const std::array<SymbolicTensor, 3> given_tensors = tensors_;
     for (const Operand operand : {Operand::A, Operand::B, Operand::C}) {
-      if (formulation_.repack[static_cast<int>(operand)] || packed_type(operand) != stored_type(operand))
-        repack(operand);
+      if (is_repacked(operand)) repack(operand);
     }
     Result<Gemm> main = multiplication();
     main->epilogue.exact = exact_sum(given_indexing, given_tensors);
@@ -95,6 +111,66 @@ class Formulator {
   }
 
  private:
+  SymbolicTensor tensor(Which which) const {
+    std::vector<Expr> sizes = indexing_.sizes[which];
+    for (size_t i = 0; which == kWeights && i < problem_.axes.size(); i++)
+      sizes[kFirstTap + i] = problem_.axes[i].taps;
+    if (which == result_) return problem_tensor(problem_, which, std::move(sizes));
+    return input_tensor(problem_, which, sizes, indexing_.remaps);
+  }
+
+  // `last` computes the result's sums, and gets the epilogue.
+  void finish_by_map(Space last) {
+    results_.attach(last.gemm, last.indices, tensors_[result_]);
+    steps_.after.insert(steps_.after.begin(), std::move(last.gemm));
+  }
+
+  // The multiplication then stores its sums as they are to `sums`, from which `last` reads them.
+  void take_detour(SymbolicTensor sums, Space last) {
+    finish_by_map(std::move(last));
+    tensors_[result_] = std::move(sums);
+    detour_ = true;
+  }
+
+  void fold_upsampling() {
+    const std::vector<Expr>& sizes = indexing_.sizes[kWeights];
+    const Scalar type = result_ == kWeights ? accumulator_type(problem_) : problem_.weights.type;
+    SymbolicTensor folded = steps_.workspace.allocate(
+        "folded_weights", type, sizes, channels_last_order(std::ssize(sizes), weights_channel(type)));
+    if (result_ == kWeights) return take_detour(folded, unfold_map(problem_, folded));
+    steps_.before.push_back(fold_map(problem_, tensors_[kWeights], folded));
+    tensors_[kWeights] = std::move(folded);
+  }
+
+  void sum_positions_by_map() {
+    if (std::ranges::all_of(indexing_.remaps, &Remap::is_identity)) return;
+    Space last = empty_map("sum_positions", tensors_[kSrc].sizes);
+    std::vector<Expr> sizes = tensors_[kSrc].sizes;
+    std::vector<Expr> positions = last.indices;
+    std::vector<Axis> masks;
+    for (size_t i = 0; i < indexing_.remaps.size(); i++) {
+      const Remap& remap = indexing_.remaps[i];
+      sizes[kFirstPixel + i] = remap.seen_size();
+      positions[kFirstPixel + i] =
+          remap.positions_of(positions[kFirstPixel + i], {"xyz"[i]}, last.gemm.dims, masks);
+    }
+    const SymbolicTensor seen = steps_.workspace.allocate("seen_src", accumulator_type(problem_), sizes,
+                                                          channels_last_order(std::ssize(sizes)));
+    View& source = last.gemm.a.emplace(make_view(seen, positions, last.gemm.dims));
+    source.axes.insert(source.axes.end(), masks.begin(), masks.end());
+    take_detour(seen, std::move(last));
+  }
+
+  // Matrix instructions can transpose only 16-bit operands, and need the summed channel of others innermost.
+  int weights_channel(Scalar type) const { return result_ == kSrc && bits(type) != 16 ? 1 : 2; }
+
+  bool is_repacked(Operand operand) const {
+    const Which which = indexing_.operands[static_cast<int>(operand)];
+    if (operand == Operand::C && !detour_ && !results_.writes_own()) return false;
+    return formulation_.repack[static_cast<int>(operand)] || packed_type(operand) != stored_type(operand) ||
+           (tensors_[which].read && !places_.inlined[which]);
+  }
+
   Scalar stored_type(Operand operand) const {
     return tensors_[indexing_.operands[static_cast<int>(operand)]].storage.type;
   }
@@ -129,10 +205,7 @@ class Formulator {
     std::vector<Expr>& indices = indexing_.indices[which];
     const int rank = static_cast<int>(tensor.sizes.size());
     const Scalar type = packed_type(operand);
-    // Matrix instructions can transpose only 16-bit operands, and need the summed channel of others
-    // innermost.
-    const bool transposes = problem_.direction == Direction::BackwardData && bits(type) != 16;
-    const int channel = which == kWeights && !transposes ? 2 : 1;
+    const int channel = which == kWeights ? weights_channel(type) : 1;
     std::vector<Expr> sizes = tensor.sizes;
     std::vector<int64_t> shift(rank, 0);
     const int64_t row = row_elements(type);
@@ -150,15 +223,12 @@ class Formulator {
       sizes.back() = ceil_div(substitute(indices.back(), last) + 1, row / granule) * (row / granule);
     }
     sizes[channel] = round_up(evaluate(sizes[channel]), granule);
-    std::vector<int> order{channel};
-    for (int dim = rank - 1; dim >= 0; dim--) {
-      if (dim != channel) order.push_back(dim);
-    }
     // Tile copies are several times slower on rows that start in the middle of a sector.
     std::vector<Expr> spaced = sizes;
     if (!(operand == Operand::A && formulation_.windows) && evaluate(sizes[channel]) > row)
       spaced[channel] = round_up(evaluate(sizes[channel]), 2 * row);
-    SymbolicTensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, spaced, order);
+    SymbolicTensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, spaced,
+                                                      channels_last_order(rank, channel));
     packed.sizes[channel] = packed.digits[0].size = sizes[channel];
     if (operand == Operand::C) {
       steps_.after.insert(steps_.after.begin(), copy_map(packed, tensor));
@@ -176,9 +246,12 @@ class Formulator {
     const Which which = indexing_.operands[static_cast<int>(operand)];
     SymbolicTensor tensor = tensors_[which];
     // Block padding holds zeros, so reading it needs no mask.
-    for (int dim = 0; which == kWeights && operand != Operand::C && dim < std::ssize(tensor.sizes); dim++)
+    const bool reads_padding = which == kWeights && operand != Operand::C && !tensor.read;
+    for (int dim = 0; reads_padding && dim < std::ssize(tensor.sizes); dim++)
       tensor.sizes[dim] = max(tensor.sizes[dim], tensor.padded_size(dim));
     View view = make_view(tensor, indexing_.indices[which], indexing_.dims);
+    if (operand == Operand::A)
+      view.axes.insert(view.axes.end(), indexing_.input_masks.begin(), indexing_.input_masks.end());
     if (which != kWeights) return view;
     for (Axis& axis : view.axes) {
       for (const int dim : indexing_.ragged_weights_dims) {
@@ -197,8 +270,8 @@ class Formulator {
     if (!is_float(type) || type == Scalar::E2M1) return std::nullopt;
     const auto view_of = [&](Which which) {
       View view = make_view(tensors[which], given.indices[which], indexing_.dims);
-      if (which == kWeights)
-        view.axes.insert(view.axes.end(), given.weights_masks.begin(), given.weights_masks.end());
+      const std::vector<Axis>& masks = which == kWeights ? given.weights_masks : given.input_masks;
+      view.axes.insert(view.axes.end(), masks.begin(), masks.end());
       return view;
     };
     ExactSum sum{.a = view_of(given.operands[0]), .b = view_of(given.operands[1])};
@@ -211,28 +284,99 @@ class Formulator {
 
   Gemm multiplication() const {
     constexpr std::string_view kNames[] = {"forward", "backward_data", "backward_weights"};
-    return {.name = std::string(kNames[static_cast<int>(problem_.direction)]),
-            .dims = indexing_.dims,
-            .a = view(Operand::A),
-            .b = view(Operand::B),
-            .c = view(Operand::C),
-            .epilogue = make_epilogue(problem_, indexing_),
-            .b_sums = formulation_.bias
-                          ? std::optional(make_view(bias_tensor(problem_), {&indexing_.indices[kDst][1], 1},
-                                                    indexing_.dims))
-                          : std::nullopt,
-            .may_round = problem_.attributes.math != MathMode::Strict,
-            .structural_zeros = formulation_.pack > 1 && indexing_.operands[2] != kWeights};
+    // The gradient of folded weights multiplies src by the zeros around dst, which are no padding of the
+    // problem.
+    const bool structural_zeros = result_ == kWeights ? places_.fold : formulation_.pack > 1;
+    Gemm gemm{.name = std::string(kNames[static_cast<int>(problem_.direction)]),
+              .dims = indexing_.dims,
+              .a = view(Operand::A),
+              .b = view(Operand::B),
+              .may_round = problem_.attributes.math != MathMode::Strict,
+              .structural_zeros = structural_zeros};
+    if (formulation_.bias)
+      gemm.b_sums = make_view(bias_tensor(problem_), {&indexing_.indices[kDst][1], 1}, gemm.dims);
+    if (detour_) {
+      gemm.c = view(Operand::C);
+      gemm.epilogue = plain_epilogue(gemm.c.storage.type, gemm.c.storage.type);
+    } else {
+      results_.attach(gemm, indexing_.indices[result_], tensors_[result_]);
+    }
+    return gemm;
   }
 
   const Problem& problem_;
   const Formulation& formulation_;
+  const Places& places_;
+  Which result_;
   Indexing indexing_;
   std::array<SymbolicTensor, 3> tensors_;
   Steps steps_;
+  Results results_;
+  bool detour_ = false;
 };
 
+// A problem without weights reads each element as if it were a sum of one term.
+Steps formulate_map(Problem problem, bool exact_sizes) {
+  problem.groups = 1;
+  const Indexing indexing = index_problem(problem, 1, exact_sizes);
+  const SymbolicTensor src = input_tensor(problem, kSrc, indexing.sizes[kSrc], indexing.remaps);
+  const SymbolicTensor dst = problem_tensor(problem, kDst, indexing.sizes[kDst]);
+  SymbolicTensor source = dst;
+  source.read = [&](std::span<const Expr> at, std::span<const Dim> dims) {
+    std::vector<Expr> indices(at.begin(), at.end());
+    for (size_t i = 0; i < problem.axes.size(); i++) {
+      const SpatialAxis& axis = problem.axes[i];
+      indices[kFirstPixel + i] =
+          at[kFirstPixel + i] * axis.stride - axis.pad + indexing.remaps[i].margins.before;
+    }
+    return make_view(src, indices, dims);
+  };
+  Steps steps;
+  const Results results(problem, dst, Reductions::ByMaps, steps.workspace, source);
+  if (problem.batch > 0 && results.has_epilogue()) {
+    Space map = empty_map("map", dst.sizes);
+    map.gemm.a = make_view(source, map.indices, map.gemm.dims);
+    results.attach(map.gemm, map.indices, dst);
+    steps.after.push_back(std::move(map.gemm));
+  }
+  append(steps.after, results.later_maps());
+  return steps;
+}
+
+// Whether inlining changes anything for that tensor.
+bool can_inline(const Problem& problem, Which which, bool fold) {
+  const Surroundings& around = problem.around[which];
+  if (fold && which == kWeights) return false;
+  if (which == kSrc && remaps_src(problem) && !fold) return true;
+  return which != result_of(problem) && (!around.formula.empty() || !around.segments.empty());
+}
+
 }  // namespace
+
+std::vector<Places> possible_places(const Problem& problem) {
+  std::vector<Places> all{{}};
+  if (problem.map || problem.batch == 0) return all;
+  const auto also = [&](const std::function<bool(Places&)>& change) {
+    for (size_t i = 0, count = all.size(); i < count; i++) {
+      if (Places other = all[i]; change(other)) all.push_back(other);
+    }
+  };
+  also([&](Places& places) { return places.fold = can_fold_upsampling(problem); });
+  for (const Which which : {kSrc, kWeights, kDst})
+    also([&](Places& places) {
+      return places.inlined[which] = which != result_of(problem) && can_inline(problem, which, places.fold);
+    });
+  const std::vector<formula::Term>& terms = problem.around[result_of(problem)].formula.terms;
+  also([&](Places& places) {
+    return places.partials = std::ranges::any_of(terms, formula::is_reduction, &formula::Term::function);
+  });
+  return all;
+}
+
+Places places_without_copies(const Problem& problem) {
+  return {{can_inline(problem, kSrc, false), can_inline(problem, kWeights, false),
+           can_inline(problem, kDst, false)}};
+}
 
 Problem with_layouts(Problem problem, const Formulation& formulation) {
   const bool winograd = formulation.winograd != 0 || problem.weights.winograd != 0;
@@ -250,6 +394,14 @@ Result<Steps> formulate(const Problem& problem, const Formulation& formulation, 
   if (problem.weights.winograd != 0 && problem.weights.winograd != formulation.winograd && problem.batch > 0)
     return reject("the weights are transformed for winograd={}", problem.weights.winograd);
   if (formulation.winograd != 0) return formulate_winograd(problem, formulation, exact_sizes);
+  if (problem.map) return formulate_map(problem, exact_sizes);
+  if (formulation.places.fold && !can_fold_upsampling(problem))
+    return reject("only upsampling before a dense filter at stride 1, with zeros for padding, can be folded");
+  if (formulation.places.partials && problem.batch == 0) return reject("there is nothing to sum");
+  for (const Which which : {kSrc, kWeights, kDst}) {
+    if (formulation.places.inlined[which] && !can_inline(problem, which, formulation.places.fold))
+      return reject("{} has nothing to inline", name(which));
+  }
   if (formulation.pack < 1 || formulation.pack > problem.groups) {
     return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
   }

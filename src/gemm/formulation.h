@@ -22,6 +22,22 @@ struct Decoding {
   bool operator==(const Decoding&) const = default;
 };
 
+// Where the work that surrounds a convolution is done. By default maps do all of it, around a bare
+// multiplication.
+struct Places {
+  // By Which: an input is computed as the multiplication reads it, and not in a copy. The gradient of a
+  // remapped src is summed over each pixel's positions by the multiplication, and not by a map.
+  std::array<bool, 3> inlined{};
+  bool partials = false;  // The epilogue leaves partial sums for the result's reductions.
+  bool fold = false;      // Upsampling is folded into the weights.
+  bool operator==(const Places&) const = default;
+};
+
+// Those that might suit the problem, starting with the default.
+std::vector<Places> possible_places(const Problem& problem);
+// Those that need the least workspace.
+Places places_without_copies(const Problem& problem);
+
 struct Formulation {
   int64_t pack = 1;  // groups that share one block-diagonal multiplication
   // By Operand: goes through a channels-last copy in the workspace, with rows of whole 16 bytes.
@@ -35,6 +51,7 @@ struct Formulation {
   Decoding decoding;
   bool bias = false;  // the multiplication's kernel also sums the bias gradient, which is otherwise a map
   int winograd = 0;   // the side of a tile of results, if the multiplication is of transformed tiles
+  Places places;
   bool operator==(const Formulation&) const = default;
 };
 

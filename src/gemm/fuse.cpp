@@ -40,7 +40,7 @@ Axis* sole_axis(View& view, const Dim& dim) {
 
 // Rewrites `view` over `fused` with a single axis, if it is dense across the pair.
 bool merge(View& view, const Dim& outer, const Dim& inner, const Dim& fused, const std::vector<Dim>& dims) {
-  View merged = view;
+  View merged{.axes = view.axes};
   extract(merged, outer, dims);
   extract(merged, inner, dims);
   const Axis* high = sole_axis(merged, outer);
@@ -48,7 +48,7 @@ bool merge(View& view, const Dim& outer, const Dim& inner, const Dim& fused, con
   if (high == nullptr || low == nullptr || high->stride != low->stride * inner.extent) return false;
   *low = {fused.index, fused.extent, low->stride, Bound::Inside};
   merged.axes.erase(merged.axes.begin() + (high - merged.axes.data()));
-  view = std::move(merged);
+  view.axes = std::move(merged.axes);
   return true;
 }
 
@@ -67,9 +67,11 @@ void fuse_pair(Gemm& gemm, int outer_at, int inner_at, const std::string& name) 
   const Dim fused = fused_dim(name, outer, inner);
   ExprMap<Expr> digits{{outer.index, fused.index / inner.extent}, {inner.index, fused.index % inner.extent}};
   if (outer.extent == 1) digits = {{outer.index, 0}, {inner.index, fused.index}};
+  if (std::optional<ResultSums>& sums = gemm.epilogue.sums; sums && outer.extent != 1 && inner.extent != 1)
+    sums->crosses = sums->crosses || sums->keeps(outer) != sums->keeps(inner);
   gemm.for_each_view([&](View& view) {
     if (merge(view, outer, inner, fused, gemm.dims)) return;
-    for (Axis& axis : view.axes) axis.index = substitute(axis.index, digits);
+    for (Axis& axis : view.axes) axis.substitute(digits);
   });
   if (std::optional<ExactSum>& exact = gemm.epilogue.exact; exact && fused.role != Role::K)
     exact = substitute(std::move(*exact), digits);

@@ -20,6 +20,11 @@ Expr add_dim_unless_one(std::vector<Dim>& dims, std::string name, Role role, Kin
   return extent == 1 ? 0 : add_dim(dims, std::move(name), role, kind, std::move(extent));
 }
 
+void Axis::substitute(const ExprMap<Expr>& values) {
+  index = convjit::substitute(index, values);
+  if (position.defined()) position = convjit::substitute(position, values);
+}
+
 Expr View::offset() const {
   Expr total = 0;
   for (const Axis& axis : axes) total = total + axis.index * axis.stride;
@@ -40,19 +45,35 @@ bool View::uses(const Dim& dim) const {
 
 bool View::is_ragged() const { return std::ranges::count(axes, Bound::Ragged, &Axis::bound) != 0; }
 
-View zero_point_view(const View& view) {
-  View result{.storage = view.zero_point.value()};
-  for (const Axis& axis : view.axes) {
-    if (axis.picks_zero_point || axis.is_checked())
-      result.axes.push_back({axis.index, axis.extent, axis.picks_zero_point ? 1 : 0, axis.bound});
-  }
-  return result;
+Scalar View::value_type() const { return is_computed() ? value->type.scalar : held_type(storage.type); }
+
+void View::for_each(const std::function<void(View&)>& change) {
+  change(*this);
+  for (Input& input : inputs) input.view.for_each(change);
+}
+
+Expr add_input(std::vector<Input>& inputs, View view) {
+  Expr element = variable(view.storage.name, {view.value_type()});
+  inputs.push_back({element, std::move(view)});
+  return element;
 }
 
 View substitute(View view, const ExprMap<Expr>& values) {
-  for (Axis& axis : view.axes) axis.index = substitute(axis.index, values);
-  for (Axis& axis : view.unfused) axis.index = substitute(axis.index, values);
+  view.for_each([&](View& one) {
+    for (std::vector<Axis>* axes : {&one.axes, &one.unfused}) {
+      for (Axis& axis : *axes) axis.substitute(values);
+    }
+  });
   return view;
+}
+
+int ResultSums::planes() const {
+  return static_cast<int>(std::ssize(entries) + std::ranges::count(entries, true, &Entry::moments));
+}
+
+bool ResultSums::keeps(const Dim& dim) const {
+  return std::ranges::any_of(
+      view.axes, [&](const Axis& axis) { return axis.stride != 0 && uses(axis.index, dim.index); });
 }
 
 ExactSum substitute(ExactSum sum, const ExprMap<Expr>& values) {
@@ -77,22 +98,47 @@ std::optional<int> Gemm::find(std::string_view dim) const {
   return std::nullopt;
 }
 
+std::vector<Stored> Gemm::stores() const {
+  std::vector<Stored> all = epilogue.others;
+  if (epilogue.value.defined()) all.insert(all.begin(), {epilogue.value, c});
+  return all;
+}
+
 void Gemm::for_each_view(const std::function<void(View&)>& change) {
-  if (a) change(*a);
-  if (b) change(*b);
+  if (a) a->for_each(change);
+  if (b) b->for_each(change);
   change(c);
   if (b_sums) change(*b_sums);
-  for (Epilogue::Input& input : epilogue.inputs) change(input.view);
+  for (Input& input : epilogue.inputs) input.view.for_each(change);
+  for (Stored& other : epilogue.others) change(other.view);
+  if (epilogue.sums) change(epilogue.sums->view);
+}
+
+void change_formulas(Gemm& gemm, const std::function<Expr(const Expr&)>& change) {
+  const auto replace = [&](Expr& value) { value = value.defined() ? change(value) : value; };
+  const auto replace_own = [&](View& view) { replace(view.value); };
+  Epilogue& epilogue = gemm.epilogue;
+  gemm.for_each_view(replace_own);
+  replace(epilogue.value);
+  for (Stored& other : epilogue.others) replace(other.value);
+  for (size_t i = 0; epilogue.sums && i < epilogue.sums->entries.size(); i++)
+    replace(epilogue.sums->entries[i].value);
+  if (!epilogue.exact) return;
+  epilogue.exact->a.for_each(replace_own);
+  epilogue.exact->b.for_each(replace_own);
 }
 
 std::string to_string(const View& view) {
-  return format("{} {}[{}]{}", name(view.storage.type), view.storage.name,
-                join(view.axes, ", ",
-                     [](const Axis& axis) {
-                       return to_string(axis.index) +
-                              (axis.is_checked() ? " in " + to_string(axis.extent) : "");
-                     }),
-                view.zero_point ? " - " + view.zero_point->name : "");
+  const std::string axes = join(view.axes, ", ", [](const Axis& axis) {
+    return to_string(axis.index) + (axis.is_checked() ? " in " + to_string(axis.extent) : "");
+  });
+  const std::string inputs =
+      join(view.inputs, ", ", [](const Input& input) { return input.view.storage.name; });
+  return format("{} {}[{}]{}{}", name(view.storage.type), view.storage.name, axes,
+                !view.is_computed() ? ""
+                : inputs.empty()    ? " through a formula"
+                                    : " through a formula of ",
+                inputs);
 }
 
 std::string to_string(const Gemm& gemm) {
@@ -109,7 +155,10 @@ std::string to_string(const Gemm& gemm) {
   if (gemm.b) text += "\n  B = " + to_string(*gemm.b);
   for (const Transform& transform : gemm.transforms)
     text += format("\n  a constant matrix turns {} into {}", transform.from, transform.to);
-  return text + "\n  C = " + to_string(gemm.c) + "\n";
+  for (const Stored& stored : gemm.stores()) text += "\n  C = " + to_string(stored.view);
+  if (gemm.epilogue.sums)
+    text += format("\n  {} sums into {}", gemm.epilogue.sums->planes(), to_string(gemm.epilogue.sums->view));
+  return text + "\n";
 }
 
 }  // namespace convjit

@@ -53,9 +53,13 @@ struct Axis {
   Expr extent;
   Expr stride;  // elements; an axis of stride 0 only masks
   Bound bound = Bound::Checked;
-  bool picks_zero_point = false;  // its index is also that of the view's zero point
+  // If the index is a remapped one, such as a mirrored or upsampled pixel, this is what it is a function of.
+  // A halo is laid out over it.
+  Expr position;
 
   bool is_checked() const { return bound == Bound::Checked || bound == Bound::Ragged; }
+  void substitute(const ExprMap<Expr>& values);
+  const Expr& unmapped() const { return position.defined() ? position : index; }
 };
 
 struct Storage {
@@ -69,27 +73,43 @@ struct Storage {
   int swizzle_bytes = 0;
 };
 
+struct Input;
+
 struct View {
   Storage storage;
   std::vector<Axis> axes;
   // The axes as they were before pixels were fused, for hardware that walks them itself.
   std::vector<Axis> unfused;
-  // Subtracted from every element that is in bounds; the others still read as zero.
-  std::optional<Storage> zero_point;
+  // If this is defined, the view reads as it where the axes are in bounds, and still as zero elsewhere. It is
+  // a formula of `element`, which stands for what is stored, and of the inputs' variables. Without an
+  // `element` nothing is loaded from the storage, and the axes only mask.
+  Expr value;
+  Expr element;
+  std::vector<Input> inputs;
 
   Expr offset() const;  // elements
   Expr in_bounds() const;
   bool uses(const Dim& dim) const;
   bool is_ragged() const;  // along any axis
-  // Whether elements must pass through a thread's arithmetic before anything can multiply them.
-  bool needs_decoding() const { return zero_point || storage.type == Scalar::E2M1; }
+  bool is_computed() const { return value.defined(); }
+  Scalar value_type() const;
+  // Whether its values have another type than its storage, so that no instruction can take them as they lie.
+  bool needs_decoding() const { return value_type() != storage.type; }
+  // Calls `change` on this view and on those of its inputs, at any depth.
+  void for_each(const std::function<void(View&)>& change);
+  void visit(const std::function<void(const View&)>& look) const { const_cast<View*>(this)->for_each(look); }
 };
+
+struct Input {
+  Expr variable;  // stands for the view's element
+  View view;
+};
+
+// Returns the new input's variable.
+Expr add_input(std::vector<Input>& inputs, View view);
 
 // The type that an element has in registers. fp4 is decoded by loads and encoded by stores.
 constexpr Scalar held_type(Scalar stored) { return stored == Scalar::E2M1 ? Scalar::F32 : stored; }
-
-// The zero point of each element of `view`, and zero where that is out of bounds.
-View zero_point_view(const View& view);
 
 // Replaces variables in every index.
 View substitute(View view, const ExprMap<Expr>& values);
@@ -107,17 +127,39 @@ ExactSum substitute(ExactSum sum, const ExprMap<Expr>& values);
 // An integer sum that may not fit 32 bits is held in two parts: these many low bits, and the rest as an F32.
 constexpr int kLowSumBits = 20;
 
-struct Epilogue {
-  struct Input {
-    Expr variable;  // stands for the view's element
-    View view;
+// A further result of the epilogue.
+struct Stored {
+  Expr value;
+  View view;
+};
+
+// Sums of the epilogue's values over the dimensions that `view` does not move along, where it is in bounds.
+// Each entry has a plane of `elements` in the view's space. Every `run` neighbours of that are then added up
+// too, and so the storage holds planes of `elements / run`.
+struct ResultSums {
+  struct Entry {
+    Expr value;
+    bool moments = false;  // It has a second plane for the squares, and both are exact enough for a variance.
   };
+  std::vector<Entry> entries;
+  View view;
+  Expr elements;
+  int64_t run = 1;
+  bool crosses = false;  // A fused dimension has parts that are summed over and parts that are not.
+
+  int planes() const;
+  bool keeps(const Dim& dim) const;
+};
+
+struct Epilogue {
   Expr sum;    // the variable that stands for the accumulator, and has its type
-  Expr value;  // of C's type; for fp4, F32 or F64
+  Expr value;  // of C's type; for fp4, F32 or F64. If it is undefined, C only says which elements exist.
   std::vector<Input> inputs;
   Expr upper;  // if defined, the variable for the rest of an integer sum, of which `sum` has the low bits
   // If set, a sum that is NaN is computed again from this, since a structural zero may have made it so.
   std::optional<ExactSum> exact;
+  std::vector<Stored> others;
+  std::optional<ResultSums> sums;
 };
 
 // An epilogue that only converts the sum.
@@ -147,7 +189,9 @@ struct Gemm {
   Scalar accumulator() const { return epilogue.sum->type.scalar; }
   const View& view(Operand operand) const;
   std::optional<int> find(std::string_view dim) const;
-  // Calls `change` on every view, the epilogue's inputs too, but not on those of its exact sum.
+  // C, if it is stored, and then the epilogue's other results.
+  std::vector<Stored> stores() const;
+  // Calls `change` on every view, inputs too, but not on those of the exact sum.
   void for_each_view(const std::function<void(View&)>& change);
   void visit_views(const std::function<void(const View&)>& visit) const {
     const_cast<Gemm*>(this)->for_each_view(visit);
@@ -158,6 +202,9 @@ struct Gemm {
 constexpr bool spans(Operand operand, Role role) {
   return role != (operand == Operand::A ? Role::N : operand == Operand::B ? Role::M : Role::K);
 }
+
+// Replaces every formula of the Gemm: those of its views and those of its epilogue.
+void change_formulas(Gemm& gemm, const std::function<Expr(const Expr&)>& change);
 
 std::string to_string(const View& view);
 std::string to_string(const Gemm& gemm);

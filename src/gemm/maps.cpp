@@ -3,21 +3,6 @@
 namespace convjit {
 namespace {
 
-// A map with one dimension per extent, and those dimensions' variables.
-struct Space {
-  Gemm gemm;
-  std::vector<Expr> indices;
-};
-
-Space space_of(std::string name, std::span<const Expr> extents) {
-  Space space{.gemm = {.name = std::move(name)}};
-  for (size_t i = 0; i < extents.size(); i++) {
-    space.indices.push_back(add_dim(space.gemm.dims, std::string(1, static_cast<char>('a' + i)), Role::M,
-                                    Kind::Channel, extents[i]));
-  }
-  return space;
-}
-
 // Wide enough to hold either type exactly, or no wider than both where they agree.
 Scalar carrier(Scalar from, Scalar to) {
   if (from == to) return from;
@@ -33,8 +18,16 @@ Gemm finish_fill(Space space, const SymbolicTensor& tensor) {
 
 }  // namespace
 
+Space empty_map(std::string name, std::span<const Expr> extents) {
+  Space space{.gemm = {.name = std::move(name)}};
+  for (size_t i = 0; i < extents.size(); i++)
+    space.indices.push_back(
+        add_dim(space.gemm.dims, {static_cast<char>('a' + i)}, Role::M, Kind::Channel, extents[i]));
+  return space;
+}
+
 Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift) {
-  Space space = space_of("copy_" + from.storage.name, to.sizes);
+  Space space = empty_map("copy_" + from.storage.name, to.sizes);
   Gemm& gemm = space.gemm;
   gemm.c = make_view(to, space.indices, gemm.dims);
   for (size_t i = 0; i < shift.size(); i++) space.indices[i] = space.indices[i] + shift[i];
@@ -44,7 +37,7 @@ Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<co
 }
 
 Gemm sum_map(const SymbolicTensor& from, int kept, const SymbolicTensor& to, Scalar accumulator) {
-  Space space = space_of("sum_" + to.storage.name, from.sizes);
+  Space space = empty_map("sum_" + to.storage.name, from.sizes);
   Gemm& gemm = space.gemm;
   for (size_t i = 0; i < gemm.dims.size(); i++)
     gemm.dims[i].role = static_cast<int>(i) == kept ? Role::M : Role::K;
@@ -55,7 +48,7 @@ Gemm sum_map(const SymbolicTensor& from, int kept, const SymbolicTensor& to, Sca
 }
 
 Gemm zero_map(const SymbolicTensor& tensor) {
-  return finish_fill(space_of("zero_" + tensor.storage.name, tensor.sizes), tensor);
+  return finish_fill(empty_map("zero_" + tensor.storage.name, tensor.sizes), tensor);
 }
 
 std::vector<Gemm> zero_padding_maps(const SymbolicTensor& tensor) {
@@ -68,7 +61,7 @@ std::vector<Gemm> zero_padding_maps(const SymbolicTensor& tensor) {
     const int64_t size = evaluate(tensor.sizes[dim]);
     std::vector<Expr> extents = padded.sizes;
     extents[dim] = evaluate(padded.sizes[dim]) - size;
-    Space space = space_of("pad_" + tensor.storage.name, extents);
+    Space space = empty_map("pad_" + tensor.storage.name, extents);
     space.indices[dim] = space.indices[dim] + size;
     maps.push_back(finish_fill(std::move(space), padded));
   }

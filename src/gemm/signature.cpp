@@ -9,7 +9,7 @@ namespace {
 class Words {
  public:
   void add(int64_t word) { words_.push_back(word); }
-  void add(const Expr& e) { add(static_cast<int64_t>(e->hash)); }
+  void add(const Expr& e) { add(e.defined() ? static_cast<int64_t>(e->hash) : 0); }
 
   void add(Gemm& gemm) {
     add(std::ssize(gemm.dims));
@@ -17,7 +17,10 @@ class Words {
       add(dim.index);
       add(dim.extent);
     }
-    add(gemm.epilogue.value);
+    change_formulas(gemm, [&](const Expr& value) {
+      add(value);
+      return value;
+    });
     gemm.for_each_view([&](const View& view) {
       add(view.storage.start);
       add(view.storage.span);
@@ -34,7 +37,7 @@ class Words {
   void add(const std::vector<Axis>& axes) {
     add(std::ssize(axes));
     for (const Axis& axis : axes) {
-      for (const Expr* e : {&axis.index, &axis.extent, &axis.stride}) add(*e);
+      for (const Expr* e : {&axis.index, &axis.extent, &axis.stride, &axis.position}) add(*e);
       add(static_cast<int64_t>(axis.bound));
     }
   }

@@ -71,6 +71,14 @@ SymbolicTensor make_tensor(std::string name, int argument, const TensorFormat& f
   return tensor;
 }
 
+std::vector<int> channels_last_order(int64_t rank, int channel) {
+  std::vector<int> order{channel};
+  for (int dim = static_cast<int>(rank) - 1; dim >= 0; dim--) {
+    if (dim != channel) order.push_back(dim);
+  }
+  return order;
+}
+
 Storage WorkspaceSlices::allocate(std::string name, Scalar type, const Expr& elements) {
   Storage storage{.name = std::move(name),
                   .argument = argument::kWorkspace,
@@ -95,6 +103,7 @@ SymbolicTensor WorkspaceSlices::allocate(std::string name, Scalar type, std::vec
 }
 
 View make_view(const SymbolicTensor& tensor, std::span<const Expr> indices, std::span<const Dim> dims) {
+  if (tensor.read) return tensor.read(indices, dims);
   View view{.storage = tensor.storage};
   const auto whole_axis = [&](int dim, const Expr& stride) {
     const bool inside = stays_inside(indices[dim], tensor.sizes[dim], dims);

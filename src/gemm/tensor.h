@@ -30,6 +30,8 @@ struct SymbolicTensor {
   Storage storage;
   std::vector<Expr> sizes;
   std::vector<Digit> digits;  // innermost first
+  // If this is set, it makes the views, and `sizes` are those that they take indices within.
+  std::function<View(std::span<const Expr> indices, std::span<const Dim> dims)> read;
 
   // The extent of `dim` with its block padding.
   Expr padded_size(int dim) const;
@@ -39,6 +41,9 @@ struct SymbolicTensor {
 // one.
 SymbolicTensor make_tensor(std::string name, int argument, const TensorFormat& format,
                            std::vector<Expr> sizes, int alignment);
+
+// The dimensions from the innermost, with `channel` first and the others from the last to the first.
+std::vector<int> channels_last_order(int64_t rank, int channel = 1);
 
 // Hands out slices of the caller's workspace.
 class WorkspaceSlices {

@@ -1,8 +1,7 @@
 #include "gemm/winograd.h"
 
 #include "gemm/directions.h"
-#include "gemm/epilogue.h"
-#include "gemm/maps.h"
+#include "gemm/results.h"
 #include "layout/tag.h"
 #include "problem/winograd.h"
 
@@ -44,8 +43,8 @@ class WinogradFormulator {
         forward_(problem.direction == Direction::Forward),
         mirrored_(forward_ == problem.transposed),
         indexing_(index_problem(problem, 1, exact_sizes)),
-        input_(problem_tensor(problem, indexing_, indexing_.operands[0])),
-        result_(problem_tensor(problem, indexing_, indexing_.operands[2])),
+        input_(tensor(indexing_.operands[0])),
+        result_(tensor(indexing_.operands[2])),
         grid_{result_.sizes[0], ceil_div(result_.sizes[2], tile_), ceil_div(result_.sizes[3], tile_)},
         tiles_(allocate("tiles", input_.sizes[1])),
         products_(allocate("products", result_.sizes[1])) {}
@@ -53,8 +52,9 @@ class WinogradFormulator {
   Steps run() && {
     steps_.main = multiplication(weights());
     steps_.before.push_back(input_map());
-    steps_.after = zero_padding_maps(result_);
-    steps_.after.push_back(result_map());
+    const Results results(problem_, result_, Reductions::ByMaps, steps_.workspace);
+    steps_.after = results.later_maps();
+    steps_.after.push_back(result_map(results));
     return std::move(steps_);
   }
 
@@ -67,6 +67,7 @@ class WinogradFormulator {
     Expr channel;
   };
 
+  SymbolicTensor tensor(Which which) const { return problem_tensor(problem_, which, indexing_.sizes[which]); }
   Expr tile_count() const { return grid_[0] * grid_[1] * grid_[2]; }
 
   // [g, p, channel]. A map visits every g at once, so they lie an odd number of cache lines apart.
@@ -83,8 +84,7 @@ class WinogradFormulator {
     const TensorFormat format = winograd_weights(problem_, formulation_);
     SymbolicTensor transformed = transformed_tensor("", problem_, format);
     transformed.storage = steps_.workspace.allocate("filters", Scalar::F32, format.layout.span());
-    steps_.before.push_back(
-        transform_weights(problem_tensor(problem_, indexing_, kWeights), transformed, tile_));
+    steps_.before.push_back(transform_weights(tensor(kWeights), transformed, tile_));
     return transformed;
   }
 
@@ -141,18 +141,14 @@ class WinogradFormulator {
     return gemm;
   }
 
-  Gemm result_map() const {
+  Gemm result_map(const Results& results) const {
     Gemm map{.name = "transform_" + result_.storage.name};
     const Place place = add_place(map, result_.sizes[1]);
     const TileIndices tile = add_transforms(map, winograd_matrices(tile_).result);
-    Indexing indexing = indexing_;
-    indexing.dims = map.dims;
-    std::vector<Expr>& indices = indexing.indices[indexing.operands[2]];
-    indices = {place.sample, place.channel, pixel(place.corner[0], tile.to[0]),
-               pixel(place.corner[1], tile.to[1])};
+    const std::array indices{place.sample, place.channel, pixel(place.corner[0], tile.to[0]),
+                             pixel(place.corner[1], tile.to[1])};
     map.a = element_of(products_, tile.from, place);
-    map.c = make_view(result_, indices, map.dims);
-    map.epilogue = make_epilogue(problem_, indexing);
+    results.attach(map, indices, result_);
     return map;
   }
 

@@ -2,20 +2,34 @@
 
 #include <algorithm>
 
-#include "gemm/epilogue.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
 namespace {
 
-constexpr int kFirstPixel = 2;  // among src's dimensions
-constexpr int kFirstTap = 3;    // among the weights'
+// The values of a zero point, as a vector of one element or of `channels`.
+SymbolicTensor quantity_tensor(std::string name, int argument, const Quantity& quantity, int64_t channels,
+                               int alignment) {
+  const int64_t count = quantity.per_channel ? channels : 1;
+  return make_tensor(std::move(name), argument, {quantity.type, {{{.size = count, .stride = 1}}}}, {count},
+                     alignment);
+}
+
+// Its value for `channel`, which is an expression over `dims`.
+View quantity_view(const SymbolicTensor& tensor, const Expr& channel, std::span<const Dim> dims) {
+  const Expr index = tensor.sizes[0] == 1 ? Expr() : channel;
+  return make_view(tensor, {&index, 1}, dims);
+}
+
+Expr integer_input(std::vector<Input>& inputs, View view) {
+  return cast(Scalar::S32, add_input(inputs, std::move(view)));
+}
 
 void subtract_on_reading(View& view, const SymbolicTensor& zero_point, const Expr& channel,
                          std::span<const Dim> dims) {
-  view.zero_point = zero_point.storage;
-  for (const Axis& axis : quantity_view(zero_point, channel, dims).axes)
-    view.axes.push_back({axis.index, axis.extent, 0, axis.bound, true});
+  view.element = variable(view.storage.name, {view.storage.type});
+  view.value =
+      cast(Scalar::S32, view.element) - integer_input(view.inputs, quantity_view(zero_point, channel, dims));
 }
 
 // The pixels along one axis, with all those whose taps are inside the input counted as one.
@@ -74,19 +88,19 @@ class ZeroPoints {
     Expr sum = epilogue.sum;
     if (src_zero_ && correct[0]) {
       const SymbolicTensor sums = sum_weights(weights_zero_ && !correct[1]);
-      sum = sum - add_input(epilogue, sum_over_taps(sums, kWeights, channel), Scalar::S32);
+      sum = sum - integer_input(epilogue.inputs, sum_over_taps(sums, kWeights, channel));
     } else if (src_zero_) {
       subtract_on_reading(main_.a.value(), *src_zero_, indices_[kSrc][1], main_.dims);
     }
     if (weights_zero_ && correct[1]) {
       const Expr window =
-          add_input(epilogue, sum_over_taps(sum_src(), kSrc, indices_[kWeights][0]), Scalar::S32);
-      sum =
-          sum - window * add_input(epilogue, quantity_view(*weights_zero_, channel, main_.dims), Scalar::S32);
+          integer_input(epilogue.inputs, sum_over_taps(sum_src(), kSrc, indices_[kWeights][0]));
+      sum = sum - window * integer_input(epilogue.inputs, quantity_view(*weights_zero_, channel, main_.dims));
     } else if (weights_zero_) {
       subtract_on_reading(main_.b.value(), *weights_zero_, channel, main_.dims);
     }
-    epilogue.value = substitute(epilogue.value, {{epilogue.sum, sum}});
+    if (sum != epilogue.sum)
+      change_formulas(main_, [&](const Expr& value) { return substitute(value, {{epilogue.sum, sum}}); });
     return std::move(maps_);
   }
 
@@ -130,7 +144,7 @@ class ZeroPoints {
     if (per_channel) {
       map.b = std::move(factor);
     } else {
-      map.epilogue.value = map.epilogue.sum * add_input(map.epilogue, std::move(factor), Scalar::S32);
+      map.epilogue.value = map.epilogue.sum * integer_input(map.epilogue.inputs, std::move(factor));
     }
     return finish(std::move(map), std::move(sizes), to);
   }

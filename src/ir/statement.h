@@ -29,6 +29,7 @@ struct Mask {
   Expr predicate = boolean(true);
   Expr first;
   Expr end;
+  bool operator==(const Mask&) const = default;
 };
 
 // Defines a variable. A mutable one may have no value, and is then unspecified until assigned.

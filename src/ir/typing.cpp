@@ -211,6 +211,8 @@ bool is_well_typed(const Node& node) {
     case Op::Abs:
     case Op::Sqrt:
     case Op::Round: return is_real && takes(1, node.type);
+    case Op::QuickExp:
+    case Op::QuickLogistic: return scalar == Scalar::F32 && takes(1, node.type);
     case Op::And:
     case Op::Or:
     case Op::Xor: return (is_integer || scalar == Scalar::Bool) && takes(2, node.type);

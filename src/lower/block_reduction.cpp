@@ -6,15 +6,6 @@
 namespace convjit {
 namespace {
 
-void exchange_in_warp(Context& context, const Expr& sum, const Expr& lane, int distance) {
-  std::vector<Expr> others;
-  for (int i = 0; i < sum->type.lanes; i++) {
-    others.push_back(variable("other", {sum->type.scalar}));
-    context.b.call(instruction::ReadLane{}, {slice(sum, i, 1), lane ^ distance}, others.back());
-  }
-  context.b.assign(sum, sum + concatenate(std::move(others)));
-}
-
 // Every slice but the first leaves its sums in shared memory, where the first adds them in order.
 void exchange_in_block(Context& context, std::span<const Expr> sums, const Crew& team) {
   const Slices& slices = context.plan.outline.slices;
@@ -56,7 +47,8 @@ void reduce_in_block(Context& context, std::span<const Expr> sums, const Crew& t
   const Slices& slices = context.plan.outline.slices;
   for (const int distance : context.plan.reduction.lane_distances) {
     for (const Expr& sum : sums)
-      exchange_in_warp(context, sum, team.thread % context.plan.target.lanes, distance);
+      context.b.assign(sum,
+                       sum + from_lane(context.b, sum, team.thread % context.plan.target.lanes ^ distance));
   }
   for (size_t first = 0; slices.count > 1 && first < sums.size(); first += slices.sums_per_round) {
     exchange_in_block(

@@ -40,7 +40,7 @@ class Consumer : public Visitor {
     context.bind(plan_.member, number % (plan_.resources.threads.per_team / multiplier_.threads));
     context.bind(plan_.lane, together.thread);
     if (plan_.resources.lags()) pipeline_.emplace(context, everyone_);
-    stores_.emplace(context, together, number);
+    stores_.emplace(context, together, number, lane);
     for (const Ring& ring : plan_.resources.rings)
       (ring.for_epilogue ? epilogue_cursors_ : cursors_).emplace_back(context, ring);
     if (plan_.resources.threads.teams > 1) {

@@ -1,12 +1,18 @@
 #include "lower/copy.h"
 
+#include <algorithm>
+
 #include "lower/transfers.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
 namespace {
 
-std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Expr& active) {
+// By input of the copy's formula, what a thread has read once for all its pieces.
+using Steady = std::vector<std::optional<Reader>>;
+
+std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Expr& active,
+                             const Steady& steady = {}) {
   if (copy.asynchronous) {
     const Transfer& from = copy.from.transfers[0];
     const Address source = context.address(copy.from.storage, from.offset, Way::Load);
@@ -18,6 +24,9 @@ std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Exp
     return {};
   }
   Reader reader(context, copy.from, copy.to.storage.type, active);
+  for (size_t i = 0; i < steady.size(); i++) {
+    if (const std::optional<Reader>& loaded = steady[i]) reader.share_input(i, *loaded);
+  }
   std::vector<Expr> groups;
   for (size_t g = 0; g < copy.from.groups.size(); g++) groups.push_back(reader.group(static_cast<int>(g)));
   return groups;
@@ -51,6 +60,30 @@ Expr enter_piece(Context& context, const ThreadCopy& copy, const Crew& crew, con
   return number < copy.count();
 }
 
+// A thread's innermost counters are the same in every turn, where their product divides the threads. So it
+// keeps to the same channels, and their scales and shifts need not be read again.
+Steady read_steady_inputs(Context& context, const ThreadCopy& copy, const Crew& crew) {
+  std::span<const Counter> moving = copy.pieces;
+  for (int64_t threads = crew.threads; moving.size() > 1 && threads % evaluate(moving.back().end) == 0;) {
+    threads /= evaluate(moving.back().end);
+    moving = moving.first(moving.size() - 1);
+  }
+  const auto moves = [&](const Transfer& transfer) {
+    return std::ranges::any_of(moving, [&](const Counter& piece) {
+      return uses(transfer.offset, piece.variable) || uses(transfer.predicate, piece.variable);
+    });
+  };
+  Steady steady(copy.from.inputs.size());
+  for (size_t i = 0; i < steady.size(); i++) {
+    const Access& input = copy.from.inputs[i];
+    if (input.value.defined() || std::ranges::any_of(input.transfers, moves)) continue;
+    Reader& reader =
+        steady[i].emplace(context, input, input.variable->type.scalar, enter_piece(context, copy, crew, 0));
+    for (int g = 0; g < std::ssize(input.groups); g++) reader.group(g);
+  }
+  return steady;
+}
+
 }  // namespace
 
 void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
@@ -72,10 +105,12 @@ void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew)
   const int64_t turns = ceil_div(copy.count(), crew.threads);
   const int64_t rounds = ceil_div(turns, copy.batch);
   const int64_t batch = ceil_div(turns, rounds);
+  const Steady steady = read_steady_inputs(context, copy, crew);
   context.b.loop("round", 0, rounds, [&](const Expr& round) {
     const auto enter = [&](int64_t turn) { return enter_piece(context, copy, crew, round * batch + turn); };
     std::vector<std::vector<Expr>> values;
-    for (int64_t turn = 0; turn < batch; turn++) values.push_back(read_piece(context, copy, enter(turn)));
+    for (int64_t turn = 0; turn < batch; turn++)
+      values.push_back(read_piece(context, copy, enter(turn), steady));
     for (int64_t turn = 0; turn < batch; turn++) write_piece(context, copy, values[turn], enter(turn));
   });
 }

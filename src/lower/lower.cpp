@@ -1,5 +1,7 @@
 #include "lower/lower.h"
 
+#include <algorithm>
+
 #include "lower/ring.h"
 #include "lower/roles.h"
 
@@ -45,8 +47,16 @@ void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
     produce(context, 0, {number * lanes + lane, threads.per_producer});
     return;
   }
-  for (const Ring& ring : plan.resources.rings)
-    b.when(equal(number, ring.producer) & equal(lane, 0), [&] { produce(context, ring.producer, {0, 1}); });
+  for (int set = 0; std::ranges::count(plan.resources.rings, set, &Ring::producer) > 0; set++)
+    b.when(equal(number, set) & equal(lane, 0), [&] { produce(context, set, {0, 1}); });
+  if (threads.transformers == 0) return;
+  const int warps = threads.transformers / lanes;
+  const int first = threads.producers / lanes - warps;
+  b.when(first <= number, [&] {
+    b.comment("Transformers apply the formulas in shared memory");
+    transform(context, {number_among(context, "transformer_warp", number - first, warps) * lanes + lane,
+                        threads.transformers});
+  });
 }
 
 Kernel lower_kernel(const Plan& plan) {

@@ -1,24 +1,23 @@
 #include "lower/output.h"
 
+#include <algorithm>
+
 #include "lower/copy.h"
 #include "lower/repair.h"
+#include "lower/result_sums.h"
 #include "lower/transfers.h"
 #include "outline/copies.h"
 
 namespace convjit {
-namespace {
 
-const Buffer* staging_of(const Plan& plan) {
-  return plan.output && plan.output->staging ? &*plan.output->staging : nullptr;
-}
-
-}  // namespace
-
-Stores::Stores(Context& context, Crew crew, Expr number)
-    : context_(context), crew_(std::move(crew)), number_(std::move(number)) {
-  if (staging_of(context.plan) == nullptr) return;
+Stores::Stores(Context& context, Crew crew, Expr number, Expr lane)
+    : context_(context), crew_(std::move(crew)), number_(std::move(number)), lane_(std::move(lane)) {
+  const std::optional<Output>& output = context.plan.output;
+  if (!output || output->staging_bytes() == 0) return;
+  uses_tma_ = std::ranges::any_of(output->stores,
+                                  [](const Output::Store& store) { return store.staging.value().by_tma; });
   // If every tile starts in the same slot, addresses are constants.
-  slot_ = context.plan.output->chunks.size() % kStagingSlots == 0
+  slot_ = output->chunks.size() * output->stores.size() % kStagingSlots == 0
               ? 0
               : context.b.mutable_variable("staging_slot", 0);
 }
@@ -38,52 +37,60 @@ void Stores::store(const Output& output, const FinishedSums& sums) {
   for (const Output::Piece& piece : output.pieces)
     pieces.push_back(slice(sums.values[piece.sum], piece.first, piece.lanes));
   if (output.repair) repair_sums(context_, *output.repair, pieces);
-  b.comment(output.staging ? "Finish the sums, and store them a chunk at a time through shared memory"
-                           : "Finish the sums and store them");
+  const int64_t staging_bytes = output.staging_bytes();
+  b.comment(staging_bytes > 0 ? "Finish the sums, and store them a chunk at a time through shared memory"
+                              : "Finish the sums and store them");
   std::vector<Reader> inputs;
-  for (const Access& input : output.inputs) inputs.emplace_back(context_, input, input.storage.type);
-  Expr slot = output.staging ? b.let("staging", slot_) : 0;
+  for (size_t i = 0; i < output.inputs.size(); i++)
+    inputs.emplace_back(context_, output.inputs[i], output.epilogue.inputs[i].variable->type.scalar);
+  const auto value_at = [&](const Expr& formula, int number) {
+    const Output::Piece& piece = output.pieces[number];
+    ExprMap<Expr> values{{output.epilogue.sum, pieces[number]}};
+    if (output.epilogue.upper.defined())
+      values[output.epilogue.upper] = slice(sums.uppers[piece.sum], piece.first, piece.lanes);
+    for (size_t i = 0; i < inputs.size(); i++)
+      values[output.epilogue.inputs[i].variable] = inputs[i].group(number);
+    const Expr value = evaluate_lanes(formula, values, piece.lanes);
+    return value->op == Op::Shuffle ? value : b.let("result", value);
+  };
+  std::optional<ThreadSums> totals;
+  if (output.partial_sums) totals.emplace(context_, output.epilogue.sums.value(), *output.partial_sums);
+  const auto add_up = [&](int piece) {
+    for (size_t i = 0; totals && i < output.epilogue.sums->entries.size(); i++)
+      totals->add(i, piece, value_at(output.epilogue.sums->entries[i].value, piece));
+  };
+  Expr slot = staging_bytes > 0 ? b.let("staging", slot_) : 0;
   for (const Output::Chunk& chunk : output.chunks) {
-    if (output.staging) {
-      const Buffer& staging = *output.staging;
-      context_.bind(staging.slot, (number_ * kStagingSlots + slot) * staging.slot_bytes +
-                                      context_.plan.resources.staging_offset);
-      slot = kStagingSlots - 1 - slot;
+    if (output.stores.empty()) std::ranges::for_each(chunk.pieces, add_up);
+    for (const Output::Store& store : output.stores) {
+      if (store.staging) {
+        context_.bind(store.staging->slot, (number_ * kStagingSlots + slot) * staging_bytes +
+                                               context_.plan.resources.staging_offset);
+        slot = kStagingSlots - 1 - slot;
+      }
+      Writer writer(context_, store.write, boolean(true), output.atomic);
+      for (size_t g = 0; g < chunk.pieces.size(); g++) {
+        writer.group(static_cast<int>(g), value_at(store.value, chunk.pieces[g]));
+        if (&store == output.stores.data()) add_up(chunk.pieces[g]);
+      }
+      if (store.staging) drain(output, *store.staging, chunk);
     }
-    Writer writer(context_, output.write, boolean(true), output.atomic);
-    for (size_t g = 0; g < chunk.pieces.size(); g++) {
-      const Output::Piece& piece = output.pieces[chunk.pieces[g]];
-      ExprMap<Expr> values{{output.epilogue.sum, pieces[chunk.pieces[g]]}};
-      if (output.epilogue.upper.defined())
-        values[output.epilogue.upper] = slice(sums.uppers[piece.sum], piece.first, piece.lanes);
-      for (size_t i = 0; i < inputs.size(); i++)
-        values[output.epilogue.inputs[i].variable] = inputs[i].group(chunk.pieces[g]);
-      Expr value = substitute(output.epilogue.value, values);
-      // An epilogue may be a constant, as x to the power 0 is.
-      if (value->type.lanes != piece.lanes) value = broadcast(value, piece.lanes);
-      writer.group(static_cast<int>(g), value->op == Op::Shuffle ? value : b.let("result", value));
-    }
-    if (output.staging) drain(output, chunk);
   }
-  if (output.staging && slot_ != 0) b.assign(slot_, slot);
+  if (staging_bytes > 0 && slot_ != 0) b.assign(slot_, slot);
+  if (totals) totals->store(lane_);
 }
 
 static_assert(kStagingSlots == 2);
 
 // With two slots, one barrier a chunk does: it also says that the other slot has been read.
-void Stores::drain(const Output& output, const Output::Chunk& chunk) {
+void Stores::drain(const Output& output, const Buffer& staging, const Output::Chunk& chunk) {
   Builder& b = context_.b;
-  const Buffer& staging = output.staging.value();
   for (size_t d = 0; d < chunk.origin.size(); d++) context_.bind(output.origin[d], context_(chunk.origin[d]));
-  const auto* tiles = std::get_if<TmaCopy>(&staging.copy);
-  if (tiles == nullptr) {
-    crew_.synchronize(context_);
-    copy_by_threads(context_, std::get<ThreadCopy>(staging.copy), crew_);
-    return;
-  }
-  b.call(instruction::ProxyFence{});
-  b.when(equal(crew_.thread, 0), [&] { b.call(instruction::TileStoreWait{0}); });
+  if (uses_tma_) b.call(instruction::ProxyFence{});
+  finish();
   crew_.synchronize(context_);
+  const auto* tiles = std::get_if<TmaCopy>(&staging.copy);
+  if (tiles == nullptr) return copy_by_threads(context_, std::get<ThreadCopy>(staging.copy), crew_);
   b.when(equal(crew_.thread, 0), [&] {
     copy_tiles(context_, *tiles, context_(staging.slot));
     b.call(instruction::TileStoreCommit{});
@@ -91,8 +98,7 @@ void Stores::drain(const Output& output, const Output::Chunk& chunk) {
 }
 
 void Stores::finish() {
-  const Buffer* staging = staging_of(context_.plan);
-  if (staging == nullptr || !std::holds_alternative<TmaCopy>(staging->copy)) return;
+  if (!uses_tma_) return;
   context_.b.when(equal(crew_.thread, 0), [&] { context_.b.call(instruction::TileStoreWait{0}); });
 }
 

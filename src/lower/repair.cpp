@@ -26,6 +26,20 @@ Expr add_all(std::span<const Expr> pieces) {
   return scalar;
 }
 
+Expr read_element(Context& context, const View& view, const Expr& inside) {
+  const Storage& storage = view.storage;
+  const auto load = [&] {
+    const Address address = context.address(storage, view.offset() * bytes(storage.type), Way::Load);
+    return context.b.load(storage.name, {storage.type}, address, {inside});
+  };
+  if (!view.is_computed()) return load();
+  ExprMap<Expr> values;
+  if (view.element.defined()) values[view.element] = load();
+  for (const Input& input : view.inputs)
+    values[input.variable] = read_element(context, input.view, context(input.view.in_bounds()));
+  return substitute(view.value, values);
+}
+
 // Adds the terms of the loops over `dims` to `sum`. Most sums that are rightly NaN are so after a few terms,
 // and then skip the rest.
 void add_terms(Context& context, const ExactSum& exact, std::span<const Dim> dims, const PartedSum& sum) {
@@ -38,13 +52,8 @@ void add_terms(Context& context, const ExactSum& exact, std::span<const Dim> dim
     return;
   }
   b.when(context(exact.a.in_bounds() & exact.b.in_bounds()), [&] {
-    const auto factor = [&](const View& view) {
-      const Storage& storage = view.storage;
-      const Address address = context.address(storage, view.offset() * bytes(storage.type), Way::Load);
-      return cast(sum.total->type.scalar, b.load(storage.name, {storage.type}, address));
-    };
-    const Expr left = factor(exact.a);
-    const Expr right = factor(exact.b);
+    const Expr left = cast(sum.total->type.scalar, read_element(context, exact.a, boolean(true)));
+    const Expr right = cast(sum.total->type.scalar, read_element(context, exact.b, boolean(true)));
     const PartedSum next = settle(b, {sum.total, b.let("term", fma(left, right, sum.remainder))});
     b.assign(sum.total, next.total);
     b.assign(sum.remainder, next.remainder);

@@ -7,6 +7,7 @@ namespace {
 
 Expr full_signal(const Ring& ring, const Expr& slot) { return slot * (2 * kSignalBytes) + ring.signals; }
 Expr empty_signal(const Ring& ring, const Expr& slot) { return full_signal(ring, slot) + kSignalBytes; }
+Expr landed_signal(const Ring& ring, const Expr& slot) { return slot * kSignalBytes + ring.landed.value(); }
 
 }  // namespace
 
@@ -39,9 +40,10 @@ void initialise_ring(Context& context, const Ring& ring) {
   const RingContents contents = contents_of(plan, ring);
   const int copying = (contents.thread_stores ? 1 : 0) + (contents.async_copies ? 1 : 0);
   context.b.loop("slot", 0, ring.depth, [&](const Expr& slot) {
+    const int arrivals = copying * plan.resources.threads.per_producer + (contents.tma_bytes > 0 ? 1 : 0);
+    if (ring.landed) context.b.call(instruction::SignalInit{}, {landed_signal(ring, slot), arrivals});
     context.b.call(instruction::SignalInit{},
-                   {full_signal(ring, slot),
-                    copying * plan.resources.threads.per_producer + (contents.tma_bytes > 0 ? 1 : 0)});
+                   {full_signal(ring, slot), ring.landed ? plan.resources.threads.transformers : arrivals});
     context.b.call(instruction::SignalInit{},
                    {empty_signal(ring, slot), plan.resources.threads.per_team / plan.target.lanes});
   });
@@ -65,7 +67,7 @@ void RingCursor::fill(const Crew& producers) {
   Context& context = *context_;
   Builder& b = context.b;
   const Expr slot = enter_slot();
-  const Expr full = full_signal(*ring_, slot);
+  const Expr full = ring_->landed ? landed_signal(*ring_, slot) : full_signal(*ring_, slot);
   if (!ring_->once) b.call(instruction::SignalWait{}, {empty_signal(*ring_, slot), phase_ ^ 1});
   b.when(contents_.tma_bytes > 0 ? equal(producers.thread, 0) : boolean(false), [&] {
     b.call(instruction::SignalArriveExpect{}, {full, contents_.tma_bytes});
@@ -84,6 +86,20 @@ void RingCursor::fill(const Crew& producers) {
     if (context.plan.multiplier().is_asynchronous()) b.call(instruction::ProxyFence{});
     b.call(instruction::SignalArrive{}, {full});
   }
+  advance();
+}
+
+void RingCursor::transform(const Crew& transformers) {
+  Builder& b = context_->b;
+  const Expr slot = enter_slot();
+  b.call(instruction::SignalWait{}, {landed_signal(*ring_, slot), phase_});
+  for (const size_t number : contents_.buffers) {
+    if (const std::optional<ThreadCopy>& copy = context_->plan.buffers[number].transform)
+      copy_by_threads(*context_, *copy, transformers);
+  }
+  // wgmma reads the slot, and TMA writes it again, both through the asynchronous proxy.
+  b.call(instruction::ProxyFence{});
+  b.call(instruction::SignalArrive{}, {full_signal(*ring_, slot)});
   advance();
 }
 

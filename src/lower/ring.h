@@ -24,6 +24,8 @@ class RingCursor {
 
   // Producers: waits for the slot to be free, fills it, and moves on.
   void fill(const Crew& producers);
+  // Transformers: waits for the copy, applies the formulas in place, and moves on.
+  void transform(const Crew& transformers);
 
   // Consumers. `leads` is true in one lane of each warp.
   void wait_full();

@@ -1,4 +1,4 @@
-// The two things that a thread can be.
+// The things that a thread can be.
 #pragma once
 
 #include "lower/context.h"
@@ -10,5 +10,8 @@ void produce(Context& context, int number, const Crew& crew);
 
 // Multiplies and stores. `warp` is the same in all lanes of a warp, provably.
 void consume(Context& context, const Expr& warp, const Expr& lane);
+
+// Applies the operands' formulas to what TMA has copied.
+void transform(Context& context, const Crew& crew);
 
 }  // namespace convjit

@@ -1,6 +1,7 @@
 #include "lower/transfers.h"
 
 #include <numeric>
+#include <utility>
 
 #include "expr/functions.h"
 #include "lower/nibbles.h"
@@ -8,6 +9,8 @@
 
 namespace convjit {
 namespace {
+
+constexpr int kMostLanes = 1 << 16;  // more than any transfer has
 
 Mask mask_of(const Context& context, const Transfer& transfer, const Expr& active,
              const VectorTransfer& lanes = {}) {
@@ -67,31 +70,98 @@ Expr concatenate(std::vector<Expr> vectors) {
   return shuffle(std::move(vectors), std::move(lanes));
 }
 
+Expr evaluate_lanes(const Expr& formula, const ExprMap<Expr>& values, int lanes) {
+  const Expr value = substitute(formula, values);
+  return value->type.lanes == lanes ? value : broadcast(value, lanes);
+}
+
+Expr from_lane(Builder& b, const Expr& vector, const Expr& lane) {
+  std::vector<Expr> others;
+  for (int i = 0; i < vector->type.lanes; i++) {
+    others.push_back(variable("other", {vector->type.scalar}));
+    b.call(instruction::ReadLane{}, {slice(vector, i, 1), lane}, others.back());
+  }
+  return concatenate(std::move(others));
+}
+
+Expr zero_outside(Context& context, const Access& access, int group, const Expr& value) {
+  // Neighbouring lanes under one mask are taken together.
+  struct Run {
+    Mask mask;
+    std::vector<Expr> places;  // of its lanes in their transfers
+  };
+  std::vector<Run> runs;
+  for (const LaneSource& place : access.groups[group]) {
+    Mask mask{boolean(false)};
+    if (place.transfer != LaneSource::kNowhere) {
+      const Transfer& transfer = access.transfers[place.transfer];
+      mask = mask_of(context, transfer, boolean(true), std::get<VectorTransfer>(transfer.kind));
+    }
+    if (runs.empty() || runs.back().mask != mask) runs.push_back({mask});
+    runs.back().places.push_back(constant({Scalar::S32}, place.lane));
+  }
+  const Expr whole = runs.size() > 1 ? context.b.let("unmasked", value) : value;
+  std::vector<Expr> parts;
+  int first = 0;
+  for (Run& run : runs) {
+    const auto lanes = static_cast<int>(run.places.size());
+    Expr part = runs.size() > 1 ? slice(whole, std::exchange(first, first + lanes), lanes) : whole;
+    const Expr zero = constant(part->type, 0);
+    const Expr places = concatenate(std::move(run.places));
+    const auto limit = [&](const Expr& index) {
+      return broadcast(cast(Scalar::S32, max(min(index, kMostLanes), 0)), lanes);
+    };
+    if (run.mask.first.defined()) part = select(limit(run.mask.first) <= places, part, zero);
+    if (run.mask.end.defined()) part = select(places < limit(run.mask.end), part, zero);
+    parts.push_back(select(run.mask.predicate, part, zero));
+  }
+  return parts.size() == 1 ? parts[0] : concatenate(std::move(parts));
+}
+
 Reader::Reader(Context& context, const Access& access, Scalar type, Expr active)
     : context_(&context),
       access_(&access),
       type_(held_type(type)),
       active_(std::move(active)),
-      transfers_(access.transfers.size()) {
-  if (access.zero_point) zero_point_ = std::make_unique<Reader>(context, *access.zero_point, type, active_);
+      transfers_(access.transfers.size()),
+      computed_(access.value.defined() ? access.groups.size() : 0) {
+  for (const Access& input : access.inputs)
+    inputs_.emplace_back(context, input, input.variable->type.scalar, active_);
 }
 
 const Expr& Reader::transfer(int number) {
   Expr& value = transfers_[number];
   if (value.defined()) return value;
   value = load(*context_, access_->storage, access_->transfers[number], active_);
+  if (access_->value.defined()) return value;
   if (access_->rounds_to_tf32) value = functions::round_for_tf32(value);
   return value = context_->b.let(access_->storage.name, cast(type_, value));
 }
 
-Expr Reader::group(int number) {
+Expr Reader::stored(int number) {
+  const Scalar type = access_->value.defined() ? access_->storage.type : type_;
   std::vector<Expr> lanes;
   for (const LaneSource& place : access_->groups[number]) {
-    lanes.push_back(place.transfer == LaneSource::kNowhere ? constant({type_}, 0)
+    lanes.push_back(place.transfer == LaneSource::kNowhere ? constant({type}, 0)
                                                            : slice(transfer(place.transfer), place.lane, 1));
   }
-  const Expr elements = concatenate(std::move(lanes));
-  return zero_point_ ? elements - zero_point_->group(number) : elements;
+  return concatenate(std::move(lanes));
+}
+
+Expr Reader::computed(int number) {
+  ExprMap<Expr> values;
+  if (access_->element.defined()) values[access_->element] = stored(number);
+  for (size_t i = 0; i < inputs_.size(); i++) values[access_->inputs[i].variable] = inputs_[i].group(number);
+  Expr value = evaluate_lanes(access_->value, values, static_cast<int>(access_->groups[number].size()));
+  if (access_->rounds_to_tf32) value = functions::round_for_tf32(value);
+  return context_->b.let(access_->storage.name,
+                         zero_outside(*context_, *access_, number, cast(type_, value)));
+}
+
+Expr Reader::group(int number) {
+  if (computed_.empty()) return stored(number);
+  if (!computed_[number].defined()) computed_[number] = computed(number);
+  return computed_[number];
 }
 
 Writer::Writer(Context& context, const Access& access, Expr active, bool atomic)

@@ -2,7 +2,6 @@
 // that a broadcast, a sliding window or a transposition in registers is.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "lower/context.h"
@@ -16,16 +15,31 @@ class Reader {
   Reader(Context& context, const Access& access, Scalar type, Expr active = boolean(true));
   Expr group(int number);
 
+  // Makes an input of the formula come from `loaded`, which has read all its groups.
+  void share_input(size_t input, const Reader& loaded) { inputs_[input] = loaded; }
+
  private:
   const Expr& transfer(int number);
+  Expr stored(int number);
+  Expr computed(int number);
 
   Context* context_;
   const Access* access_;
   Scalar type_;
   Expr active_;
   std::vector<Expr> transfers_;
-  std::unique_ptr<Reader> zero_point_;
+  std::vector<Reader> inputs_;
+  std::vector<Expr> computed_;  // by group
 };
+
+// `value` with zeros in the lanes at which that group of the access is out of bounds.
+Expr zero_outside(Context& context, const Access& access, int group, const Expr& value);
+
+// `formula` at `values`, as a vector of so many lanes even if it uses none of them.
+Expr evaluate_lanes(const Expr& formula, const ExprMap<Expr>& values, int lanes);
+
+// The vector that another lane of the warp holds.
+Expr from_lane(Builder& b, const Expr& vector, const Expr& lane);
 
 // Stores each transfer as soon as all its lanes have come.
 class Writer {

@@ -45,7 +45,10 @@ Result<Estimate> estimate(const Shape& shape, const Tiling& tiling, const Nest& 
                                                        : estimate_for_gpu;
   Result<Estimate> result = model(*outlined);
   if (result && shape.gemm.b_sums) result->us *= 1 + bias_sum_share(*outlined);
-  if (result) result->us += gathering_us(shape, target);
+  if (!result) return result;
+  const Estimate fused = estimate_fusion(*outlined);
+  result->us += gathering_us(shape, target) + fused.us;
+  result->workspace_bytes += fused.workspace_bytes;
   return result;
 }
 
@@ -57,6 +60,10 @@ double tensor_bytes(const Gemm& gemm) {
   int64_t total = typical(gemm.c.storage.span);
   if (gemm.a) total += typical(gemm.a->storage.span);
   if (gemm.b) total += typical(gemm.b->storage.span);
+  for (const Stored& other : gemm.epilogue.others) total += typical(other.view.storage.span);
+  // Such a map reads through its epilogue.
+  for (size_t i = 0; !gemm.a && i < gemm.epilogue.inputs.size(); i++)
+    total += typical(gemm.epilogue.inputs[i].view.storage.span);
   return static_cast<double>(total);
 }
 

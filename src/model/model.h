@@ -36,6 +36,10 @@ Result<Estimate> estimate_for_gpu(const Outlined& outlined);
 // measurement.
 Result<Estimate> estimate_systolic(const Outlined& outlined);
 
+// What formulas and reductions add to those. On a GPU, the formula of a staged operand is in
+// estimate_for_gpu().
+Estimate estimate_fusion(const Outlined& outlined);
+
 // The steps in each piece of a split sum, when `places` blocks are resident and share `tiles`.
 int64_t piece_steps(const Tiling& tiling, int64_t steps, int64_t tiles, int64_t places);
 

@@ -23,6 +23,12 @@ int64_t chunk_part(int64_t columns, int64_t count) {
 
 }  // namespace
 
+bool is_transformed(const Gemm& gemm, const Tiling& tiling, Operand operand) {
+  const View& view = gemm.view(operand);
+  return tiling.transformers != 0 && tiling.stage_of(operand) && view.element.defined() &&
+         !view.needs_decoding();
+}
+
 std::optional<std::string_view> tma_obstacle(const TmaRequest& request, const Target& target) {
   if (!target.tma) return "the target has no TMA";
   if (request.converts) return "its elements need decoding";

@@ -13,6 +13,12 @@ constexpr int64_t kChunkColumns = 64;
 constexpr int64_t kMostChunkColumns = 80;
 constexpr int kStagingSlots = 2;
 
+// Beside two warps that start TMA's copies, these fill one warp group or two.
+constexpr int kTransformerWarps[] = {2, 6};
+
+// Whether the operand's formula is applied in its buffer, after the copy.
+bool is_transformed(const Gemm& gemm, const Tiling& tiling, Operand operand);
+
 struct TmaRequest {
   bool converts = false;  // Elements change their type on the way, or are decoded.
   int alignment = 1;  // the bytes that the pointer, the strides and the start of each row are multiples of

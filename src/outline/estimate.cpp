@@ -51,7 +51,12 @@ CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   const bool widened = !matrix && unit.kind == Kind::Pixel;
   copy.aligned_bytes = widened ? traits.row_bytes : traits.aligned_bytes;
   copy.vector_bytes = widened ? traits.row_bytes : traits.vector_bytes;
-  if (tma_obstacle({.alignment = copy.aligned_bytes, .rank = static_cast<size_t>(traits.rank)}, at.target))
+  const bool computes =
+      at.shape.gemm.view(operand).is_computed() && !is_transformed(at.shape.gemm, at.tiling, operand);
+  if (tma_obstacle({.converts = computes || traits.remapped,
+                    .alignment = copy.aligned_bytes,
+                    .rank = static_cast<size_t>(traits.rank)},
+                   at.target))
     return copy;
   const bool walks =
       !at.shape.gemm.view(operand).unfused.empty() && unit.kind != Kind::Pixel && unit.parts.empty();
@@ -88,6 +93,7 @@ BufferDemand estimate_buffer(const Outlined& at, Operand operand, const Stage& s
                              const CopyEstimate& copy) {
   BufferDemand buffer{stage.level, stage.depth, estimate_slot(at, operand, copy),
                       copy.kind != CopyKind::Threads};
+  buffer.transformed = is_transformed(at.shape.gemm, at.tiling, operand);
   if (at.target.signals || at.target.is_cpu()) return buffer;
   const ViewTraits& traits = at.shape.of(operand);
   // A thread that transposes loads at most two neighbours at a time.
@@ -135,8 +141,11 @@ Demand estimate_demand(const Outlined& at) {
                               .by_tma = true,
                               .for_epilogue = true});
   }
-  if (at.tiling.stage_result && multiplier.matrix && at.tiling.reduction != Reduction::Pieces)
+  if (at.tiling.stage_result && multiplier.matrix && at.tiling.reduction != Reduction::Pieces) {
     demand.staging_bytes = results(chunk_tile(at.nest), at.shape.of(Operand::C));
+    for (const ViewTraits& other : at.shape.others)
+      demand.staging_bytes = std::max(demand.staging_bytes, results(chunk_tile(at.nest), other));
+  }
   if (gemm.b_sums && !at.target.is_cpu()) demand.bias_sums.slices = estimate_bias_slices(at);
   if (has_narrow_sums(gemm, at.nest)) {
     // The totals of a long fp8 sum are used too often to spill.

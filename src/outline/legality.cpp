@@ -1,5 +1,9 @@
 #include "outline/legality.h"
 
+#include <algorithm>
+
+#include "outline/copies.h"
+
 namespace convjit {
 namespace {
 
@@ -48,6 +52,8 @@ struct Rules {
     const std::optional<int> hold = tiling.hold_of(operand);
     if (multiplier.reads_shared() && (!stage || hold))
       return reject("{} reads both operands from shared memory", multiplier.matrix->name);
+    if (multiplier.matrix && !stage && gemm.view(operand).is_computed())
+      return reject("a matrix instruction needs an operand with a formula staged");
     if (hold) {
       if (std::optional<Rejection> rejection = reading_at(operand, *hold)) return rejection;
       for (int i = *hold; i < nest.body_level; i++) {
@@ -76,7 +82,8 @@ struct Rules {
       return reject("streaming needs a walk with no blocks loop outside it");
     // The last batch is shorter, and an item with no step there would never store its waiting sums.
     if (tiling.batches > 1 && nest.sums_wait()) return reject("batches need the k loops innermost");
-    const bool plain = gemm.epilogue.value == gemm.epilogue.sum && !gemm.c.needs_decoding() &&
+    const bool plain = gemm.epilogue.value == gemm.epilogue.sum && gemm.epilogue.others.empty() &&
+                       !gemm.c.needs_decoding() &&
                        (!gemm.b_sums || gemm.b_sums->storage.type == gemm.accumulator());
     if (reduction == Reduction::Atomic && !plain)
       return reject("atomic sums need a result of the accumulator's type, and no epilogue");
@@ -101,6 +108,32 @@ struct Rules {
     // the phase before last for its own.
     if (tiling.input_slots % tiling.teams != 0 || tiling.input_slots > kMaxInputSlots)
       return reject("a residual's ring has at most {} slots, as many for each team", kMaxInputSlots);
+    return std::nullopt;
+  }
+
+  std::optional<Rejection> partial_sums() const {
+    const std::optional<ResultSums>& sums = gemm.epilogue.sums;
+    if (!sums) return std::nullopt;
+    const auto slices_k = [](const NestLoop& loop) {
+      return loop.binding == Binding::Threads && loop.role == Role::K && loop.count > 1;
+    };
+    if (tiling.reduction != Reduction::Whole || std::ranges::any_of(nest.loops, slices_k))
+      return reject("partials need each sum over k whole in one thread");
+    if (sums->crosses)
+      return reject("partials cannot tell apart the kept and the summed parts of a fused dimension");
+    if (sums->view.storage.type != gemm.accumulator() && sums->view.storage.type == Scalar::F64 &&
+        !target.doubles)
+      return reject("the partials of a variance need f64");
+    return std::nullopt;
+  }
+
+  std::optional<Rejection> transformers() const {
+    if (tiling.transformers == 0) return std::nullopt;
+    if (!target.tma || std::ranges::count(kTransformerWarps, tiling.transformers) == 0)
+      return reject("2 or 6 warps can transform what TMA has copied");
+    const bool any =
+        gemm.b && (is_transformed(gemm, tiling, Operand::A) || is_transformed(gemm, tiling, Operand::B));
+    if (!any) return reject("no operand has a formula that could be applied in its buffer");
     return std::nullopt;
   }
 
@@ -130,8 +163,8 @@ std::optional<Rejection> check_code_size(const Nest& nest) {
 std::optional<Rejection> check_structure(const Gemm& gemm, const Tiling& tiling, const Nest& nest,
                                          const Multiplier& multiplier, const Target& target) {
   const Rules rules{gemm, tiling, nest, multiplier, target};
-  for (const auto kind :
-       {&Rules::threads, &Rules::operands, &Rules::split_k, &Rules::results, &Rules::dpasw}) {
+  for (const auto kind : {&Rules::threads, &Rules::operands, &Rules::split_k, &Rules::results,
+                          &Rules::partial_sums, &Rules::transformers, &Rules::dpasw}) {
     if (std::optional<Rejection> rejection = (rules.*kind)()) return rejection;
   }
   return std::nullopt;

@@ -18,6 +18,7 @@ constexpr int kComfort = 48;
 
 // After a trade, producers keep this many a thread.
 constexpr int kCopyingProducer = 88;  // if they copy by threads
+constexpr int kTransformer = 64;      // if two warp groups of them transform
 constexpr int kTmaProducer = 40;      // if they only start TMA
 constexpr int kLeanProducer = 32;     // the same, if consumers cannot spare more
 constexpr int kUsualProducer = 48;    // before it is known which
@@ -74,16 +75,17 @@ bool suits_two_blocks(int64_t consumers, int64_t sums, const Target& target) {
          target.registers_per_unit;
 }
 
-std::optional<Trade> offer_trade(int consumers, bool producers_copy, int needed, int occupancy,
-                                 const Target& target) {
+std::optional<Trade> offer_trade(int consumers, int producer_groups, bool producers_copy, int needed,
+                                 int occupancy, const Target& target) {
   if (!target.trades_registers || consumers % kWarpGroupThreads != 0) return std::nullopt;
   const int groups = consumers / kWarpGroupThreads;
-  const int each = starting_registers(consumers + kWarpGroupThreads, occupancy, target);
+  const int each = starting_registers(consumers + producer_groups * kWarpGroupThreads, occupancy, target);
   const bool tight = groups > 2 || needed > kMostAfterTrade - kGranule;
-  const int producer = producers_copy ? kCopyingProducer : tight ? kLeanProducer : kTmaProducer;
+  const int copying = producer_groups > 1 ? kTransformer : kCopyingProducer;
+  const int producer = producers_copy ? copying : tight ? kLeanProducer : kTmaProducer;
   if (producer > each) return std::nullopt;
-  return Trade{producer,
-               std::min(kMostAfterTrade, (each * (groups + 1) - producer) / groups / kGranule * kGranule)};
+  const int left = each * (groups + producer_groups) - producer * producer_groups;
+  return Trade{producer, std::min(kMostAfterTrade, left / groups / kGranule * kGranule)};
 }
 
 double fitted_register_share(int consumers, int producers, int occupancy, const Target& target) {

@@ -38,8 +38,8 @@ struct Trade {
 };
 
 // Returns nothing if no trade is possible. Only whole warp groups trade, so the producers must grow to one.
-std::optional<Trade> offer_trade(int consumers, bool producers_copy, int needed, int occupancy,
-                                 const Target& target);
+std::optional<Trade> offer_trade(int consumers, int producer_groups, bool producers_copy, int needed,
+                                 int occupancy, const Target& target);
 
 // A consumer's share of an H100's registers, with any trade and before it is rounded to whole granules. The
 // GPU model's costs were fitted against this measure and on no other chip, so it serves for every GPU.

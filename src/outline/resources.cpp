@@ -97,6 +97,8 @@ class Allocator {
       const bool once = buffer.level == nest_.blocks_level;
       const int depth =
           once || (buffer.asked_depth == Stage::kDeepest && !target_.signals) ? 1 : buffer.asked_depth;
+      if (buffer.transformed && !buffer.by_tma)
+        return reject("TMA cannot copy an operand that is to be transformed");
       if (depth == 1 && !buffer.by_tma) {
         if (tiling_.teams > 1 && !once) return reject("teams need producers to fill their buffers");
         made_.buffers.push_back({OwnFill{}});
@@ -111,7 +113,10 @@ class Allocator {
         ring = made_.rings.insert(ring, {buffer.level, depth, once, buffer.for_epilogue});
       made_.buffers.push_back({RingFill{static_cast<int>(ring - made_.rings.begin())}, depth});
       producers_copy_ = producers_copy_ || !buffer.by_tma;
+      if (buffer.transformed) ring->landed = 0;
     }
+    if (producers_copy_ && tiling_.transformers != 0)
+      return reject("producers cannot both copy and transform");
     return std::nullopt;
   }
 
@@ -125,6 +130,13 @@ class Allocator {
                .producers = sets * per_set,
                .per_producer = per_set};
     for (int i = 0; i < std::ssize(made_.rings); i++) made_.rings[i].producer = i % sets;
+    if (tiling_.transformers != 0) {
+      // What is transformed must be asked for earliest, so those rings have a warp to themselves.
+      for (Ring& ring : made_.rings) ring.producer = ring.landed ? 0 : 1;
+      threads.transformers = tiling_.transformers * target_.lanes;
+      threads.producers = 2 * target_.lanes + threads.transformers;
+    }
+    const int producer_groups = static_cast<int>(ceil_div(threads.producers, kWarpGroupThreads));
 
     const Multiplier& multiplier = outline_.multiplier;
     const int occupancy = tiling_.occupancy;
@@ -134,10 +146,11 @@ class Allocator {
     available = starting_registers(threads.total(), occupancy, target_);
     const std::optional<Trade> trade =
         sets == 0 ? std::nullopt
-                  : offer_trade(threads.consumers(), producers_copy_, needed, occupancy, target_);
+                  : offer_trade(threads.consumers(), producer_groups,
+                                producers_copy_ || threads.transformers > 0, needed, occupancy, target_);
     if (trade && trade->consumer > available &&
         std::exchange(available, trade->consumer) < comfortable_registers(needed)) {
-      threads.producers = kWarpGroupThreads;
+      threads.producers = producer_groups * kWarpGroupThreads;
       threads.trade = trade;
     }
     large_file = target_.small_registers != 0 &&
@@ -189,8 +202,10 @@ class Allocator {
         take_slots(demand_.staging_bytes, kStagingSlots * nest_.count(Binding::Threads) * tiling_.teams);
     made_.sums = take_sums(demand_.sums);
     made_.bias_sums = take_sums(demand_.bias_sums);
-    for (Ring& ring : made_.rings)
+    for (Ring& ring : made_.rings) {
       ring.signals = take(int64_t{2} * kSignalBytes * slots(ring.depth), kSignalBytes);
+      if (ring.landed) ring.landed = take(int64_t{kSignalBytes} * slots(ring.depth), kSignalBytes);
+    }
     if (tiling_.teams > 1)
       made_.threads.turn_signals = take(int64_t{kSignalBytes} * tiling_.teams, kSignalBytes);
     return top;

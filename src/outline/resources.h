@@ -37,6 +37,9 @@ struct Ring {
   bool for_epilogue = false;
   int producer = 0;     // which set of producer threads fills it
   int64_t signals = 0;  // the address of its mbarriers
+  // If it is transformed, TMA signals a third mbarrier for each slot, at this address, and transformers
+  // signal "full".
+  std::optional<int64_t> landed;
 };
 
 struct Threads {
@@ -44,6 +47,7 @@ struct Threads {
   int teams = 1;
   int producers = 0;
   int per_producer = 0;  // the threads of each set that fills rings
+  int transformers = 0;  // the last of the producers
   std::optional<Trade> trade;
   int64_t turn_signals = 0;  // the address of one mbarrier for each team
 

@@ -1,5 +1,7 @@
 #include "plan/frame.h"
 
+#include "tiling/shape.h"
+
 namespace convjit {
 namespace {
 
@@ -29,7 +31,7 @@ Result<Frame> make_frame(Gemm gemm, Tiling tiling, const Target& target, int tea
   Result<Outline> outline = make_outline(gemm, tiling, *nest, target);
   if (!outline) return outline.rejection();
   outline->team_threads = std::max(outline->team_threads, team_threads);
-  Frame frame{std::move(gemm),
+  Frame frame{with_functions_of(std::move(gemm), target),
               std::move(tiling),
               *nest,
               target,

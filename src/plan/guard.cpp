@@ -66,6 +66,30 @@ void narrow(Frame& frame, int level, int operand, Axis& axis) {
   axis.bound = read_earlier ? Bound::Checked : Bound::Ignored;
 }
 
+// It is masked along the dimensions that are `exact`. Along the others it only stays inside its tensor, as
+// its inputs do along all.
+View guarded(const Frame& frame, View view, Reach reach, const std::function<bool(int dim)>& exact) {
+  std::vector<Axis> tails;
+  for (int d = 0; d < frame.nest.rank; d++) {
+    const Dim& dim = frame.gemm.dims[d];
+    if (!(reach == Reach::Tiles ? overhangs(frame, d) : computes_past(frame, d))) continue;
+    if (exact(d) && !bounds_tail(view, dim)) {
+      tails.push_back({dim.index, dim.extent, 0});
+      continue;
+    }
+    for (Axis& axis : view.axes) {
+      // Block padding may already cover the overhang.
+      const bool padded = axis.index == dim.index && as_constant(dim.extent) &&
+                          as_constant(axis.extent) >= frame.nest.tile(0)[d];
+      if (axis.bound == Bound::Inside && uses(axis.index, dim.index) && !padded) axis.bound = Bound::Checked;
+    }
+  }
+  view.axes.insert(view.axes.end(), tails.begin(), tails.end());
+  for (Input& input : view.inputs)
+    input.view = guarded(frame, std::move(input.view), reach, [](int /*dim*/) { return false; });
+  return view;
+}
+
 }  // namespace
 
 bool overhangs(const Frame& frame, int dim) {
@@ -99,50 +123,27 @@ Frame with_trimmed_loops(Frame frame) {
 View guarded_input(const Frame& frame, const View& view, Reach reach) {
   // The result's old values are read only where this thread will write: others may be writing the rest.
   if (is_result(frame, view)) {
-    View result = guarded_result(frame, reach);
+    View result = guarded_result(frame, frame.gemm.c, reach);
     result.storage = view.storage;
     return result;
   }
-  std::vector<int> k_dims;
-  for (int d = 0; d < frame.nest.rank; d++) {
-    if (frame.gemm.dims[d].role == Role::K) k_dims.push_back(d);
-  }
-  return guarded_operand(frame, view, reach, k_dims);
+  return guarded(frame, view, reach, [](int /*dim*/) { return false; });
 }
 
 bool bounds_tail(const View& view, const Dim& dim) {
   return std::ranges::any_of(view.axes, [&](const Axis& axis) { return bounds_tail(axis, dim); });
 }
 
-View guarded_operand(const Frame& frame, const View& unguarded, Reach reach,
-                     const std::vector<int>& unmasked) {
-  View view = unguarded;
-  // A sum post-op must not read the part of C that another tile writes.
-  const bool result = is_result(frame, view);
-  std::vector<Axis> tails;
-  for (int d = 0; d < frame.nest.rank; d++) {
-    const Dim& dim = frame.gemm.dims[d];
-    const bool computed = computes_past(frame, d);
-    if (!(reach == Reach::Tiles ? overhangs(frame, d) : computed) || (result && dim.role == Role::K))
-      continue;
-    const bool exact = result || (computed && dim.role == Role::K &&
-                                  std::find(unmasked.begin(), unmasked.end(), d) == unmasked.end());
-    if (exact && !bounds_tail(view, dim)) {
-      tails.push_back({dim.index, dim.extent, 0});
-      continue;
-    }
-    for (Axis& axis : view.axes) {
-      // Block padding may already cover the overhang.
-      const bool padded = axis.index == dim.index && as_constant(dim.extent) &&
-                          as_constant(axis.extent) >= frame.nest.tile(0)[d];
-      if (axis.bound == Bound::Inside && uses(axis.index, dim.index) && !padded) axis.bound = Bound::Checked;
-    }
-  }
-  view.axes.insert(view.axes.end(), tails.begin(), tails.end());
-  return view;
+View guarded_operand(const Frame& frame, const View& view, Reach reach, const std::vector<int>& unmasked) {
+  return guarded(frame, view, reach, [&](int dim) {
+    return frame.gemm.dims[dim].role == Role::K && computes_past(frame, dim) &&
+           std::ranges::count(unmasked, dim) == 0;
+  });
 }
 
-View guarded_result(const Frame& frame, Reach reach) { return guarded_operand(frame, frame.gemm.c, reach); }
+View guarded_result(const Frame& frame, const View& view, Reach reach) {
+  return guarded(frame, view, reach, [&](int dim) { return frame.gemm.dims[dim].role != Role::K; });
+}
 
 Frame without_empty_taps(Frame frame) {
   const int first =

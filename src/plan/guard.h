@@ -17,7 +17,7 @@ bool computes_past(const Frame& frame, int dim);
 enum class Reach : uint8_t { Tiles, Products };
 
 // These return a view with the tests that overhanging tiles need. A result is masked in every dimension.
-View guarded_result(const Frame& frame, Reach reach);
+View guarded_result(const Frame& frame, const View& view, Reach reach);
 // An operand is masked in the k dimensions that are not `unmasked`, and elsewhere only kept inside its
 // tensor.
 View guarded_operand(const Frame& frame, const View& view, Reach reach,

@@ -66,8 +66,8 @@ int index_bits(const Frame& frame, const Expr& partial_bytes) {
   frame.gemm.visit_views(measure);
   if (const std::optional<ExactSum>& exact = frame.gemm.epilogue.exact) {
     covered.dims.insert(covered.dims.end(), exact->dims.begin(), exact->dims.end());
-    measure(exact->a);
-    measure(exact->b);
+    exact->a.visit(measure);
+    exact->b.visit(measure);
   }
   return fits && below(partial_bytes, kLimit) ? 32 : 64;
 }

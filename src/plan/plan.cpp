@@ -21,7 +21,7 @@ Result<Planned> plan_sums(Frame frame, const Schedule& schedule, Multiply multip
   if (split.slot) partial = plan_partial_output(frame, multiply, *split.slot);
   std::optional<Output> output;
   if (!is_true(schedule.partial)) {
-    Result<Output> whole = plan_output(frame, multiply);
+    Result<Output> whole = plan_output(frame, multiply, workspace);
     if (!whole) return whole.rejection();
     output = std::move(*whole);
   }
@@ -70,7 +70,7 @@ SumsMemory sums_memory(const Plan& plan) {
 Demand refined_demand(const Plan& plan, const Plan* bias) {
   Demand demand = plan.outline.demand;
   demand.buffers.assign(plan.buffers.begin(), plan.buffers.end());
-  if (plan.output && plan.output->staging) demand.staging_bytes = plan.output->staging->slot_bytes;
+  if (plan.output) demand.staging_bytes = plan.output->staging_bytes();
   demand.sums = sums_memory(plan);
   if (const auto* dot = std::get_if<DotMultiply>(&plan.multiply.kind))
     demand.sum_registers += accumulator_registers(plan.multiplier(), dot->corrections, plan.target);
@@ -91,6 +91,12 @@ Demand refined_demand(const Plan& plan, const Plan* bias) {
   return demand;
 }
 
+// The largest of the workspace slices that planning has added.
+Expr partial_bytes(const Plan& plan) {
+  if (plan.partial_output) return plan.partial_output->stores[0].write.storage.span;
+  return plan.output && plan.output->partial_sums ? plan.output->partial_sums->write.storage.span : 0;
+}
+
 // Gives a plan its buffers and resources, and takes in its bias sum.
 Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std::optional<Planned> bias) {
   Plan& plan = planned.plan;
@@ -102,7 +108,7 @@ Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std:
   Result<Resources> resources = allocate(plan.outline, plan.tiling, plan.nest, plan.target);
   if (!resources) return resources.rejection();
   plan.resources = std::move(*resources);
-  plan.index_bits = index_bits(plan, plan.partial_output ? plan.partial_output->write.storage.span : 0);
+  plan.index_bits = index_bits(plan, partial_bytes(plan));
   if (!bias) return planned;
   bias->plan.resources = {.threads = {.per_team = plan.outline.team_threads},
                           .sums = plan.resources.bias_sums};

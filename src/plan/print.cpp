@@ -44,16 +44,23 @@ std::string copy_text(const Copy& copy) {
 }
 
 std::string buffer_text(const Buffer& buffer, int depth) {
-  return format("{} x {} bytes, {}; copied by {}", depth, buffer.slot_bytes, buffer.shape,
-                copy_text(buffer.copy));
+  return format(
+      "{} x {} bytes, {}; copied by {}{}", depth, buffer.slot_bytes, buffer.shape, copy_text(buffer.copy),
+      buffer.transform ? ", and transformed in place, " + transfers_text(buffer.transform->from) : "");
 }
 
 std::string output_text(const Output& output) {
-  std::string text = format("  store {}: {}{}\n", output.write.storage.name, transfers_text(output.write),
-                            output.atomic ? ", atomically" : "");
-  if (output.staging)
-    text += format("    in {} chunks through {}\n", output.chunks.size(),
-                   buffer_text(*output.staging, output.staging->asked_depth));
+  std::string text;
+  for (const Output::Store& store : output.stores) {
+    text += format("  store {}: {}{}\n", store.write.storage.name, transfers_text(store.write),
+                   output.atomic ? ", atomically" : "");
+    if (store.staging)
+      text += format("    in {} chunks through {}\n", output.chunks.size(),
+                     buffer_text(*store.staging, store.staging->asked_depth));
+  }
+  if (const std::optional<PartialSums>& sums = output.partial_sums)
+    text += format("  store partial sums after {} exchanges in a warp: {}\n", sums->lane_distances.size(),
+                   transfers_text(sums->write));
   return text;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layout/tag.h"
+#include "problem/fusion.h"
 #include "problem/winograd.h"
 #include "support/elements.h"
 #include "support/text.h"
@@ -20,16 +21,25 @@ int64_t Argument::bytes() const { return convjit::bytes(format.type, format.layo
 std::vector<Argument> list_arguments(const Problem& problem) {
   const Attributes& attributes = problem.attributes;
   std::vector<Argument> list;
+  const int result = result_argument(problem);
   const auto add = [&](int index, std::string name, const TensorFormat& format, std::vector<int64_t> sizes) {
-    const bool written = index == result_argument(problem) ||
+    const bool written = whole_argument(index) == result || index >= argument::result(0) ||
                          (index == argument::kBias && problem.direction == Direction::BackwardWeights);
     list.push_back({index, std::move(name), format, std::move(sizes), written, !written});
   };
-  add(argument::kSrc, "src", problem.src, src_sizes(problem));
-  add(argument::kWeights, "weights", problem.weights, stored_sizes(problem.weights, weights_sizes(problem)));
+  const auto add_whole = [&](Which which) {
+    const bool absent =
+        which == result_of(problem) ? !stores_result(problem) : which == kWeights && problem.map;
+    if (absent || !problem.around[which].segments.empty()) return;
+    const TensorFormat& format = format_of(problem, which);
+    add(argument::of(which), std::string(name(which)), format,
+        stored_sizes(format, sizes_of(problem, which)));
+  };
+  add_whole(kSrc);
+  add_whole(kWeights);
   if (problem.bias) add(argument::kBias, "bias", *problem.bias, {problem.out_channels});
-  add(argument::kDst, "dst", problem.dst, dst_sizes(problem));
-  list.back().read |= std::ranges::count(attributes.post_ops, PostOpKind::Sum, &PostOp::kind) > 0;
+  add_whole(kDst);
+  if (std::ranges::count(attributes.post_ops, PostOpKind::Sum, &PostOp::kind) > 0) list.back().read = true;
 
   const auto add_quantity = [&](int index, const char* name, const std::optional<Quantity>& quantity,
                                 int64_t channels) {
@@ -54,6 +64,17 @@ std::vector<Argument> list_arguments(const Problem& problem) {
     add_operand(argument::post_op_operand(position), "operand", post_op.operand);
     add_operand(argument::post_op_condition(position), "condition", post_op.condition);
   }
+
+  const auto add_all = [&](const std::vector<ShapedTensor>& tensors, int first, std::string_view owner,
+                           const char* kind) {
+    for (int i = 0; i < std::ssize(tensors); i++)
+      add(first + i, format("{}{}{}", owner, kind, i), tensors[i].format, tensors[i].sizes);
+  };
+  for (const Which which : {kSrc, kWeights, kDst})
+    add_all(problem.around[which].tensors, argument::formula_tensor(which, 0), name(which), " formula's t");
+  for (const Which which : {kSrc, kDst})
+    add_all(problem.around[which].segments, argument::segment(which, 0), name(which), " segment ");
+  add_all(problem.around[result_of(problem)].results, argument::result(0), "", "result ");
   return list;
 }
 
@@ -65,9 +86,11 @@ std::vector<int64_t> operand_sizes(const Problem& problem, const TensorFormat& o
   return sizes;
 }
 
-int result_argument(const Problem& problem) {
-  if (problem.direction == Direction::Forward) return argument::kDst;
-  return problem.direction == Direction::BackwardData ? argument::kSrc : argument::kWeights;
+int result_argument(const Problem& problem) { return argument::of(result_of(problem)); }
+
+int whole_argument(int index) {
+  if (index < argument::segment(kSrc, 0) || index >= argument::result(0)) return index;
+  return index < argument::segment(kDst, 0) ? argument::kSrc : argument::kDst;
 }
 
 Scalar accumulator_type(const Problem& problem) {

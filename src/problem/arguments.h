@@ -31,6 +31,9 @@ std::vector<int64_t> operand_sizes(const Problem& problem, const TensorFormat& o
 // argument::kDst, kSrc or kWeights.
 int result_argument(const Problem& problem);
 
+// argument::kSrc or kDst for a segment of that tensor, and else `index` itself.
+int whole_argument(int index);
+
 // S32 for integer inputs, F64 for f64 and otherwise F32.
 Scalar accumulator_type(const Problem& problem);
 

@@ -149,6 +149,12 @@ TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> siz
   return result;
 }
 
+ShapedTensor shaped_tensor(const FormatSpec& spec, std::vector<int64_t> sizes, std::string_view field) {
+  TensorFormat format = in_context([&] { return field; }, [&] { return make_format(spec, sizes); });
+  format.any = false;
+  return {std::move(format), std::move(sizes)};
+}
+
 TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> sizes, bool group_dimension) {
   return in_context([] { return std::string("weights"); },
                     [&] {
@@ -170,6 +176,10 @@ TensorFormat weights_format(const FormatSpec& spec, std::span<const int64_t> siz
 FormatSpec activation_spec(const TensorFormat& format, std::span<const int64_t> sizes) {
   if (format.any) return {.type = format.type};
   return make_spec(format.type, format.layout, sizes, sizes.size() == 1 ? "a" : "nc");
+}
+
+FormatSpec shaped_spec(const ShapedTensor& tensor, Which beside) {
+  return make_spec(tensor.format.type, tensor.format.layout, tensor.sizes, beside == kWeights ? "goi" : "nc");
 }
 
 FormatSpec weights_spec(const TensorFormat& format, std::span<const int64_t> sizes) {

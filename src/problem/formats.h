@@ -24,6 +24,9 @@ TensorFormat tensor_format(const FormatSpec& spec, std::span<const int64_t> size
 TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> sizes,
                             std::span<const int64_t> dst_sizes, std::string_view field);
 
+// For a formula's tensor or result, or a segment. It is never left as `any`.
+ShapedTensor shaped_tensor(const FormatSpec& spec, std::vector<int64_t> sizes, std::string_view field);
+
 // `sizes` is [g, oc/g, ic/g, taps...], and so is the result. The spec may be written over those dimensions
 // or, as PyTorch does, over [oc, ic/g, taps...]. Its rank tells which; for a tag of any rank, like axb,
 // `group_dimension` does.
@@ -41,5 +44,6 @@ std::vector<int64_t> merge_groups(std::span<const int64_t> sizes);
 // The inverses, with tags in their usual names. Weights have a group dimension only where they need one.
 FormatSpec activation_spec(const TensorFormat& format, std::span<const int64_t> sizes);
 FormatSpec weights_spec(const TensorFormat& format, std::span<const int64_t> sizes);
+FormatSpec shaped_spec(const ShapedTensor& tensor, Which beside);
 
 }  // namespace convjit

@@ -12,7 +12,9 @@ std::vector<int64_t> with_axes(std::vector<int64_t> sizes, const Problem& proble
 }  // namespace
 
 std::vector<int64_t> src_sizes(const Problem& problem) {
-  return with_axes({problem.batch, problem.in_channels}, problem, &SpatialAxis::input);
+  std::vector<int64_t> sizes{problem.batch, problem.in_channels};
+  for (const SpatialAxis& axis : problem.axes) sizes.push_back(axis.input / axis.upsample);
+  return sizes;
 }
 
 std::vector<int64_t> weights_sizes(const Problem& problem) {
@@ -23,6 +25,10 @@ std::vector<int64_t> weights_sizes(const Problem& problem) {
 
 std::vector<int64_t> dst_sizes(const Problem& problem) {
   return with_axes({problem.batch, problem.out_channels}, problem, &SpatialAxis::output);
+}
+
+std::vector<int64_t> sizes_of(const Problem& problem, Which which) {
+  return which == kSrc ? src_sizes(problem) : which == kDst ? dst_sizes(problem) : weights_sizes(problem);
 }
 
 }  // namespace convjit

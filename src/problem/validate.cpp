@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "layout/tag.h"
+#include "problem/fusion.h"
 #include "problem/winograd.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
@@ -36,6 +37,11 @@ void check_axis_without_output(const SpatialAxis& axis, char letter) {
   check_range("the stride", axis.stride, 1, kMaxStep, letter);
   check_range("the dilation (1 is dense)", axis.dilation, 1, kMaxStep, letter);
   check_range("the padding", axis.pad, -kMaxStep, kMaxStep, letter);
+  check_range("the upsampling", axis.upsample, 1, kMaxUpsampling, letter);
+  if (axis.input % axis.upsample != 0) {
+    fail_input("the input size along {} is {}; it counts upsampled pixels, and must be a multiple of {}",
+               letter, axis.input, axis.upsample);
+  }
 }
 
 void check_reach(const SpatialAxis& axis, int64_t windows, char letter) {
@@ -92,7 +98,9 @@ void check_types(const Problem& problem) {
   Types any_width = first.type == F64 ? same : with(same, {F32, F16, BF16});
   if (!is_float(first.type)) any_width.push_back(S32);
   Types results = any_width;
-  if (bits(first.type) == 16 || first.type == F32)
+  if (problem.map) {
+    results = with(any_width, {E4M3, E5M2, S8, U8});
+  } else if (bits(first.type) == 16 || first.type == F32)
     results = forward ? with(same, {F32, S8, U8}) : with(same, {F32});
   check_type(result.field, result.type, results, condition);
 
@@ -173,7 +181,8 @@ void check_algorithm(const Problem& problem) {
   if (problem.weights.winograd != 0 && !allows_winograd(problem)) {
     fail_input(
         "the weights are transformed for Winograd; that needs the algorithm wino or auto, stride 1, no "
-        "dilation, f32 inputs, and a direction that reads the weights");
+        "dilation, f32 inputs, a direction that reads the weights, and no formula, segment, padding mode or "
+        "upsampling");
   }
   if (problem.attributes.algorithm != Algorithm::Winograd) return;
   if (!has_winograd_geometry(problem) || !is_float(problem.src.type) || bits(problem.src.type) < 16) {
@@ -247,6 +256,12 @@ void validate_geometry(const Problem& problem) {
     }
   };
   check_elements("src", src_sizes(problem));
+  std::vector<int64_t> padded{problem.batch, problem.in_channels};
+  for (const SpatialAxis& axis : problem.axes) {
+    const auto [before, after] = margins_of(problem, axis);
+    padded.push_back(before + axis.input + after);
+  }
+  check_elements("the padded and upsampled src", padded);
   check_elements("weights", weights_sizes(problem));
   check_elements("dst", dst_sizes(problem));
   const double multiplications = product(weights_sizes(problem)) * product(windows);
@@ -264,6 +279,7 @@ void validate(const Problem& problem) {
   }
   check_types(problem);
   check_quantities(problem);
+  validate_fusion(problem);
   check_algorithm(problem);
   const std::vector<PostOp>& post_ops = problem.attributes.post_ops;
   check_range("the number of post-ops", std::ssize(post_ops), 0, kMaxPostOps);

@@ -14,6 +14,7 @@ constexpr int64_t kMaxElements = int64_t{1} << 46;         // of one tensor, wit
 constexpr int64_t kMaxStep = (int64_t{1} << 31) - 1;       // stride, dilation, and padding of either sign
 constexpr int64_t kMaxTaps = int64_t{1} << 30;             // of the whole filter
 constexpr int64_t kMaxMultiplications = int64_t{1} << 60;  // of the whole problem
+constexpr int64_t kMaxUpsampling = 1024;
 constexpr int kMaxAlignment = 256;
 
 // Checks the sizes and axes alone. Call it before building formats from them.

@@ -205,13 +205,13 @@ int64_t longest_sum(const Problem& problem) {
   for (const SpatialAxis& axis : problem.axes) {
     const int64_t period =
         result_is_windows(problem) ? 1 : axis.stride / std::gcd(axis.stride, axis.dilation);
-    terms *= ceil_div(axis.taps, period);
+    terms *= ceil_div(axis.taps, period) * (problem.direction == Direction::BackwardData ? axis.upsample : 1);
   }
   return terms;
 }
 
 Convolution::Convolution(const Problem& problem, std::span<const void* const> tensors, double expected_terms)
-    : problem_(problem), epilogue_(problem, tensors) {
+    : problem_(problem) {
   constexpr double kMostCopiedElements = 1 << 28;
   double elements = 0;
   for (const Argument& tensor : list_arguments(problem)) {
@@ -251,10 +251,6 @@ Convolution::~Convolution() = default;
 Sum Convolution::sum(int result, const Coordinates& position) const {
   if (result == argument::kBias) return bias_sum(position[0]);
   return result == argument::kWeights ? weights_sum(position) : activation_sum(position);
-}
-
-double Convolution::value(int result, const Coordinates& position) const {
-  return epilogue_.value(sum(result, position).value, position);
 }
 
 Sum Convolution::activation_sum(const Coordinates& position) const {

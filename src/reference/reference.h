@@ -1,4 +1,4 @@
-// The oracle: any one element of a convolution's result, from the definition.
+// Any one sum of a convolution with nothing fused, from the definition.
 //
 // Sums are taken in f64, which is exact for integer inputs. It shares nothing with the generator but the
 // layouts and the number formats.
@@ -10,7 +10,6 @@
 
 #include "layout/runs.h"
 #include "problem/problem.h"
-#include "reference/epilogue.h"
 
 namespace convjit::reference {
 
@@ -25,9 +24,8 @@ int64_t longest_sum(const Problem& problem);
 
 class Convolution {
  public:
-  // `tensors` are host pointers indexed by argument::. They must outlive the object, and dst must hold its
-  // earlier content if a sum post-op reads it. `expected_terms` tells how much work will be asked for, and so
-  // whether decoding the inputs once will pay.
+  // `tensors` are host pointers indexed by argument::. They must outlive the object. `expected_terms` tells
+  // how much work will be asked for, and so whether decoding the inputs once will pay.
   Convolution(const Problem& problem, std::span<const void* const> tensors, double expected_terms = 0);
   ~Convolution();
 
@@ -38,11 +36,6 @@ class Convolution {
   // it meets a value that is not finite.
   double padding_sum(const Coordinates& position) const;
 
-  // The element after the epilogue and before its conversion to the tensor's type.
-  double value(int result, const Coordinates& position) const;
-
-  const Epilogue& epilogue() const { return epilogue_; }
-
  private:
   class Operand;
 
@@ -52,7 +45,6 @@ class Convolution {
 
   Problem problem_;
   std::unique_ptr<const Operand> src_, weights_, dst_;  // the result's is null
-  Epilogue epilogue_;
 };
 
 }  // namespace convjit::reference

@@ -40,6 +40,12 @@ bool has_odd_rows(const Shape& shape, Operand operand) {
          shape.dims(Role::Batch).empty() && shape.extent(traits.unit) * traits.element_bytes > kChunkBytes;
 }
 
+// Whether the epilogue has sums for each sample, so that a tile must not cross from one to the next.
+bool keeps_samples(const Shape& shape) {
+  const std::optional<int> sample = shape.find(Role::M, Kind::Sample);
+  return sample && shape.gemm.epilogue.sums && shape.gemm.epilogue.sums->keeps(shape.gemm.dims[*sample]);
+}
+
 // The counts of groups to pack: enough for one instruction's depth, and for all its rows.
 std::vector<int64_t> packs(const Shape& plain, const MatrixInstruction& matrix) {
   const int64_t groups = plain.extent(plain.find(Role::Batch, Kind::Group));
@@ -149,11 +155,10 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
     for (const Formulation& repacked : repackings(*packed, proposals.problem)) {
       for (const Formulation& formulation : channel_fusions(*packed, repacked)) {
         add(with_fusion(formulation, *packed, "p", concat(packed->dims(Kind::Sample), pixels)));
-        if (!packed->dims(Kind::Tap).empty()) {
-          add(formulation);
-        } else if (planar) {
+        const bool has_taps = !packed->dims(Kind::Tap).empty();
+        if (has_taps) add(formulation);
+        if ((planar && !has_taps) || keeps_samples(*packed))
           add(with_fusion(formulation, *packed, "p", pixels));
-        }
       }
     }
   }

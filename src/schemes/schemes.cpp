@@ -38,8 +38,9 @@ void propose(const Proposals& proposals) {
   if (const std::optional<Scalar> type =
           matrix_conversion(*proposals.plain, proposals.problem.attributes.math, target)) {
     Proposals converted = proposals;
-    converted.plain =
-        make_shape(proposals.problem, {.decoding = {.convert = type}}, target, proposals.exact_sizes);
+    converted.plain = make_shape(
+        proposals.problem, {.decoding = {.convert = type}, .places = proposals.plain->formulation.places},
+        target, proposals.exact_sizes);
     propose_with_matrices(converted);
   }
   propose_windows(proposals);

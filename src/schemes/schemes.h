@@ -31,9 +31,10 @@ struct Proposals {
   // The tag that the search has already given weights of `any` layout. Tiles that stream it are preferred.
   std::string_view packed_as;
 
-  // Every shape is decoded and transformed as `plain` is.
+  // Every shape is decoded, placed and transformed as `plain` is.
   std::shared_ptr<const Shape> shape(Formulation formulation) const {
     formulation.decoding = plain->formulation.decoding;
+    formulation.places = plain->formulation.places;
     formulation.winograd = plain->formulation.winograd;
     return formulation == plain->formulation ? plain : make_shape(problem, formulation, target, exact_sizes);
   }

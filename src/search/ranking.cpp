@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "model/model.h"
+#include "outline/copies.h"
 #include "search/explore.h"
 #include "tiling/number_types.h"
 
@@ -65,6 +66,22 @@ class Ranker {
     if (number == shapes_.size()) shapes_.push_back(shape);
     families_[{number, tiling.stage[0].has_value(), tiling.reduction}].offer(
         tiling, result->us, effort_ == Effort::Quick ? kKeptToChoose : kKeptToTune);
+  }
+
+  // Wherever TMA could copy an operand that has a formula, warps might apply that afterwards.
+  void consider_with_transformers(const std::shared_ptr<const Shape>& shape, const Tiling& tiling) {
+    consider(shape, tiling);
+    const Gemm& gemm = shape->gemm;
+    if (!target_.tma || (!gemm.a->is_computed() && !gemm.b->is_computed())) return;
+    Tiling transformed = tiling;
+    for (const int warps : kTransformerWarps) {
+      transformed.transformers = warps;
+      transformed.stage = tiling.stage;
+      consider(shape, transformed);
+      // A third slot lets a halo's copy go on while the one before it is transformed.
+      if (std::optional<Stage>& halo = transformed.stage[0]; halo && halo->depth++ == 2)
+        consider(shape, transformed);
+    }
   }
 
   void explore(std::span<const Grid> grids) {
@@ -134,11 +151,16 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
   Ranker ranker(target, options, effort);
   for (const Decoding& decoding : zero_point_decodings(problem)) {
     if (!ranker.empty()) break;
-    const auto shape = decoding == Decoding{}
-                           ? plain
-                           : make_shape(problem, {.decoding = decoding}, target, options.exact_sizes);
-    propose({problem, target, options.exact_sizes, shape, std::bind_front(&Ranker::consider, &ranker),
-             std::bind_front(&Ranker::explore, &ranker), packed_as});
+    for (const Places& places : possible_places(problem)) {
+      const Formulation formulation{.decoding = decoding, .places = places};
+      const auto shape = formulation == Formulation{}
+                             ? plain
+                             : make_shape(problem, formulation, target, options.exact_sizes);
+      if (!shape) continue;
+      propose({problem, target, options.exact_sizes, shape,
+               std::bind_front(&Ranker::consider_with_transformers, &ranker),
+               std::bind_front(&Ranker::explore, &ranker), packed_as});
+    }
   }
   if (problem.bias && problem.direction == Direction::BackwardWeights) ranker.fuse_bias(problem);
   Ranking ranking = std::move(ranker).finish();
@@ -146,8 +168,13 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
     std::ranges::stable_partition(
         ranking.best, [](const Candidate& candidate) { return candidate.tiling.formulation.winograd != 0; });
   }
-  for (const Tiling& tiling : direct_tilings(*plain, target))
-    ranking.best.push_back({tiling, predict_us(*plain, tiling, target)});
+  const auto add_direct = [&](const Shape& shape) {
+    for (const Tiling& tiling : direct_tilings(shape, target))
+      ranking.best.push_back({tiling, predict_us(shape, tiling, target)});
+  };
+  add_direct(*plain);
+  if (const Places places = places_without_copies(problem); places != Places{})
+    add_direct(*make_shape(problem, {.places = places}, target, options.exact_sizes));
   return ranking;
 }
 

@@ -35,8 +35,12 @@ class Sequencer {
     if (std::optional<Rejection> rejection = check_workspace(workspace, options_)) return rejection;
     workspace_ = std::move(workspace);
     for (const Gemm& map : planned->start) add_map(map);
+    std::optional<Gemm> totals;
+    const std::optional<Output>& output = planned->plan.output;
+    if (output && output->partial_sums) totals = output->partial_sums->finish;
     sequence_.plans.push_back(std::move(planned->plan));
     for (const Gemm& map : planned->finish) add_map(map, Sums::Whole);
+    if (totals) add_map(*totals);
     return std::nullopt;
   }
 
@@ -109,6 +113,13 @@ Choice first_plan(const Problem& problem, const Target& target, const SearchOpti
     passed_over(candidate, choice.rejection());
     if (problem.weights.winograd != 0 && &candidate == &ranking.best.back())
       fail_input("the weights are transformed for Winograd, but {}", choice.rejection().reason);
+  }
+  // Without copies, a formulation needs a workspace only for its reductions.
+  const Result<Steps> least =
+      formulate(problem, {.places = places_without_copies(problem)}, options.exact_sizes);
+  if (least && check_workspace(least->workspace, options)) {
+    fail_input("the reductions of this problem need at least {} bytes of workspace, and the limit is {}",
+               present(least->workspace.bytes()), options.workspace_limit);
   }
   fail_internal("no tiling could be planned");
 }

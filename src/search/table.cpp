@@ -119,7 +119,11 @@ void Table::update(const std::string& path, const std::function<void(Table&)>& c
 }
 
 Table::Key Table::key_of(std::string_view chip, std::string_view target, const Problem& problem) {
-  std::string layer = to_string(problem);
+  // A formula's numbers change no kernel.
+  Problem same = problem;
+  for (Surroundings& around : same.around)
+    around.formula = formula::without_numbers(std::move(around.formula));
+  std::string layer = to_string(same);
   const std::string batch = format("mb{}", problem.batch);
   const size_t position = layer.find(batch, layer.rfind(' ') + 1);
   if (position != std::string::npos) layer.erase(position, batch.size());

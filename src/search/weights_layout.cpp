@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "expr/sizes.h"
 #include "layout/tag.h"
+#include "problem/fusion.h"
 
 namespace convjit {
 namespace {
@@ -16,8 +18,11 @@ constexpr int64_t kMostWeights = int64_t{1} << 28;
 
 Problem example_of(Problem problem) {
   problem.batch = kExampleBatch;
+  problem.around = {};
+  problem.padding_mode = PaddingMode::Zeros;
   for (size_t i = 0; i < problem.axes.size(); i++) {
     SpatialAxis& axis = problem.axes[i];
+    axis.upsample = 1;
     axis.stride = std::min(axis.stride, kLongestStep);
     axis.dilation = std::min(axis.dilation, kLongestStep);
     axis.pad = (axis.taps - 1) * axis.dilation / 2;
@@ -35,10 +40,11 @@ Problem example_of(Problem problem) {
 }  // namespace
 
 Formulation layer_layout(const Problem& problem, const Target& target, const SearchOptions& options) {
-  if (problem.weights.layout.span() > kMostWeights) return {};
+  if (problem.map || problem.weights.layout.span() > kMostWeights) return {};
+  const SizeTrace apart;  // The example's sizes are no requirements of the problem's code.
   Problem example = example_of(problem);
   // Transformed weights need a workspace that grows with the image, so some size would pass any limit.
-  if (options.workspace_limit != SearchOptions().workspace_limit)
+  if (options.workspace_limit != SearchOptions().workspace_limit || is_fused(problem))
     example.attributes.algorithm = Algorithm::Direct;
   SearchOptions any_size = options;
   any_size.exact_sizes = false;

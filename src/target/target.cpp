@@ -55,6 +55,7 @@ Target sm_80() {
           .signals = true,
           .async_copies = true,
           .load_matrices = true,
+          .quick_functions = true,
           .matrices = {kMmaSync},
           .dots = byte_dots(2),
           .cycles_per_us = 1410,
@@ -117,6 +118,7 @@ Target plain_opencl() {
           .cache_bytes = 4 * kKiB * kKiB,
           .index_bits = 32,
           .has_warps = false,
+          .doubles = false,
           .cycles_per_us = 1500,
           .memory_bytes_per_us = 4e5,
           .fma_per_cycle = 64};

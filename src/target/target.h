@@ -51,6 +51,8 @@ struct Target {
   bool store_matrices = false;     // stmatrix
   bool trades_registers = false;   // setmaxnreg: instruction::SetRegisters
   bool dependent_launch = false;
+  bool quick_functions = false;             // Op::QuickExp and QuickLogistic
+  bool doubles = true;                      // Every chip of the target has F64 arithmetic.
   bool split_barriers = false;              // instruction::SplitBarrier
   bool block_messages = false;              // instruction::BlockLoad and BlockStore
   bool rectangle_messages = false;          // 2D block messages: instruction::Rectangle*

@@ -9,12 +9,6 @@
 namespace convjit {
 namespace {
 
-constexpr int64_t kAllDimensions = -1;
-constexpr std::string_view kMaskNames[] = {"common",    "host_scalar", "per_dim_0", "per_oc",
-                                           "per_dim_1", "per_dim_01",  "per_ocic",  "per_dim_2",
-                                           "per_dim_3", "per_tensor"};
-constexpr int64_t kMasks[] = {0, 0, 1, 2, 2, 3, 3, 4, 8, kAllDimensions};
-
 constexpr std::string_view kTensorNames[] = {"src", "wei", "dst", "src0", "weights"};
 
 // These are in the order of their argument:: indices.
@@ -26,53 +20,6 @@ int first_index(QuantityKind kind) {
   return kind == QuantityKind::Scale ? argument::kSrcScale : argument::kSrcZeroPoint;
 }
 Scalar default_type(QuantityKind kind) { return kind == QuantityKind::Scale ? Scalar::F32 : Scalar::S32; }
-
-// The fields of an item. One that is left out reads as empty.
-class Fields {
- public:
-  Fields(std::string_view item, char separator) : item_(item), fields_(split(item, separator)) {}
-
-  std::string_view next() { return position_ < fields_.size() ? fields_[position_++] : std::string_view(); }
-
-  double next_real(double otherwise) {
-    const std::string_view field = next();
-    if (field.empty()) return otherwise;
-    const auto value = to_real(field);
-    if (!value) fail_input("{} in {} is not a number", quote(field), quote(item_));
-    return *value;
-  }
-
-  void finish(std::string_view form) const {
-    if (position_ < fields_.size()) fail_input("{} has too many fields; the form is {}", quote(item_), form);
-  }
-
- private:
-  std::string_view item_;
-  std::vector<std::string_view> fields_;
-  size_t position_ = 0;
-};
-
-// Splits at each '+' but that of an exponent, as in 1e+30.
-std::vector<std::string_view> split_items(std::string_view text) {
-  std::vector<std::string_view> items;
-  if (text.empty()) return items;
-  for (const std::string_view piece : split(text, '+')) {
-    const bool exponent = !piece.empty() && piece.front() >= '0' && piece.front() <= '9' && !items.empty() &&
-                          (items.back().ends_with('e') || items.back().ends_with('E'));
-    if (exponent) {
-      items.back() = {items.back().data(), items.back().size() + 1 + piece.size()};
-    } else {
-      items.push_back(piece);
-    }
-  }
-  return items;
-}
-
-int64_t parse_mask(std::string_view word, int64_t otherwise) {
-  if (word.empty()) return otherwise;
-  const auto number = to_integer(word);
-  return number && *number >= 0 ? *number : kMasks[parse_choice("mask", word, kMaskNames)];
-}
 
 QuantitySpec parse_quantity(QuantityKind kind, std::string_view item) {
   Fields fields(item, ':');
@@ -179,30 +126,17 @@ PostOpSpec parse_post_op(std::string_view item) {
 
 TensorFormat resolve_operand(const OperandSpec& spec, const Problem& problem, const std::string& field) {
   const std::vector<int64_t> full = dst_sizes(problem);
-  if (spec.mask >= int64_t{1} << full.size()) {
-    fail_input("{}: mask {} names a dimension beyond the {} of dst", field, spec.mask, full.size());
-  }
-  std::vector<int64_t> sizes = full;
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    if ((spec.mask >> dim & 1) == 0) sizes[dim] = 1;
-  }
-  return operand_format(spec.format, sizes, full, field);
-}
-
-// Leaves out the empty fields at the end.
-std::string join_fields(std::vector<std::string> fields, std::string_view separator) {
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-  return join(fields, separator);
+  return operand_format(spec.format,
+                        in_context([&] { return field; }, [&] { return masked_sizes(full, spec.mask); }),
+                        full, field);
 }
 
 // MASK, TAG and STRIDES.
 std::vector<std::string> operand_fields(const Problem& problem, const TensorFormat& operand) {
   const std::vector<int64_t> sizes = operand_sizes(problem, operand);
-  int mask = 0;
-  for (size_t dim = 0; dim < sizes.size(); ++dim) mask |= (sizes[dim] != 1 ? 1 : 0) << dim;
   FormatSpec spec = activation_spec(operand, sizes);
   if (spec.tag == "any" || operand.layout == tensor_format({}, sizes, "operand").layout) spec.tag.clear();
-  return {format("{}", mask), spec.tag, join(spec.strides, "x")};
+  return {format("{}", mask_of(sizes)), spec.tag, join(spec.strides, "x")};
 }
 
 std::string operand_text(const Problem& problem, const TensorFormat& operand, std::string_view separator) {
@@ -296,17 +230,6 @@ void apply_post_ops(const std::vector<PostOpSpec>& specs, Problem& problem) {
 std::string post_ops_text(const Problem& problem) {
   return join(problem.attributes.post_ops, "+",
               [&](const PostOp& post_op) { return post_op_text(problem, post_op); });
-}
-
-std::vector<int64_t> parse_strides(std::string_view text) {
-  std::vector<int64_t> strides;
-  if (text.empty()) return strides;
-  for (const std::string_view word : split(text, 'x')) {
-    const auto stride = to_integer(word);
-    if (!stride) fail_input("strides {} must be whole numbers joined by x, as in 64x1x8", quote(text));
-    strides.push_back(*stride);
-  }
-  return strides;
 }
 
 }  // namespace convjit

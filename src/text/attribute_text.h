@@ -10,6 +10,7 @@
 
 #include "problem/formats.h"
 #include "text/case.h"
+#include "text/fields.h"
 
 namespace convjit {
 
@@ -44,8 +45,5 @@ std::string quantities_text(QuantityKind kind, const Attributes& attributes, con
 std::vector<PostOpSpec> parse_post_ops(std::string_view text);
 void apply_post_ops(const std::vector<PostOpSpec>& specs, Problem& problem);
 std::string post_ops_text(const Problem& problem);
-
-// "64x1x8", or nothing for empty text.
-std::vector<int64_t> parse_strides(std::string_view text);
 
 }  // namespace convjit

@@ -46,7 +46,7 @@ std::string to_string(const Problem& problem, const GivenValues& values) {
   option("attr-fpmath", kMathModeNames[static_cast<int>(attributes.math)], "strict");
   if (!attributes.deterministic) option("attr-deterministic", "false");
   if (problem.alignment != Problem().alignment) option("alignment", format("{}", problem.alignment));
-  return text + descriptor_text(problem);
+  return text + fusion_text(problem) + descriptor_text(problem);
 }
 
 }  // namespace convjit

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "formula/text.h"
 #include "layout/tag.h"
 #include "problem/validate.h"
 #include "support/error.h"
@@ -140,6 +141,21 @@ void set_match(Settings& settings, Text pattern) {
   };
 }
 
+template <Which kWhich>
+void set_formula(Settings& settings, Text text) {
+  settings.fusion.around[kWhich].formula = formula::parse(text);
+}
+
+template <Which kWhich>
+void set_tensors(Settings& settings, Text text) {
+  settings.fusion.around[kWhich].tensors = parse_formula_tensors(text);
+}
+
+template <Which kWhich>
+void set_segment_list(Settings& settings, Text text) {
+  settings.fusion.around[kWhich].segments = parse_segments(text);
+}
+
 struct Option {
   OptionHelp help;
   void (*apply)(Settings&, Text);
@@ -189,6 +205,28 @@ const Option kOptions[] = {
      [](Settings& s, Text text) { set_list(s.math, text, parse_math_mode); }},
     {{"--attr-deterministic", "BOOL", "false allows atomic accumulation (true)"},
      [](Settings& s, Text text) { set_list(s.deterministic, text, parse_flag); }},
+    {{"--src-formula", "TEXT", "A formula on src, such as \"silu(x*t0+t1)\""}, set_formula<kSrc>},
+    {{"--wei-formula", "TEXT", "A formula on the weights"}, set_formula<kWeights>},
+    {{"--dst-formula", "TEXT", "A formula on dst, such as \"y=x+t0;y,mean(y,2,3)\""}, set_formula<kDst>},
+    {{"--src-tensors", "TYPE:MASK[:TAG]+...", "t0, t1... of src's formula, such as f32:per_oc+f32:3"},
+     set_tensors<kSrc>},
+    {{"--wei-tensors", "TYPE:MASK[:TAG]+...", "Those of the weights' formula"}, set_tensors<kWeights>},
+    {{"--dst-tensors", "TYPE:MASK[:TAG]+...", "Those of dst's formula"}, set_tensors<kDst>},
+    {{"--results", "TYPE[:TAG]+...", "The formats of the further values of the result's formula"},
+     [](Settings& s, Text text) { s.fusion.results = parse_results(text); }},
+    {{"--src-segments", "AXISSIZE[:TAG]+...", "src is several tensors along an axis, such as c64+c32"},
+     set_segment_list<kSrc>},
+    {{"--dst-segments", "AXISSIZE[:TAG]+...", "The same for dst"}, set_segment_list<kDst>},
+    {{"--padding-mode", "MODE", "zeros (default), reflect, replicate or circular"},
+     [](Settings& s, Text text) {
+       s.fusion.padding_mode =
+           static_cast<PaddingMode>(text.empty() ? 0 : parse_choice("padding mode", text, kPaddingModeNames));
+     }},
+    {{"--upsample", "FACTORS",
+      "Repeat src's pixels, as in 2 or 1x2x2; the descriptor counts the repeated ones"},
+     [](Settings& s, Text text) { s.fusion.upsample = parse_upsampling(text); }},
+    {{"--map", "", "No weights: only the formulas, between src and dst"},
+     [](Settings& s, Text) { s.fusion.map = true; }},
     {{"--match", "REGEX", "Keep only the cases whose text or name matches"}, set_match},
     {{"--reset", "", "Restore the defaults of these options, except --deconv"},
      [](Settings& s, Text) { s = {.transposed = s.transposed}; }},
@@ -253,6 +291,7 @@ Case make_case(const Descriptor& descriptor, const Combination& chosen) {
   problem.direction = chosen.pass.direction;
   problem.alignment = chosen.alignment;
   if (chosen.batch != 0) problem.batch = chosen.batch;
+  apply_fused_geometry(chosen.settings.fusion, problem);
   validate_geometry(problem);
   problem.src =
       tensor_format({chosen.types[0], chosen.src_tag, chosen.strides[0]}, src_sizes(problem), "src");
@@ -261,7 +300,7 @@ Case make_case(const Descriptor& descriptor, const Combination& chosen) {
   problem.dst =
       tensor_format({chosen.types[2], chosen.dst_tag, chosen.strides[2]}, dst_sizes(problem), "dst");
   const auto bias_type = chosen.pass.bias ? default_bias_type(chosen.types[1]) : chosen.bias_type;
-  if (bias_type && problem.direction != Direction::BackwardData) {
+  if (bias_type && problem.direction != Direction::BackwardData && !problem.map) {
     problem.bias =
         tensor_format({.type = *bias_type, .strides = chosen.strides[3]}, {&problem.out_channels, 1}, "bias");
   }
@@ -270,6 +309,7 @@ Case make_case(const Descriptor& descriptor, const Combination& chosen) {
   apply_quantities(chosen.scales, result);
   apply_quantities(chosen.zero_points, result);
   apply_post_ops(chosen.post_ops, problem);
+  apply_fused_tensors(chosen.settings.fusion, problem);
   return result;
 }
 

@@ -11,6 +11,7 @@
 
 #include "text/attribute_text.h"
 #include "text/descriptor.h"
+#include "text/fusion_text.h"
 
 namespace convjit {
 
@@ -53,6 +54,7 @@ struct Settings {
   Alternatives<bool> deterministic{true};
   Alternatives<int> alignment{Problem().alignment};
   Alternatives<int64_t> batch;  // 0 keeps the descriptor's
+  FusionSpec fusion;
 };
 
 // Applies one of problem_options() other than --batch.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "expr/functions.h"
+
 namespace convjit {
 namespace {
 
@@ -42,16 +44,23 @@ std::optional<int> Shape::tap_of(int pixel) const {
   return std::nullopt;
 }
 
+Gemm with_functions_of(Gemm gemm, const Target& target) {
+  if (!target.quick_functions) change_formulas(gemm, functions::without_quick_functions);
+  return gemm;
+}
+
 Shape make_shape(Gemm gemm, const Target& target) {
-  Shape shape{.gemm = std::move(gemm)};
+  Shape shape{.gemm = with_functions_of(std::move(gemm), target)};
   for (const Dim& dim : shape.gemm.dims) shape.extents.push_back(typical(dim.extent));
   if (shape.gemm.a) shape.traits[0] = view_traits(*shape.gemm.a, shape.gemm.dims, target.vector_bytes);
   if (shape.gemm.b) shape.traits[1] = view_traits(*shape.gemm.b, shape.gemm.dims, target.vector_bytes);
   shape.traits[2] = view_traits(shape.gemm.c, shape.gemm.dims, target.vector_bytes);
-  for (const Epilogue::Input& input : shape.gemm.epilogue.inputs) {
+  for (const Input& input : shape.gemm.epilogue.inputs) {
     if (is_residual(shape.gemm, input.view))
       shape.residuals.push_back(view_traits(input.view, shape.gemm.dims, target.vector_bytes));
   }
+  for (const Stored& other : shape.gemm.epilogue.others)
+    shape.others.push_back(view_traits(other.view, shape.gemm.dims, target.vector_bytes));
   return shape;
 }
 

@@ -21,6 +21,7 @@ struct Shape {
   std::vector<Shape> maps;           // that run before and after it
   int64_t workspace_bytes = 0;
   std::vector<ViewTraits> residuals;  // of the epilogue
+  std::vector<ViewTraits> others;     // its further results
 
   const ViewTraits& of(Operand operand) const { return traits[static_cast<int>(operand)]; }
   // In the Gemm's order, which is outermost first.
@@ -37,6 +38,9 @@ struct Shape {
   std::optional<int> tap_of(int pixel) const;
   int64_t extent(std::optional<int> dim) const { return dim ? extents[*dim] : 1; }
 };
+
+// Replaces the operations that the target lacks.
+Gemm with_functions_of(Gemm gemm, const Target& target);
 
 Shape make_shape(Gemm gemm, const Target& target);
 

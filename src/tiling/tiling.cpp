@@ -16,10 +16,11 @@ constexpr std::string_view kOperands = "abc";
 constexpr std::array kConversions = {Scalar::F32, Scalar::F16, Scalar::BF16};
 constexpr size_t kMaxLength = 1024;
 constexpr int64_t kMaxCount = int64_t{1} << 20;
-constexpr std::string_view kOtherKeys[] = {"stage",   "hold",    "fuse",     "pack",     "repack",
-                                           "weights", "convert", "correct",  "winograd", "sum",
-                                           "batches", "teams",   "occupancy"};
-constexpr std::string_view kFlags[] = {"windows", "expand", "bias", "nohalo", "plain"};
+constexpr std::string_view kOtherKeys[] = {"stage",   "hold",    "fuse",      "pack",     "repack",
+                                           "weights", "convert", "correct",   "winograd", "sum",
+                                           "batches", "teams",   "occupancy", "inline",   "transform"};
+constexpr std::string_view kFlags[] = {"windows", "expand", "bias", "nohalo", "plain", "partials", "fold"};
+constexpr std::string_view kTensors[] = {name(kSrc), name(kWeights), name(kDst)};
 
 struct Word {
   std::string name;
@@ -90,6 +91,10 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value) {
     tiling.formulation.repack.at(parse_operand(word, 3)) = true;
   } else if (key == "correct") {
     tiling.formulation.decoding.correct.at(parse_operand(word, 2)) = true;
+  } else if (key == "inline") {
+    tiling.formulation.places.inlined.at(parse_choice("tensor", value, kTensors)) = true;
+  } else if (key == "transform") {
+    tiling.transformers = number();
   } else if (key == "sum") {
     tiling.reduction = static_cast<Reduction>(parse_choice("the sum", word.name, kReductions));
     tiling.pieces = static_cast<int>(word.count);
@@ -120,6 +125,10 @@ void parse_item(Tiling& tiling, std::string_view item) {
     tiling.formulation.expand = true;
   } else if (item == "bias") {
     tiling.formulation.bias = true;
+  } else if (item == "partials") {
+    tiling.formulation.places.partials = true;
+  } else if (item == "fold") {
+    tiling.formulation.places.fold = true;
   } else if (item == "nohalo") {
     tiling.overlaps = Overlaps::Apart;
   } else if (item != "plain") {
@@ -155,6 +164,11 @@ std::string to_string(const Tiling& tiling) {
   const Formulation& form = tiling.formulation;
   Items items;
   if (form.winograd != 0) items.add("winograd", "", form.winograd);
+  if (form.places.fold) items.add("fold");
+  for (size_t i = 0; i < 3; i++) {
+    if (form.places.inlined[i]) items.add("inline", kTensors[i]);
+  }
+  if (form.places.partials) items.add("partials");
   if (form.decoding.convert) items.add("convert", name(*form.decoding.convert));
   for (size_t i = 0; i < 2; i++) {
     if (form.decoding.correct[i]) items.add("correct", kOperands.substr(i, 1));
@@ -186,6 +200,7 @@ std::string to_string(const Tiling& tiling) {
   }
   if (tiling.stage_result) items.add("stage", "c");
   if (tiling.input_slots != 0) items.add("stage", "r", tiling.input_slots);
+  if (tiling.transformers != 0) items.add("transform", "", tiling.transformers);
   if (tiling.overlaps == Overlaps::Apart) items.add("nohalo");
   if (tiling.reduction != Reduction::Whole || tiling.pieces != 0)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);

@@ -65,6 +65,9 @@ struct Tiling {
   std::array<std::optional<int>, 2> hold;     // by Operand: the level at which it is read into registers
   bool stage_result = false;                  // C leaves through shared memory
   int input_slots = 0;  // of the ring that brings the epilogue a residual; with none, threads read it
+  // So many warps apply the operands' formulas in shared memory, after TMA has copied them. With none, the
+  // threads that copy an operand do it on the way.
+  int transformers = 0;
   Overlaps overlaps = Overlaps::Shared;
   Reduction reduction = Reduction::Whole;
   int pieces = 0;     // 0 is as many as fill the device

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_set>
 
 namespace convjit {
 namespace {
@@ -33,6 +34,24 @@ bool fits(const View& view, const Expr& variable, int width, Masks masks) {
 
 }  // namespace
 
+int count_operations(std::span<const Expr> values) {
+  constexpr int kDivision = 8;
+  constexpr int kSpecialFunction = 6;  // Its unit takes a quarter of a warp in a cycle, beside other work.
+  std::unordered_set<const Node*> seen;
+  int count = 0;
+  for (std::vector<Expr> left(values.begin(), values.end()); !left.empty();) {
+    const Expr e = std::move(left.back());
+    left.pop_back();
+    if (e->operands.empty() || e->variability == Variability::Size || !seen.insert(e.get()).second) continue;
+    count += e->op == Op::Div || e->op == Op::Sqrt ? kDivision
+             : e->op == Op::QuickLogistic          ? 2 * kSpecialFunction
+             : e->op == Op::QuickExp               ? kSpecialFunction
+                                                   : 1;
+    left.insert(left.end(), e->operands.begin(), e->operands.end());
+  }
+  return count;
+}
+
 int vector_width(const View& view, const Expr& variable, int limit, Masks masks) {
   int width = std::min(limit, std::max(1, view.storage.alignment / bytes(view.storage.type)));
   while (width > 1 && !fits(view, variable, width, masks)) width /= 2;
@@ -43,7 +62,7 @@ int64_t stride_along(const View& view, const Expr& variable, int64_t steps) {
   int64_t distance = 0;
   for (const Axis& axis : view.axes) {
     if (!uses(axis.index, variable)) continue;
-    distance += (typical_at(axis.index, variable, steps) - typical_at(axis.index, variable, 0)) *
+    distance += (typical_at(axis.unmapped(), variable, steps) - typical_at(axis.unmapped(), variable, 0)) *
                 typical(axis.stride);
   }
   return distance;
@@ -82,10 +101,11 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
           static_cast<int>(power_of_two_in(typical(axis.stride) * traits.element_bytes, traits.pitch_bytes));
     }
     traits.rank++;
-    ViewTraits::Window window{.start = constant_term(axis.index), .extent = typical(axis.extent)};
+    if (axis.position.defined()) traits.remapped = true;
+    ViewTraits::Window window{.start = constant_term(axis.unmapped()), .extent = typical(axis.extent)};
     window.factors.reserve(dims.size());
     for (const Dim& dim : dims) {
-      if (const std::optional<int64_t> factor = coefficient(axis.index, dim.index))
+      if (const std::optional<int64_t> factor = coefficient(axis.unmapped(), dim.index))
         window.factors.push_back(std::abs(*factor));
     }
     if (window.factors.size() != dims.size()) {
@@ -94,11 +114,15 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
       traits.windows.push_back(std::move(window));
     }
   }
+  traits.affine = traits.affine && !traits.remapped;
+  // Decoding has a cost of its own in the models.
+  if (view.is_computed() && is_float(view.value_type()))
+    traits.operations = count_operations({&view.value, 1}) + 1;
   return traits;
 }
 
 bool is_residual(const Gemm& gemm, const View& input) {
-  return !input.needs_decoding() && typical(input.storage.span) > 16 &&
+  return !input.needs_decoding() && !input.is_computed() && typical(input.storage.span) > 16 &&
          std::ranges::all_of(gemm.dims, [&](const Dim& dim) {
            return dim.role == Role::K || dim.extent == 1 || stride_along(input, dim.index) != 0;
          });

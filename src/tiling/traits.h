@@ -29,9 +29,14 @@ struct ViewTraits {
   std::vector<Window> windows;
   int rank = 0;        // axes in memory
   bool affine = true;  // no division in any index
+  bool remapped = false;
+  int operations = 0;  // of its formula, if it has one: see count_operations()
 };
 
 ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_bytes);
+
+// About how many instructions the values take for each element, if all are computed together.
+int count_operations(std::span<const Expr> values);
 
 // Whether the elements of a vector must be in or out of bounds together, so that one mask serves it.
 enum class Masks : uint8_t { One, Any };
@@ -40,7 +45,8 @@ enum class Masks : uint8_t { One, Any };
 // that number along `variable`.
 int vector_width(const View& view, const Expr& variable, int limit, Masks masks);
 
-// How far `view` moves when `variable` goes from 0 to `steps` and all else is 0.
+// How far `view` moves when `variable` goes from 0 to `steps` and all else is 0. A remapped axis counts as
+// if it were not.
 int64_t stride_along(const View& view, const Expr& variable, int64_t steps = 1);
 
 // Whether an input of the epilogue has whole bytes of its own for each result.

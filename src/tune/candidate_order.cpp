@@ -30,6 +30,8 @@ int distance(const Tiling& a, const Tiling& b) {
                        x.decoding == y.decoding,
                        x.bias == y.bias,
                        x.winograd == y.winograd,
+                       x.places == y.places,
+                       a.transformers == b.transformers,
                        depth(a, 0) == depth(b, 0),
                        depth(a, 1) == depth(b, 1),
                        a.hold == b.hold,

@@ -65,6 +65,43 @@ TEST_F(CInterface, AppliesBiasAndPostOps) {
   EXPECT_THAT(y, ElementsAre(0, 4, 16));
 }
 
+TEST_F(CInterface, FusesFormulasSegmentsAndPadding) {
+  const convjit_tensor parts[] = {{CONVJIT_F32, 3, {1, 1, 1}}, {CONVJIT_F32, 3, {1, 1, 3}}};
+  const convjit_tensor scale{CONVJIT_F32, 1, {1}};
+  layer.src_segments = {2, parts, 2};
+  layer.src_formula = {"x * t0", &scale, 1};
+  layer.dst_formula = {"x, x + 0.5"};
+  layer.stride[0] = 2;
+  layer.padding_begin[0] = layer.padding_end[0] = 1;
+  layer.padding_mode = CONVJIT_PAD_CIRCULAR;
+  create();
+  convjit_tensor further;
+  ASSERT_EQ(convjit_convolution_result(conv, 0, &further), CONVJIT_OK);
+  EXPECT_EQ(further.sizes[2], 3);
+  EXPECT_EQ(convjit_convolution_result(conv, 1, &further), CONVJIT_BAD_INPUT);
+
+  const float two = 2;
+  std::array<float, 3> more{};
+  const void* operands[] = {&two};
+  const void* segments[] = {&x[3], x.data()};
+  void* results[] = {more.data()};
+  arguments = {.struct_size = sizeof arguments,
+               .weights = w.data(),
+               .dst = y.data(),
+               .operands = operands,
+               .operand_count = 1,
+               .results = results,
+               .result_count = 1,
+               .segments = segments,
+               .segment_count = 2};
+  ASSERT_EQ(convjit_convolution_run(conv, &arguments, nullptr), CONVJIT_OK) << convjit_last_error();
+  EXPECT_THAT(y, ElementsAre(86, 42, 86));
+  EXPECT_THAT(more, ElementsAre(86.5, 42.5, 86.5));
+  results[0] = y.data();
+  EXPECT_EQ(convjit_convolution_run(conv, &arguments, nullptr), CONVJIT_BAD_INPUT);
+  EXPECT_THAT(convjit_last_error(), HasSubstr("the same address"));
+}
+
 TEST_F(CInterface, WritesTheDirectionsResult) {
   layer.direction = CONVJIT_BACKWARD_DATA;
   y = {1, 0, 2};

@@ -53,7 +53,10 @@ struct FaultyKernel {
 
   void operator()(Arguments tensors) const {
     const std::vector<float> sums = naive_sums<float>(problem, tensors, skip_term);
-    const reference::Convolution oracle(problem, tensors);
+    const reference::Oracle oracle(problem, tensors);
+    double sum = 0;
+    const reference::Evaluator epilogue(problem, result_of(problem), tensors, reference::Precision::Exact,
+                                        [&](const Coordinates&) { return reference::Range::of(sum); });
     for (const Argument& result : list_arguments(problem)) {
       if (!result.written) continue;
       const Runs runs(result.format.layout, result.sizes);
@@ -64,8 +67,9 @@ struct FaultyKernel {
           if (skip_store && skip_store(at)) continue;
           double value = 0;
           if (i < run.filled) {
+            sum = result.index == argument::kBias ? 0 : change_sum(sums[offset]);
             value = result.index == argument::kBias ? oracle.value(result.index, at)
-                                                    : oracle.epilogue().value(change_sum(sums[offset]), at);
+                                                    : epilogue.output(0, at).middle();
           }
           store_element(result.format.type, tensors[result.index], offset, static_cast<float>(value));
         }

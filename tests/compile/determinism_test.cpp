@@ -59,7 +59,7 @@ class Loaded {
 };
 
 // One problem under each reduction: whole, sliced among warps, in pieces, and streamed at once and in
-// batches.
+// batches. Then statistics of a result, by maps and from the epilogue.
 std::vector<Loaded> reductions(const KernelCache& cache, int batch) {
   const std::string problem = format(
       "--dir=BWD_WB --dt=bf16:f32:bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb{}ic64oc64_ih14kh3ph1", batch);
@@ -73,6 +73,13 @@ std::vector<Loaded> reductions(const KernelCache& cache, int batch) {
         cache, problem,
         format("bias/fuse=p:n+h+w/walk=kh,kw/loop=p/stage=a,b/{}unroll=p2/rows=oc64/columns=ic64/depth=p16{}",
                slices, sum));
+  }
+  for (const std::string places : {"", "partials/"}) {
+    kinds.emplace_back(cache,
+                       format("--dt=bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc "
+                              "--dst-formula=x,mean(x,0,2,3),var(x,0,2,3) mb{}ic64oc64_ih14kh1",
+                              batch),
+                       places + "fuse=p:n+h+w/walk=p/stage=a,b/unroll=ic4/rows=p64/columns=oc64/depth=ic16");
   }
   return kinds;
 }

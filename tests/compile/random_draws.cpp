@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "problem/fusion.h"
 #include "problem/winograd.h"
 #include "search/search.h"
 #include "text/batch.h"
@@ -12,13 +13,6 @@
 
 namespace convjit {
 namespace {
-
-bool one_in(int count) { return between(1, count) == count; }
-
-template <class T>
-T pick(const std::vector<T>& choices) {
-  return choices[between(0, std::ssize(choices) - 1)];
-}
 
 template <class T>
 void shuffle(std::vector<T>& items) {
@@ -120,9 +114,11 @@ void change(Tiling& tiling) {
 
 // Vector loops in any order, with operands read at any level.
 Tiling from_nothing(const Problem& problem, const Target& target, const SearchOptions& options) {
-  const Formulation formulation = allows_winograd(problem)
-                                      ? Formulation{.winograd = pick<int>({2, 4})}
-                                      : Formulation{.repack = {one_in(5), one_in(5), one_in(5)}};
+  Formulation formulation = allows_winograd(problem)
+                                ? Formulation{.winograd = pick<int>({2, 4})}
+                                : Formulation{.repack = {one_in(5), one_in(5), one_in(5)}};
+  if (is_fused(problem))
+    formulation.places = one_in(4) ? places_without_copies(problem) : pick(possible_places(problem));
   const std::shared_ptr<const Shape> shape = make_shape(problem, formulation, target, options.exact_sizes);
   if (!shape) return {};
   std::vector<int> outputs =

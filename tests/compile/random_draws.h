@@ -11,6 +11,8 @@
 namespace convjit {
 
 Problem draw_problem();
+// One of those, with formulas, segments, a padding mode or upsampling.
+Problem draw_fused_problem();
 SearchOptions draw_options();
 
 // A tiling that may or may not be legal: a scheme's, a scheme's with changes, or one from nothing.

@@ -10,25 +10,39 @@
 #include "compile/kernel_cache.h"
 #include "compile/random_draws.h"
 #include "lower/lower.h"
+#include "plan/plan.h"
 #include "search/search.h"
 #include "text/case.h"
 
 namespace convjit {
 namespace {
 
+// The simulator would take minutes over a large problem in tiny tiles.
+bool is_too_slow(const Choice& choice) {
+  constexpr int64_t kMostSteps = 400'000;
+  return std::ranges::any_of(choice.sequence->plans, [](const Plan& plan) {
+    const int64_t warps = plan.resources.threads.per_team / plan.target.lanes;
+    return !plan.target.is_cpu() &&
+           plan.nest.turns(0, plan.nest.body_level) * plan.nest.count(Binding::Unroll) * warps > kMostSteps;
+  });
+}
+
 Choice draw_choice(const Problem& problem, const Target& target, const SearchOptions& options) {
   for (int attempt = 0; attempt < 10; attempt++) {
     const std::string tiling = draw_tiling(problem, target, options);
     RC_LOG() << "trying --tiling=" << tiling << "\n";
     Result<Choice> choice = plan_candidate(problem, target, options, parse_tiling(tiling));
-    if (choice) return std::move(*choice);
+    if (choice && !is_too_slow(*choice)) return std::move(*choice);
   }
   return choose(problem, target, options);
 }
 
-void check_one_draw(const KernelCache& cache, bool simulated) {
-  const Problem problem = draw_problem();
-  const SearchOptions options = draw_options();
+void check_one_draw(const KernelCache& cache, bool simulated, const Problem& problem) {
+  SearchOptions options = draw_options();
+  // Reductions need a workspace.
+  const std::vector<formula::Term>& terms = problem.around[result_of(problem)].formula.terms;
+  if (std::ranges::any_of(terms, formula::is_reduction, &formula::Term::function))
+    options.workspace_limit = SearchOptions().workspace_limit;
   RC_LOG() << (options.exact_sizes ? "--exact-sizes " : "")
            << (options.structural_zeros ? "" : "--no-structural-zeros ") << to_string(problem) << "\n";
   // With few multiprocessors, small problems too have blocks that walk several tiles.
@@ -51,18 +65,22 @@ struct Where {
   int draws;
 };
 
-class RandomTilings : public testing::TestWithParam<Where> {};
+class RandomTilings : public testing::TestWithParam<Where> {
+ protected:
+  static void check(Problem (*draw)(), int draws) {
+    const std::string_view device = GetParam().device;
+    if (device == "cuda" && !find_devices().names.front().starts_with("cuda"))
+      GTEST_SKIP() << "there is no NVIDIA GPU";
+    if (device == "opencl" && !find_devices().names.back().starts_with("opencl"))
+      GTEST_SKIP() << "there is no OpenCL device";
+    const OpenDevice open = open_device(device, GetParam().target);
+    const KernelCache cache(open.backend);
+    EXPECT_TRUE(check_draws([&] { check_one_draw(cache, open.simulated, draw()); }, draws));
+  }
+};
 
-TEST_P(RandomTilings, AgreeWithTheReference) {
-  const auto [device, target, draws] = GetParam();
-  if (std::string_view(device) == "cuda" && !find_devices().names.front().starts_with("cuda"))
-    GTEST_SKIP() << "there is no NVIDIA GPU";
-  if (std::string_view(device) == "opencl" && !find_devices().names.back().starts_with("opencl"))
-    GTEST_SKIP() << "there is no OpenCL device";
-  const OpenDevice open = open_device(device, target);
-  const KernelCache cache(open.backend);
-  EXPECT_TRUE(check_draws([&] { check_one_draw(cache, open.simulated); }, draws));
-}
+TEST_P(RandomTilings, AgreeWithTheReference) { check(draw_problem, GetParam().draws); }
+TEST_P(RandomTilings, AgreeWithTheReferenceWhenFused) { check(draw_fused_problem, GetParam().draws / 2); }
 
 INSTANTIATE_TEST_SUITE_P(Devices, RandomTilings,
                          testing::Values(Where{"cpu", "", 200}, Where{"sim", "sm_90a", 300},

@@ -172,6 +172,24 @@ TEST(Requirements, PartWaysWhereOffsetsOutgrow32Bits) {
   EXPECT_EQ(warm.recorder->compiled.size(), 2);
 }
 
+TEST(Requirements, AFusedLayerServesOtherNumbersAndLengths) {
+  const auto layer = [](double factor, int64_t length) {
+    return parse_case(format("--dt=bf16 --stag=nwc --dtag=nwc --src-segments=w2+w{1} --src-formula=x*{0}+t0 "
+                             "--src-tensors=f32:2 "
+                             "--dst-formula=x,var(x,2)+{0} mb1ic64oc64_iw{2}kw3pw0",
+                             factor, length, length + 2))
+        .problem;
+  };
+  for (const char* target : {"sm_90a", "avx2"}) {
+    const Station warm(target);
+    warm.outcome(layer(2, 3000));
+    const int printed = warm.recorder->printed;
+    for (const Problem& problem : {layer(-0.5, 3000), layer(1e-5, 3100)})
+      EXPECT_EQ(warm.outcome(problem), Station(target).outcome(problem));
+    EXPECT_EQ(warm.recorder->printed, printed) << target;
+  }
+}
+
 TEST(Requirements, ACopyWithWindowsServesOtherWidths) {
   const SearchOptions options{.tiling = "repack=a/windows/fuse=x:kw+ic/blocks=w,oc/loop=x"};
   const auto layer = [](int width) {

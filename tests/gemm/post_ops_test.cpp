@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "gemm/machines.h"
-#include "reference/epilogue.h"
+#include "reference/post_op_definitions.h"
 #include "support/text.h"
 
 namespace convjit::gemm_test {
@@ -52,7 +52,7 @@ TEST_P(PostOps, FunctionsAreAccurateEverywhere) {
               {{argument::kSrc, src}, {argument::kWeights, encode_all(type, {1})}, {argument::kDst, src}});
       const PostOp& op = problem.attributes.post_ops[0];
       for (int64_t i = 0; i < std::ssize(inputs); i++) {
-        const double exact = reference::apply_post_op(op.kind, op.alpha, op.beta, inputs[i], 0);
+        const double exact = defined_post_op(op.kind, op.alpha, op.beta, inputs[i], 0);
         const double wanted = decode(type, encode(type, exact));
         const double found = load_element(type, dst.data(), i);
         const bool close = std::isfinite(wanted)

@@ -13,7 +13,7 @@
 #include "compile/kernel_cache.h"
 #include "lower/lower.h"
 #include "problem/arguments.h"
-#include "reference/reference.h"
+#include "reference/oracle.h"
 #include "text/batch.h"
 
 namespace convjit {
@@ -134,7 +134,7 @@ double largest_error(int tile, int channels, float low) {
   const std::shared_ptr<void> workspace = cpu().backend().allocate(executable.workspace_bytes());
   pointers[argument::kWorkspace] = workspace.get();
   executable.run(pointers, {});
-  const reference::Convolution oracle(problem, pointers);
+  const reference::Oracle oracle(problem, pointers);
   double largest = 0;
   for (int64_t i = 0; i < std::ssize(tensors[argument::kDst]); i++) {
     const double truth = oracle.value(argument::kDst, {0, i % 16, i / 256, i / 16 % 16});

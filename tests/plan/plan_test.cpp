@@ -36,7 +36,7 @@ TEST(Plan, FusedPixelsAreGatheredByTma) {
   EXPECT_EQ(evaluate(map.im2col->upper[0]), -1);
   EXPECT_EQ(made.resources.rings.size(), 1U);
   EXPECT_EQ(made.resources.rings[0].depth, 6);
-  EXPECT_TRUE(std::holds_alternative<TmaCopy>(made.output.value().staging.value().copy));
+  EXPECT_TRUE(std::holds_alternative<TmaCopy>(made.output.value().stores[0].staging.value().copy));
   EXPECT_EQ(made.index_bits, 32);
 }
 
@@ -46,7 +46,7 @@ TEST(Plan, AHaloIsOneTileBehindShiftedDescriptors) {
   const auto& multiply = std::get<SharedMultiply>(made.multiply.kind).instruction;
   EXPECT_EQ(multiply.b_layout.stride_bytes, 10 * 128);
   EXPECT_EQ(made.resources.rings.size(), 2U);
-  EXPECT_TRUE(std::get<MatrixTransfer>(made.output.value().write.transfers[0].kind).transposed);
+  EXPECT_TRUE(std::get<MatrixTransfer>(made.output.value().stores[0].write.transfers[0].kind).transposed);
 }
 
 TEST(Plan, ThreadsFillTheSameRingWhereTmaCannot) {
@@ -65,7 +65,7 @@ TEST(Plan, NeighbouringThreadsStoreNeighbouringPhases) {
                            "fuse=q:ic+fh+fw,p:n+h+w/walk=p/loop=kh,kw/stage=a,b/unroll=oc4/rows=q64/"
                            "columns=p64/depth=oc16/stage=c")
                           ->plan;
-    return std::get<ThreadCopy>(made.output.value().staging.value().copy).pieces.back().variable->name;
+    return std::get<ThreadCopy>(made.output.value().stores[0].staging.value().copy).pieces.back().variable->name;
   };
   EXPECT_EQ(fastest("nchw"), "p");
   EXPECT_EQ(fastest("nhwc"), "q");

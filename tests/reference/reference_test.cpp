@@ -7,6 +7,9 @@
 #include <random>
 
 #include "reference/naive.h"
+#include "reference/oracle.h"
+#include "reference/post_op_definitions.h"
+#include "support/text.h"
 #include "text/batch.h"
 
 namespace convjit {
@@ -71,15 +74,15 @@ TEST(Reference, WorkedExamples) {
   forward.set(argument::kSrc, {1, 2, 3});
   forward.set(argument::kWeights, {10, -1});
   forward.set(argument::kBias, {0.5});
-  const reference::Convolution oracle(forward.problem, forward.pointers);
+  const reference::Oracle oracle(forward.problem, forward.pointers);
   EXPECT_EQ(oracle.value(argument::kDst, {0, 0, 0}), -0.5);
   EXPECT_EQ(oracle.value(argument::kDst, {0, 0, 3}), 30.5);
-  const reference::Sum sum = oracle.sum(argument::kDst, {0, 0, 2});
+  const reference::Sum sum = oracle.sum({0, 0, 2});
   EXPECT_EQ(std::tuple(sum.value, sum.magnitude, sum.terms), std::tuple(17.0, 23.0, 2));
 
   Tensors backward(parse_case("--dir=BWD_WB --dtag=ncw mb2ic1oc2iw2kw1").problem);
   backward.set(argument::kDst, {1, 2, 3, 4, 5, 6, 7, 8});
-  EXPECT_EQ(reference::Convolution(backward.problem, backward.pointers).value(argument::kBias, {1}),
+  EXPECT_EQ(reference::Oracle(backward.problem, backward.pointers).value(argument::kBias, {1}),
             3 + 4 + 7 + 8);
 }
 
@@ -100,7 +103,7 @@ TEST(Reference, AppliesAttributesInOrder) {
   tensors.set(argument::post_op_condition(2), {0, 1});
   tensors.set(argument::kDstScale, {2, 4});
   tensors.set(argument::kDstZeroPoint, {-6});
-  const reference::Convolution oracle(tensors.problem, tensors.pointers);
+  const reference::Oracle oracle(tensors.problem, tensors.pointers);
   EXPECT_EQ(oracle.value(argument::kDst, {0, 1, 0}),
             ((7 - 3) * -5 * 0.5 * 3 + 100 + 2 * (255 - 1) - 8) / 4 - 6);
   // Padding adds nothing, whatever the zero point.
@@ -122,18 +125,58 @@ TEST(Reference, PostOpFormulas) {
       {Lt, 1, 0}, {Eq, 0, 1}, {Ne, 1, 0}, {Prelu, -3.75, 2.5}};
   // clang-format on
   for (const auto& [kind, negative, positive] : values) {
-    EXPECT_NEAR(reference::apply_post_op(kind, 0.25, 2, -1.5, 2.5), negative, 1e-6) << name(kind);
-    EXPECT_NEAR(reference::apply_post_op(kind, 0.25, 2, 2.5, 2.5), positive, 1e-6) << name(kind);
+    EXPECT_NEAR(defined_post_op(kind, 0.25, 2, -1.5, 2.5), negative, 1e-6) << name(kind);
+    EXPECT_NEAR(defined_post_op(kind, 0.25, 2, 2.5, 2.5), positive, 1e-6) << name(kind);
   }
-  EXPECT_EQ(reference::apply_post_op(HardSwish, 0.25, 0.5, -1, 0), -0.25);
-  EXPECT_EQ(reference::apply_post_op(Sqrt, 0, 0, 6.25, 0), 2.5);
-  EXPECT_NEAR(reference::apply_post_op(Log, 0, 0, 2.5, 0), 0.9162907, 1e-6);
-  EXPECT_EQ(reference::apply_post_op(SoftRelu, 1, 0, 1000, 0), 1000);
+  EXPECT_EQ(defined_post_op(HardSwish, 0.25, 0.5, -1, 0), -0.25);
+  EXPECT_EQ(defined_post_op(Sqrt, 0, 0, 6.25, 0), 2.5);
+  EXPECT_NEAR(defined_post_op(Log, 0, 0, 2.5, 0), 0.9162907, 1e-6);
+  EXPECT_EQ(defined_post_op(SoftRelu, 1, 0, 1000, 0), 1000);
 }
 
 reference::Range range_after(const std::string& post_ops, double sum, double error) {
   const Tensors tensors(parse_case("--dir=fwd --attr-post-ops=" + post_ops + " ic1oc1iw1kw1").problem);
-  return reference::Epilogue(tensors.problem, tensors.pointers).range(sum, error, {});
+  const auto element = [&](const Coordinates&) { return reference::Range{sum - error, sum + error}; };
+  return reference::Evaluator(tensors.problem, kDst, tensors.pointers, reference::Precision::Single, element)
+      .output(0, {});
+}
+
+TEST(Reference, BinaryPostOpsAreAsDefined) {
+  for (int index = static_cast<int>(PostOpKind::Add); index < static_cast<int>(PostOpKind::Select); ++index) {
+    const auto kind = static_cast<PostOpKind>(index);
+    Tensors tensors(
+        parse_case(format("--dir=fwd --attr-post-ops={}:f32 mb1ic1oc1iw3kw1", name(kind))).problem);
+    const std::vector<double> inputs{-1.5, 2.5, 4};
+    tensors.set(argument::kSrc, inputs);
+    tensors.set(argument::kWeights, {1});
+    tensors.set(argument::post_op_operand(0), {2.5});
+    const reference::Oracle oracle(tensors.problem, tensors.pointers);
+    for (int i = 0; i < 3; i++)
+      EXPECT_EQ(oracle.value(argument::kDst, {0, 0, i}), defined_post_op(kind, 0, 0, inputs[i], 2.5))
+          << name(kind);
+  }
+}
+
+TEST(Reference, FusedProblemsByHand) {
+  const auto results = [](const std::string& options, int result, int count) {
+    Tensors tensors(parse_case(options + " mb1ic1oc1_iw6kw3pw1").problem);
+    tensors.set(
+        result == argument::kSrc ? argument::kDst : argument::kSrc,
+        result == argument::kSrc ? std::vector<double>{1, 0, 0, 0, 0, 2} : std::vector<double>{1, 2, 3});
+    tensors.set(argument::kWeights, {100, 10, 1});
+    const reference::Oracle oracle(tensors.problem, tensors.pointers);
+    std::vector<double> values;
+    for (int i = 0; i < count; i++) values.push_back(oracle.value(result, {0, 0, i}));
+    return values;
+  };
+  using Values = std::vector<double>;
+  EXPECT_EQ(results("--dir=fwd --upsample=2 --src-formula=x+1", argument::kDst, 6),
+            (Values{22, 223, 233, 334, 344, 440}));
+  EXPECT_EQ(results("--dir=fwd --upsample=2 --padding-mode=circular", argument::kDst, 2), (Values{311, 112}));
+  EXPECT_EQ(results("--dir=bwd_d --upsample=2 --padding-mode=circular", argument::kSrc, 3),
+            (Values{13, 0, 320}));
+  EXPECT_EQ(results("--dir=fwd --upsample=2 --dst-formula=x,sum(x,2)", argument::result(0), 1),
+            Values{11 + 112 + 122 + 223 + 233 + 330});
 }
 
 TEST(Reference, RangesAreTightWhereNothingRounds) {
@@ -153,7 +196,7 @@ TEST(Reference, RangesHoldEveryValueBetweenTheirEnds) {
     for (double centre = -3; centre < 3; centre += 0.25) {
       const reference::Range range = range_after(std::string(name(kind)) + ":1.5:2", centre, 0.3);
       for (double x = centre - 0.29; x < centre + 0.3; x += 0.02) {
-        const double value = reference::apply_post_op(kind, 1.5, 2, x, 0);
+        const double value = defined_post_op(kind, 1.5, 2, x, 0);
         ASSERT_TRUE(std::isnan(value) ? range.may_be_nan : range.low <= value && value <= range.high)
             << name(kind) << x;
       }

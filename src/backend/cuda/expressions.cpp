@@ -1,6 +1,7 @@
 #include "backend/cuda/expressions.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "backend/cuda/entry.h"
 #include "support/error.h"
@@ -100,6 +101,8 @@ Operands ExpressionPrinter::compute(const Expr& e) {
     case Op::Cast: return vectors_.cast(print(e->operands[0]), e->operands[0]->type, e->type.scalar);
     case Op::Bitcast: return vectors_.bitcast(print(e->operands[0]), e->operands[0]->type, e->type);
     case Op::Shuffle: return shuffle(e);
+    case Op::QuickExp:
+    case Op::QuickLogistic: return quick_function(e);
     default: return elementwise(e);
   }
 }
@@ -174,6 +177,21 @@ Operands ExpressionPrinter::elementwise(const Expr& e) {
                                       : assembly_.compute(kind, name, {in[0][i], in[1][i], in[2][i]}));
   }
   return result;
+}
+
+Operands ExpressionPrinter::quick_function(const Expr& e) {
+  const bool logistic = e->op == Op::QuickLogistic;
+  const auto step = [&](std::string_view opcode, Assembly::List sources) {
+    return assembly_.compute(Register::B32, opcode, sources);
+  };
+  const auto literal = [](double value) { return format("0f{:08X}", encode(Scalar::F32, value)); };
+  Operands lanes = print(e->operands[0]);
+  for (Operand& x : lanes) {
+    x = step("ex2.approx.ftz.f32",
+             {step("mul.rn.f32", {x, literal(logistic ? -std::numbers::log2e : std::numbers::log2e)})});
+    if (logistic) x = step("rcp.approx.ftz.f32", {step("add.rn.f32", {x, literal(1)})});
+  }
+  return lanes;
 }
 
 Operand ExpressionPrinter::choose(const Operand& condition, const Operand& if_true, const Operand& if_false,

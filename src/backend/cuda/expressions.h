@@ -55,6 +55,7 @@ class ExpressionPrinter {
   Operand terms(const Expr& sum);
   Operands elementwise(const Expr& e);
   std::string opcode(const Expr& e) const;
+  Operands quick_function(const Expr& e);
   Operands select(const Expr& e);
   Operand choose(const Operand& condition, const Operand& if_true, const Operand& if_false, Scalar scalar);
   Operands shuffle(const Expr& e);

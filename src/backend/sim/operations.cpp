@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <numbers>
 
 #include "support/elements.h"
 
@@ -97,6 +98,9 @@ Compute real(Op op) {
     case Op::Abs: return each<T>([](T a) { return std::abs(a); });
     case Op::Sqrt: return each<T>([](T a) { return std::sqrt(a); });
     case Op::Round: return each<T>([](T a) { return std::nearbyint(a); });
+    case Op::QuickExp: return each<T>([](T a) { return std::exp2(a * std::numbers::log2e_v<T>); });
+    case Op::QuickLogistic:
+      return each<T>([](T a) { return 1 / (1 + std::exp2(a * -std::numbers::log2e_v<T>)); });
     default: return ordering<T>(op);
   }
 }

@@ -87,7 +87,8 @@ double waiting_cycles(const GpuWork& w, const GpuCosts& c) {
 double main_cycles(const GpuWork& w, const GpuCosts& c) {
   const double chained = w.matrix ? w.steps * c[kStep] / w.blocks : 0;
   return soft_max({multiply_cycles(w, c) + priming_cycles(w, c), near_memory_cycles(w, c), cache_cycles(w, c),
-                   tma_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained},
+                   tma_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained,
+                   w.formula_cycles},
                   c[kOverlap]);
 }
 

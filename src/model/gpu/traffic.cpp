@@ -159,7 +159,7 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
     const double messages = times * bytes / width / kWarp;
     if (along_pixels && !traits.windows.empty()) copies.ragged_messages += messages;
     copies.async_messages += messages * addressing;
-    if (rounds) copies.round_trips += trips;
+    if (rounds || traits.operations > 0) copies.round_trips += trips * std::min(traits.element_bytes, 4) / 4;
     return;
   }
   const double messages = bytes / traits.element_bytes / kWarp;
@@ -178,6 +178,26 @@ void WorkCounter::fetch_lines(const Refill& refill) {
   // Rows that are short, or off the cache's lines, cost requests and waste sectors.
   const bool straddles = real(traits.pitch_bytes) < std::min(run, kLine) && part_of_row;
   copies.lines += times * bytes / run * (std::ceil(run / kLine) + (straddles ? 0.7 : 0));
+}
+
+// These costs are counted from the instructions, and have not been fitted.
+void WorkCounter::apply_formula(const Refill& refill, const Stage& stage, bool in_place) {
+  constexpr double kSchedulers = 4;
+  constexpr double kLoneWarpStalls = 1.3;  // A scheduler with one such warp cannot hide its latencies.
+  constexpr double kCopyLatency = 1500;    // cycles
+  constexpr double kPieceOperations = 12;  // for the address, the mask, the load and the store of 16 bytes
+  const ViewTraits& traits = refill.traits;
+  const double warps = in_place ? tiling_.transformers : kSchedulers;
+  const double operations = refill.bytes / traits.element_bytes * traits.operations +
+                            refill.bytes / kChunkBytes * kPieceOperations * (traits.affine ? 1 : 2);
+  double cycles =
+      operations / kWarp / std::min(warps, kSchedulers) * (warps > kSchedulers ? 1 : kLoneWarpStalls);
+  // Threads wait for their own loads. With two slots, transformers wait for TMA too.
+  if (!in_place)
+    cycles += kCopyLatency * std::ceil(refill.bytes / (4 * kRegistersInFlight * kWarpGroupThreads)) / 2;
+  if (in_place && stage.depth == 2) cycles += kCopyLatency;
+  work_.formula_cycles += refill.times * cycles / (refill.once ? work_.items : 1);
+  if (in_place) work_.shared_bytes += 2 * refill.times * refill.bytes;
 }
 
 void WorkCounter::fill(Operand operand, const Stage& stage) {
@@ -203,6 +223,7 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
   copy.kind == CopyKind::Threads ? copy_by_threads(refill, copy.vector_bytes)
                                  : copy_by_tma(refill, copy.kind);
   fetch_lines(refill);
+  if (traits.operations > 0) apply_formula(refill, stage, is_transformed(shape_.gemm, tiling_, operand));
 
   if (!once) work_.refills += times;
   if (!once && stage.depth == 2) work_.short_refills += times;

@@ -166,8 +166,11 @@ std::optional<Rejection> WorkCounter::resources() {
                             std::min(work_.starts, real(tiling_.occupancy));
   }
   const Threads& threads = resources.threads;
-  const double available = fitted_register_share(
-      threads.consumers(), threads.producers == 0 ? 0 : threads.per_producer, tiling_.occupancy, target_);
+  const double available =
+      threads.transformers > 0
+          ? resources.registers.available
+          : fitted_register_share(threads.consumers(), threads.producers == 0 ? 0 : threads.per_producer,
+                                  tiling_.occupancy, target_);
   work_.registers = wanted_registers(resources.registers.values, outlined_.outline.multiplier) / available;
   work_.loaded_registers = loaded_ / available;
   if (work_.registers > 1) return Rejection{"the compiler would spill", "registers"};

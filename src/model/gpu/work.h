@@ -53,6 +53,7 @@ struct GpuWork {
   double global_sectors = 0;       // that those touch
   CopyWork copies;
   CopyWork resident;           // once per block
+  double formula_cycles = 0;   // of the warps that apply the formulas of staged operands
   double bytes_in_flight = 0;  // that the rings can ask for at once
 
   double results = 0;           // elements

@@ -315,9 +315,10 @@ std::vector<Expr> operator+(std::vector<Expr> a, const std::vector<Expr>& b) {
 Access plan_access(const View& view, const Position& position, std::span<const Group> groups,
                    const Target& target) {
   Access access = AccessPlanner(view, position, target).plan(groups);
-  if (view.zero_point)
-    access.zero_point =
-        std::make_shared<const Access>(plan_access(zero_point_view(view), position, groups, target));
+  access.value = view.value;
+  access.element = view.element;
+  for (const Input& input : view.inputs)
+    access.inputs.emplace_back(plan_access(input.view, position, groups, target)).variable = input.variable;
   return access;
 }
 

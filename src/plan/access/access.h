@@ -5,7 +5,6 @@
 // transfer, which is all that a sliding window is: x[w + kw] for 4 pixels and 3 taps is 6 elements.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 #include <variant>
@@ -67,8 +66,12 @@ struct Access {
   Storage storage;
   std::vector<Transfer> transfers;
   std::vector<std::vector<LaneSource>> groups;
-  bool rounds_to_tf32 = false;               // What it reads is rounded.
-  std::shared_ptr<const Access> zero_point;  // if set, its groups are subtracted from these
+  bool rounds_to_tf32 = false;  // What it reads is rounded.
+  // These are the view's formula, and the reads of its inputs, which have the same groups.
+  Expr value;
+  Expr element;
+  std::vector<Access> inputs;
+  Expr variable;  // stands for this one, if it is an input
 };
 
 // A view's variables, and where a thread's points are counted from.

@@ -74,7 +74,7 @@ Access with_blocks(Access access, const Frame& frame, Way way) {
 
 Access plan_warp_access(const Frame& frame, const View& view, const Position& position,
                         std::span<const Group> groups, Way way) {
-  const bool together = frame.lane->op == Op::Variable && !view.needs_decoding();
+  const bool together = frame.lane->op == Op::Variable && !view.needs_decoding() && !view.is_computed();
   if (together && frame.target.rectangle_messages && view.storage.argument != Storage::kShared) {
     if (std::optional<Access> access = plan_rectangles(frame, view, position, groups, way))
       return std::move(*access);

@@ -6,11 +6,12 @@ namespace convjit {
 
 Buffer make_buffer(const Frame& frame, BufferDemand place, const SharedTile& staged, Result<TmaCopy> tma,
                    Way way) {
-  Buffer buffer{place, staged.global.storage.name, staged.shared.storage.start, {}, to_string(staged)};
+  Buffer buffer{place, staged.global.storage.name, staged.shared.storage.start, {}, {}, to_string(staged)};
   buffer.slot_bytes = slot_bytes(staged);
   buffer.by_tma = static_cast<bool>(tma);
   if (tma) {
-    tma->map.rounds_to_tf32 = staged.rounds_to_tf32;
+    if (buffer.transformed) buffer.transform = plan_transform(staged, frame.target);
+    tma->map.rounds_to_tf32 = staged.rounds_to_tf32 && !buffer.transformed;
     buffer.copy = std::move(*tma);
     return buffer;
   }

@@ -43,7 +43,8 @@ struct Buffer : BufferDemand {
   std::string name;
   Expr slot;  // the variable for the address of the slot in use
   Copy copy;
-  std::string shape;  // for people
+  std::optional<ThreadCopy> transform;  // from the slot to itself, through the formula
+  std::string shape;                    // for people
 };
 
 // Boxes of the tensor, with the hardware's bounds check in place of masks.
@@ -57,6 +58,9 @@ Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, con
 // This is always possible. It moves vectors where they are provable, through a transposition in registers
 // where the two sides are contiguous along different coordinates.
 ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& target);
+
+// Applies the tensor's formula to the tile in place, and makes it zero again wherever it is out of bounds.
+ThreadCopy plan_transform(SharedTile staged, const Target& target);
 
 // A buffer of `staged`, which is copied by `tma` if that exists and else by threads. `place` has its level
 // and depth.

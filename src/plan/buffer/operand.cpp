@@ -74,8 +74,13 @@ Staging stage(const Frame& frame, Operand operand, int level, Unmask unmask) {
           std::move(view), !unmasked.empty()};
 }
 
-Result<TmaCopy> tma_copy(const Frame& frame, const Staging& staging, int level) {
+Result<TmaCopy> tma_copy(const Frame& frame, Operand operand, const Staging& staging, int level) {
   if (!frame.target.tma) return Rejection{};
+  if (staging.tile.global.is_computed() && is_transformed(frame.gemm, frame.tiling, operand)) {
+    Staging stored = staging;
+    stored.tile.global.value = {};
+    return tma_copy(frame, operand, stored, level);
+  }
   if (!has_narrow_indices(frame, staging.view)) return reject("its coordinates pass 32 bits");
   Result<TmaCopy> boxes = plan_box_copy(staging.tile, Way::Load, frame.target);
   if (boxes || staging.view.unfused.empty()) return boxes;
@@ -94,18 +99,21 @@ Result<OperandSource> plan_operand(const Frame& frame, Operand operand, Structur
   Staging staging = stage(frame, operand, level, Unmask::HaloTails);
   if (staging.tile.bytes > frame.target.shared_bytes)
     return reject("a buffer of {} takes {} bytes", view.storage.name, staging.tile.bytes);
-  Result<TmaCopy> tma = tma_copy(frame, staging, level);
+  Result<TmaCopy> tma = tma_copy(frame, operand, staging, level);
   if (!tma && frame.target.tma && zeros == StructuralZeros::Allowed &&
       !optional_tails(frame, operand).empty()) {
     Staging unmasked = stage(frame, operand, level, Unmask::AllOptionalTails);
-    tma = tma_copy(frame, unmasked, level);
+    tma = tma_copy(frame, operand, unmasked, level);
     if (tma) staging = std::move(unmasked);
   }
   SharedTile& staged = staging.tile;
   staged.rounds_to_tf32 =
       copy_rounds(frame.gemm, frame.multiplier(), operand, static_cast<bool>(tma), frame.target);
-  Buffer buffer =
-      make_buffer(frame, {.level = level, .asked_depth = wanted->depth}, staged, std::move(tma), Way::Load);
+  Buffer buffer = make_buffer(frame,
+                              {.level = level,
+                               .asked_depth = wanted->depth,
+                               .transformed = is_transformed(frame.gemm, frame.tiling, operand)},
+                              staged, std::move(tma), Way::Load);
   return OperandSource{staged.tile, frame.position(level), std::move(staged), std::move(buffer),
                        staging.unmasked_tail};
 }

@@ -20,7 +20,7 @@ std::optional<TileCoordinate> shared_coordinate(const View& view, const Axis& ax
   int members = 0;
   for (size_t d = 0; d < dims.size(); d++) {
     if (tile[d] == 1 || !uses(axis.index, dims[d].index)) continue;
-    const std::optional<int64_t> factor = coefficient(axis.index, dims[d].index);
+    const std::optional<int64_t> factor = coefficient(axis.unmapped(), dims[d].index);
     const auto uses_dim = [&](const Axis& other) { return uses(other.index, dims[d].index); };
     if (!factor || std::count_if(view.axes.begin(), view.axes.end(), uses_dim) > 1) return std::nullopt;
     shared.factors[d] = *factor;
@@ -53,9 +53,11 @@ View view_over(const View& view, std::span<const Dim> dims, std::span<const Tile
 
 void resize(TileCoordinate& c, View& global, int64_t before, int64_t extent) {
   if (extent == c.extent) return;
-  for (Axis& axis : global.axes) {
-    if (axis.bound == Bound::Inside && uses(axis.index, c.variable)) axis.bound = Bound::Checked;
-  }
+  global.for_each([&](View& view) {
+    for (Axis& axis : view.axes) {
+      if (axis.bound == Bound::Inside && uses(axis.index, c.variable)) axis.bound = Bound::Checked;
+    }
+  });
   const Expr wider = index_variable(c.variable->name, {0, extent - 1});
   global = substitute(std::move(global), {{c.variable, wider - before}});
   c = {wider, extent, c.factors, c.shift + before, c.carrier};

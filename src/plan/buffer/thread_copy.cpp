@@ -14,6 +14,8 @@ namespace {
 constexpr int kShortRowBytes = 8;
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
+// Shared memory answers soon, and transformers have few registers.
+constexpr int kTransformBatch = 4;
 
 // The coordinates from the one that moves least in the tensor to the one that moves most.
 std::vector<int> tensor_order(const SharedTile& staged) {
@@ -88,6 +90,8 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
     width = vector_width(staged.global, along_variable, static_cast<int>(width), Masks::One);
 
   ThreadCopy copy{.asynchronous = way == Way::Load && target.async_copies && along == 0 &&
+                                  !staged.global.is_computed() &&
+                                  staged.global.storage.argument != Storage::kShared &&
                                   suits_async_copy(width * element, staged.rounds_to_tf32) &&
                                   staged.global.storage.type == staged.shared.storage.type};
   Point piece(rank, 1);
@@ -126,6 +130,18 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
   copy.asynchronous = copy.asynchronous && copy.from.transfers.size() == 1 && copy.to.transfers.size() == 1 &&
                       copy.from.transfers[0].lanes == width;
   if (!target.is_cpu()) copy.batch = batch_of(copy, target);
+  return copy;
+}
+
+ThreadCopy plan_transform(SharedTile staged, const Target& target) {
+  std::vector<Axis> axes = staged.shared.axes;
+  for (const Axis& axis : staged.global.axes) {
+    if (axis.is_checked()) axes.push_back({axis.index, axis.extent, 0});
+  }
+  staged.global.storage = staged.shared.storage;
+  staged.global.axes = std::move(axes);
+  ThreadCopy copy = plan_thread_copy(staged, Way::Load, target);
+  copy.batch = std::min(copy.batch, kTransformBatch);
   return copy;
 }
 

@@ -17,10 +17,10 @@ Result<TmaCopy> start_copy(const SharedTile& staged, std::span<const Axis> axes,
   bool aligned = is_multiple((axes[0].index - staged.coordinates[0].variable) * element, kAlignment);
   for (const Axis& axis : axes.subspan(1))
     aligned = aligned && is_multiple(axis.stride * element, kAlignment);
-  const TmaRequest request{
-      .converts = storage.type != staged.shared.storage.type || staged.global.needs_decoding(),
-      .alignment = aligned ? storage.alignment : element,
-      .rank = axes.size()};
+  const TmaRequest request{.converts = storage.type != staged.shared.storage.type ||
+                                       staged.global.needs_decoding() || staged.global.is_computed(),
+                           .alignment = aligned ? storage.alignment : element,
+                           .rank = axes.size()};
   if (const std::optional<std::string_view> obstacle = tma_obstacle(request, target))
     return reject("{}", *obstacle);
   if (axes[0].stride != 1) return reject("rows are not contiguous");
@@ -172,6 +172,8 @@ Result<TmaCopy> plan_box_copy(const SharedTile& staged, Way way, const Target& t
 Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, const Frame& frame,
                                  const std::vector<Expr>& origin) {
   const std::vector<Dim>& dims = frame.gemm.dims;
+  if (std::ranges::any_of(view.axes, [](const Axis& axis) { return axis.position.defined(); }))
+    return reject("an axis is remapped");
   if (view.unfused.empty() || staged.coordinates.size() < 2) return reject("there are no fused pixels");
   const TileCoordinate& pixels = staged.coordinates[1];
   const Dim& fused = dims[pixels.carrier];
@@ -202,12 +204,22 @@ Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, con
     if (!axis && part->extent != 1) return reject("a pixel axis is broadcast");
     if (axis) walked.emplace_back(*axis, &*part);
   }
-  if (!rest.empty() || walked.empty()) return reject("an axis is neither channels nor fused pixels");
+  if (walked.empty()) return reject("an axis is neither channels nor fused pixels");
   Axis images{0, 1, walked.back().first.stride * walked.back().first.extent};
+  Expr first_image = 0;
+  const auto is_tiled = [&](const TileCoordinate& c) { return uses(rest[0].index, dims[c.carrier].index); };
   if (walked.size() > 1 && walked.back().second->kind == Kind::Sample) {
     images = walked.back().first;
     walked.pop_back();
+  } else if (rest.size() == 1 && fused.role == Role::M &&
+             std::ranges::none_of(staged.coordinates, is_tiled)) {
+    // The samples are not fused. An overhanging tile walks on into the next one, for results that are
+    // dropped.
+    images = rest.back();
+    rest.pop_back();
+    first_image = substitute(images.index, values);
   }
+  if (!rest.empty()) return reject("an axis is neither channels nor fused pixels");
   if (walked.size() > 3) return reject("it has more than five axes");
 
   std::vector<Axis> axes{*channels};
@@ -230,7 +242,7 @@ Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, con
   }
   axes.push_back(images);
   steps.push_back(1);
-  coordinates.push_back(position);
+  coordinates.push_back(first_image + position);
   coordinates.insert(coordinates.end(), offsets.begin(), offsets.end());
 
   Result<TmaCopy> copy = start_copy(staged, axes, frame.target);

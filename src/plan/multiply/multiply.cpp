@@ -59,6 +59,12 @@ Access plan_fragment_read(const Frame& frame, const Fragment& fragment, const Op
                      frame.target);
 }
 
+// Groups of equal sources have equal values.
+void list_sources(const Access& access, int group, std::vector<LaneSource>& places) {
+  places.insert(places.end(), access.groups[group].begin(), access.groups[group].end());
+  for (const Access& input : access.inputs) list_sources(input, group, places);
+}
+
 // Makes products name the first of equal groups, drops those with a factor that is provably zero, and
 // orders the rest so that each value of the more numerous operand is used up before the next is read.
 void order_products(Multiply& multiply) {
@@ -67,9 +73,8 @@ void order_products(Multiply& multiply) {
     const std::vector<std::vector<LaneSource>>& groups = multiply.reads[r].access.groups;
     std::map<std::vector<LaneSource>, int> first;
     for (Multiply::Product& product : multiply.products) {
-      std::vector<LaneSource> places = groups[product.groups[r]];
-      if (const auto& zero_point = multiply.reads[r].access.zero_point)
-        std::ranges::copy(zero_point->groups[product.groups[r]], std::back_inserter(places));
+      std::vector<LaneSource> places;
+      list_sources(multiply.reads[r].access, product.groups[r], places);
       product.groups[r] = first.try_emplace(std::move(places), product.groups[r]).first->second;
     }
     distinct[r] = first.size();

@@ -7,6 +7,7 @@
 #include "plan/access/warp_access.h"
 #include "plan/guard.h"
 #include "plan/index_width.h"
+#include "support/arithmetic.h"
 #include "tiling/traits.h"
 
 namespace convjit {
@@ -48,17 +49,27 @@ class OutputPlanner {
     }
   }
 
-  Result<Output> to_result() && {
+  Result<Output> to_result(WorkspaceSlices& workspace) && {
     if (std::optional<Rejection> rejection = read_inputs()) return *rejection;
     output_.atomic = frame_.tiling.reduction == Reduction::Atomic;
-    const View view = guarded_result(frame_, Reach::Products);
-    if (output_.epilogue.exact) output_.repair = repair(view);
-    frame_.tiling.stage_result ? write_staged(view) : write_directly(view, 0);
+    if (output_.epilogue.exact)
+      output_.repair = repair(guarded_result(frame_, frame_.gemm.c, Reach::Products));
+    const std::vector<Group> chunk =
+        frame_.tiling.stage_result ? cut_chunks(chunk_tile(frame_.nest)) : one_chunk();
+    for (const Stored& stored : frame_.gemm.stores()) {
+      const View view = guarded_result(frame_, stored.view, Reach::Products);
+      output_.stores.push_back(frame_.tiling.stage_result ? staged_store(view, chunk)
+                                                          : direct_store(view, 0));
+      output_.stores.back().value = stored.value;
+    }
+    if (output_.epilogue.sums)
+      output_.partial_sums = plan_partial_sums(frame_, sums_position(0), groups_, workspace);
     return std::move(output_);
   }
 
   Output to_slot(const View& view) && {
-    write_directly(view, frame_.nest.walk_level);
+    one_chunk();
+    output_.stores.emplace_back(direct_store(view, frame_.nest.walk_level)).value = output_.epilogue.value;
     return std::move(output_);
   }
 
@@ -69,12 +80,16 @@ class OutputPlanner {
     return position;
   }
 
-  void write_directly(const View& view, int level) {
-    const Position position = sums_position(level);
-    output_.write = output_.atomic ? plan_access(view, position, groups_, frame_.target)
-                                   : plan_warp_access(frame_, view, position, groups_, Way::Store);
+  const std::vector<Group>& one_chunk() {
     output_.chunks.emplace_back().pieces.resize(groups_.size());
     std::iota(output_.chunks[0].pieces.begin(), output_.chunks[0].pieces.end(), 0);
+    return groups_;
+  }
+
+  Output::Store direct_store(const View& view, int level) const {
+    const Position position = sums_position(level);
+    return {.write = output_.atomic ? plan_access(view, position, groups_, frame_.target)
+                                    : plan_warp_access(frame_, view, position, groups_, Way::Store)};
   }
 
   // `result` is C with the tests that its stores have.
@@ -128,20 +143,18 @@ class OutputPlanner {
     return plan_access(staged.tile, position, groups, frame_.target);
   }
 
-  void write_staged(const View& view) {
-    const Point tile = chunk_tile(frame_.nest);
-    const std::vector<Group> chunk = cut_chunks(tile);
-    const SharedTile staged = result_tile(frame_, view, tile, output_.origin);
-    output_.staging = make_buffer(frame_, {.asked_depth = kStagingSlots}, staged,
-                                  box_copy(frame_, view, staged, Way::Store), Way::Store);
-    output_.write = fragment_access(
-        staged, {frame_.position(0).variables, std::vector<Expr>(frame_.nest.rank, 0)}, chunk);
+  Output::Store staged_store(const View& view, std::span<const Group> chunk) const {
+    const SharedTile staged = result_tile(frame_, view, chunk_tile(frame_.nest), output_.origin);
+    return {.write = fragment_access(
+                staged, {frame_.position(0).variables, std::vector<Expr>(frame_.nest.rank, 0)}, chunk),
+            .staging = make_buffer(frame_, {.asked_depth = kStagingSlots}, staged,
+                                   box_copy(frame_, view, staged, Way::Store), Way::Store)};
   }
 
   std::optional<Rejection> read_inputs() {
     const int slots = frame_.tiling.input_slots;
     const int level = frame_.nest.sum_level;
-    for (const Epilogue::Input& input : output_.epilogue.inputs) {
+    for (const Input& input : output_.epilogue.inputs) {
       if (slots == 0 || !is_residual(frame_.gemm, input.view)) {
         output_.inputs.push_back(plan_access(guarded_input(frame_, input.view, Reach::Products),
                                              sums_position(0), groups_, frame_.target));
@@ -169,8 +182,21 @@ class OutputPlanner {
 
 }  // namespace
 
-Result<Output> plan_output(const Frame& frame, const Multiply& multiply) {
-  return OutputPlanner(frame, multiply, frame.gemm.epilogue).to_result();
+// A slot must suit the swizzle of every store that takes it.
+int64_t Output::staging_bytes() const {
+  int64_t most = 0;
+  int64_t alignment = 1;
+  for (const Store& store : stores) {
+    if (!store.staging) continue;
+    most = std::max(most, store.staging->slot_bytes);
+    alignment =
+        std::max(alignment, power_of_two_in(store.staging->slot_bytes, swizzle_period(kBankRowBytes)));
+  }
+  return round_up(most, alignment);
+}
+
+Result<Output> plan_output(const Frame& frame, const Multiply& multiply, WorkspaceSlices& workspace) {
+  return OutputPlanner(frame, multiply, frame.gemm.epilogue).to_result(workspace);
 }
 
 Output plan_partial_output(const Frame& frame, const Multiply& multiply, const View& view) {

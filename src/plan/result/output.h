@@ -1,7 +1,7 @@
 // The epilogue's reads, and the stores of its results.
 #pragma once
 
-#include "plan/multiply/multiply.h"
+#include "plan/result/result_sums.h"
 
 namespace convjit {
 
@@ -20,8 +20,15 @@ struct Output {
     int lanes = 1;
   };
   struct Chunk {
-    std::vector<int> pieces;  // one per group of `write`
+    std::vector<int> pieces;  // one per group of a store's `write`
     std::vector<Expr> origin;
+  };
+  struct Store {
+    Expr value;
+    Access write;
+    // Each set of threads that multiply together has its own slots, which take a chunk of one store at a
+    // time.
+    std::optional<Buffer> staging;
   };
 
   Epilogue epilogue;
@@ -30,15 +37,16 @@ struct Output {
   std::vector<Access> inputs;     // The epilogue's reads have a group for each piece.
   std::vector<Buffer> residuals;  // Staged inputs come through these.
   std::vector<Chunk> chunks;
-  Access write;
+  std::vector<Store> stores;
   bool atomic = false;
-  // Each set of threads that multiply together has its own slots, which take a chunk at a time.
-  std::optional<Buffer> staging;
   std::vector<Expr> origin;  // the variables for a chunk's origin
+  std::optional<PartialSums> partial_sums;
+
+  int64_t staging_bytes() const;  // of one slot, or 0
 };
 
-// Stores to C, through shared memory if the tiling says so.
-Result<Output> plan_output(const Frame& frame, const Multiply& multiply);
+// Stores the epilogue's results, through shared memory if the tiling says so.
+Result<Output> plan_output(const Frame& frame, const Multiply& multiply, WorkspaceSlices& workspace);
 
 // Stores the sums as they are to `view`, which counts from the corner of a block's tile.
 Output plan_partial_output(const Frame& frame, const Multiply& multiply, const View& view);

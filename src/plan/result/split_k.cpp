@@ -54,11 +54,11 @@ Gemm finish_map(const Frame& frame, const Storage& storage, const Slots& slots) 
   const Dim piece = make_dim("piece", Role::K, Kind::Piece, slots.most_pieces);
   Gemm map{.name = "sum_" + gemm.c.storage.name,
            .dims = {number, piece},
-           .c = guarded_result(frame, Reach::Tiles),
+           .c = guarded_result(frame, gemm.c, Reach::Tiles),
            .epilogue = gemm.epilogue,
            .structural_zeros = gemm.structural_zeros};
-  for (Epilogue::Input& input : map.epilogue.inputs)
-    input.view = guarded_input(frame, input.view, Reach::Tiles);
+  for (Input& input : map.epilogue.inputs) input.view = guarded_input(frame, input.view, Reach::Tiles);
+  for (Stored& other : map.epilogue.others) other.view = guarded_result(frame, other.view, Reach::Tiles);
 
   ExprMap<Expr> loop_values;
   Expr rest = slots.first_tile + number.index;
