@@ -91,17 +91,29 @@ nb::ndarray<nb::array_api> allocate(const Device& device, Type type, const std::
           nullptr,       dlpack_type,  dlpack_device[0], dlpack_device[1]};
 }
 
+using Addresses = std::vector<uintptr_t>;
+
+template <class Pointer>
+std::vector<Pointer> pointers(const Addresses& addresses) {
+  std::vector<Pointer> all;
+  all.reserve(addresses.size());
+  for (const uintptr_t address : addresses) all.push_back(pointer(address));
+  return all;
+}
+
 // `quantities` is empty, or holds the scales and then the zero points of src, weights and dst.
 void run(const Convolution& convolution, uintptr_t stream, uintptr_t workspace, uintptr_t src,
-         uintptr_t weights, uintptr_t bias, uintptr_t dst, const std::vector<uintptr_t>& quantities,
-         const std::vector<uintptr_t>& operands, bool on_torch_threads) {
+         uintptr_t weights, uintptr_t bias, uintptr_t dst, const Addresses& quantities,
+         const Addresses& operands, const Addresses& results, const Addresses& segments,
+         bool on_torch_threads) {
   const auto quantity = [&](size_t i) { return i < quantities.size() ? pointer(quantities[i]) : nullptr; };
-  std::vector<const void*> operand_pointers;
-  operand_pointers.reserve(operands.size());
-  for (const uintptr_t operand : operands) operand_pointers.push_back(pointer(operand));
+  const auto operand_pointers = pointers<const void*>(operands);
+  const auto result_pointers = pointers<void*>(results);
+  const auto segment_pointers = pointers<TensorAddress>(segments);
   const Arguments arguments{pointer(src),       pointer(weights), pointer(bias), pointer(dst),
                             pointer(workspace), quantity(0),      quantity(1),   quantity(2),
-                            quantity(3),        quantity(4),      quantity(5),   operand_pointers};
+                            quantity(3),        quantity(4),      quantity(5),   operand_pointers,
+                            result_pointers,    segment_pointers};
   if (on_torch_threads) {
     launch_on_torch_threads(convolution, arguments);
   } else {
@@ -135,6 +147,11 @@ void bind_enums(nb::module_& m) {
       .value("direct", Algorithm::Direct)
       .value("winograd", Algorithm::Winograd)
       .value("auto", Algorithm::Auto);
+  nb::enum_<PaddingMode>(m, "PaddingMode")
+      .value("zeros", PaddingMode::Zeros)
+      .value("reflect", PaddingMode::Reflect)
+      .value("replicate", PaddingMode::Replicate)
+      .value("circular", PaddingMode::Circular);
   using enum PostOpKind;
   constexpr std::pair<const char*, PostOpKind> kPostOps[] = {
       {"relu", Relu},   {"elu", Elu},   {"clip", Clip},    {"tanh", Tanh},          {"sigmoid", Logistic},
@@ -155,6 +172,8 @@ void bind_description(nb::module_& m) {
       .def_ro("strides", &Tensor::strides);
   nb::class_<Quantization>(m, "Quantization").def(nb::init<Type, bool>());
   nb::class_<FusedOp>(m, "FusedOp").def(nb::init<PostOpKind, double, double, Tensor>());
+  nb::class_<Formula>(m, "Formula").def(nb::init<std::string, std::vector<Tensor>, std::vector<Tensor>>());
+  nb::class_<Segments>(m, "Segments").def(nb::init<int, std::vector<Tensor>>());
   nb::class_<Description>(m, "Description")
       .def(nb::init<>())
       .def_rw("direction", &Description::direction)
@@ -178,7 +197,14 @@ void bind_description(nb::module_& m) {
       .def_rw("post_ops", &Description::post_ops)
       .def_rw("math", &Description::math)
       .def_rw("algorithm", &Description::algorithm)
-      .def_rw("alignment", &Description::alignment);
+      .def_rw("alignment", &Description::alignment)
+      .def_rw("src_formula", &Description::src_formula)
+      .def_rw("dst_formula", &Description::dst_formula)
+      .def_rw("src_segments", &Description::src_segments)
+      .def_rw("dst_segments", &Description::dst_segments)
+      .def_rw("upsample", &Description::upsample)
+      .def_rw("padding_mode", &Description::padding_mode)
+      .def_rw("map", &Description::map);
 }
 
 void bind_operations(nb::module_& m) {

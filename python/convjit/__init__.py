@@ -4,9 +4,10 @@
 `convjit.torch`.
 """
 
-from . import _native
+from . import _native, formula
 from ._conv import conv, conv_transpose
 from ._errors import Error, InputError
+from ._segments import concat
 
-__all__ = ["Error", "InputError", "conv", "conv_transpose"]
+__all__ = ["Error", "InputError", "concat", "conv", "conv_transpose", "formula"]
 __version__: str = _native.version

@@ -5,7 +5,7 @@ No library but NumPy is imported here. An array of another kind shows that its l
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,18 @@ def device_of(array: Any, name: str) -> str:
     if kind in (_CUDA, _CUDA_MANAGED):
         return f"cuda:{index}"
     raise InputError(f"{name} is on DLPack device type {int(kind)}, but must be on the CPU or a CUDA device")
+
+
+def choose(name: str, value: object, known: Mapping[str, Any]) -> Any:
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"{name} is {value!r}, but must be one of {', '.join(known)}")
+    return known[value]
+
+
+def type_of(dtype: Any) -> _native.Type:
+    name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
+    kind: _native.Type = choose("dtype", name, dict(list(_native.Type.__members__.items())[1:]))
+    return kind
 
 
 def _handle_of(stream: Any) -> int:

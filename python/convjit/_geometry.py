@@ -29,6 +29,12 @@ class Format(NamedTuple):
     strides: Sizes  # in elements
 
 
+def with_rank(given: Format, rank: int) -> Format:
+    """Leading axes of one element, as broadcasting adds them."""
+    missing = rank - len(given.sizes)
+    return Format(given.type, (1,) * missing + given.sizes, (0,) * missing + given.strides)
+
+
 def _integer(value: Any, name: str) -> int:
     """Plans are looked up by these, so a tensor, which may change later, must not stand for its value."""
     try:
@@ -54,7 +60,7 @@ def _spread(value: Any, rank: int, name: str) -> list[Any]:
     return list(value) * (rank // len(value))
 
 
-def _per_axis(value: Any, rank: int, name: str) -> Sizes:
+def per_axis(value: Any, rank: int, name: str) -> Sizes:
     return tuple([_integer(one, name) for one in _spread(value, rank, name)])
 
 
@@ -62,7 +68,7 @@ def padding_sides(padding: Any, rank: int) -> Sizes:
     """From numbers or (before, after) pairs: the padding before each axis, and then after each."""
     sides = [listed(side) for side in _spread(padding, rank, "padding")]
     if not any(isinstance(side, (tuple, list)) for side in sides):
-        return _per_axis(sides, rank, "padding") * 2
+        return per_axis(sides, rank, "padding") * 2
     if any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in sides):
         raise InputError(f"padding is {padding}, but must hold only numbers or only (before, after) pairs")
     return tuple([_integer(pair[end], "padding") for end in (0, 1) for pair in sides])
@@ -96,11 +102,19 @@ def make_geometry(
     rank = len(weight_sizes) - 2
     if not 1 <= rank <= 3:
         raise InputError(f"weight has shape {tuple(weight_sizes)}, but needs 3 to 5 dimensions")
-    steps = _per_axis(stride, rank, "stride")
-    gaps = _per_axis(dilation, rank, "dilation")
+    steps = per_axis(stride, rank, "stride")
+    gaps = per_axis(dilation, rank, "dilation")
     sides = _padding_of(padding, weight_sizes, steps, gaps, transposed)
-    extra = _per_axis(output_padding, rank, "output_padding")
+    extra = per_axis(output_padding, rank, "output_padding")
     return Geometry(steps, sides, gaps, transposed, extra, _integer(groups, "groups"))
+
+
+def upsampled(sizes: Sizes, factors: Sizes) -> Sizes:
+    if min(factors) < 1:
+        raise InputError(f"upsample is {factors}, but must be positive")
+    if len(sizes) != len(factors) + 2:
+        return sizes  # which `output_sizes` refuses
+    return sizes[:2] + tuple([size * factor for size, factor in zip(sizes[2:], factors, strict=True)])
 
 
 def output_sizes(x: Sequence[int], weight: Sequence[int], geometry: Geometry) -> Sizes:

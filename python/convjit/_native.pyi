@@ -33,6 +33,12 @@ class Algorithm(enum.Enum):
     winograd = 1
     auto = 2
 
+class PaddingMode(enum.Enum):
+    zeros = 0
+    reflect = 1
+    replicate = 2
+    circular = 3
+
 class PostOpKind(enum.Enum):
     relu = 1
     elu = 2
@@ -63,6 +69,12 @@ class Quantization:
 class FusedOp:
     def __init__(self, kind: PostOpKind, alpha: float, beta: float, operand: Tensor, /) -> None: ...
 
+class Formula:
+    def __init__(self, text: str, tensors: Sequence[Tensor], results: Sequence[Tensor], /) -> None: ...
+
+class Segments:
+    def __init__(self, axis: int, tensors: Sequence[Tensor], /) -> None: ...
+
 class Description:
     direction: Direction
     transposed: bool
@@ -86,6 +98,13 @@ class Description:
     math: MathMode
     algorithm: Algorithm
     alignment: int
+    src_formula: Formula
+    dst_formula: Formula
+    src_segments: Segments
+    dst_segments: Segments
+    upsample: Sequence[int]
+    padding_mode: PaddingMode
+    map: bool
 
 class View:
     def __init__(self, capsule: object, writable: bool, /) -> None: ...
@@ -119,6 +138,8 @@ class Convolution:
         dst: int,
         quantities: Sequence[int],
         operands: Sequence[int],
+        results: Sequence[int],
+        segments: Sequence[int],
         on_torch_threads: bool,
         /,
     ) -> None: ...

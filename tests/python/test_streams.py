@@ -5,7 +5,7 @@ import convjit.torch as cj
 import pytest
 import torch
 import torch.nn.functional as F
-from convjit import _conv, _native
+from convjit import _call, _native
 from convjit.torch import _plans
 from torch import nn
 from torch.testing import assert_close
@@ -63,7 +63,7 @@ def test_a_captured_plan_outlives_the_caches(function):
         function(x, weight)
         y = function(x, weight)
     assert _native.pinned_count() == before + 1
-    _conv._plan.cache_clear()
+    _call._plan.cache_clear()
     _plans.extend_table(_native.TuningTable())
     x.copy_(whole_numbers(*x.shape))
     graph.replay()
