@@ -22,5 +22,13 @@ install(TARGETS _native DESTINATION convjit ${in_package})
 install(TARGETS convjit_command DESTINATION convjit/lib ${in_package})
 install(DIRECTORY convjit DESTINATION . ${in_package} PATTERN __pycache__ EXCLUDE)
 
+# torch.compile finds the back end by its entry point, which a wheel takes from pyproject.toml.
+if(NOT SKBUILD)
+  set(info ${CMAKE_CURRENT_BINARY_DIR}/convjit-${PROJECT_VERSION}.dist-info)
+  file(WRITE ${info}/METADATA "Metadata-Version: 2.1\nName: convjit\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${info}/entry_points.txt "[torch_dynamo_backends]\nconvjit = convjit.torch._backend:compile_graph\n")
+  install(DIRECTORY ${info} DESTINATION . ${in_package})
+endif()
+
 add_custom_target(convjit_python DEPENDS _native convjit_command)
 include(Bundle.cmake)

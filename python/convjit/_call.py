@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from . import _geometry, _native
 from ._arrays import Library, Operand, choose, library_of, note_written, type_of
 from ._attributes import QUANTITY_FIELDS, PostOp, Quantization, Step, read_post_ops, read_quantities
-from ._devices import open_device
 from ._errors import InputError
 from ._geometry import Format, Geometry, Padding, PerAxis, Sizes, with_rank
+from ._problem import Around, Problem
 from ._segments import Joined, arrays_of, join
 from ._values import Term, Traced, trace
 
@@ -32,61 +32,10 @@ class Options(NamedTuple):
     stream: Any = None
 
 
-class _Around(NamedTuple):
-    """What is fused with x or with the result."""
-
-    axis: int
-    segments: tuple[Format, ...]
-    text: str = ""
-    tensors: tuple[Format, ...] = ()
-    results: tuple[Format, ...] = ()
-
-
-class _Problem(NamedTuple):
-    device: str
-    threads: int | None
-    x: Format
-    w: Format | None
-    bias: Format | None
-    y: Format
-    geometry: Geometry
-    alignment: int
-    steps: tuple[Step, ...]
-    quantities: tuple[tuple[str, _native.Type, bool], ...]
-    math: _native.MathMode
-    algorithm: _native.Algorithm
-    padding_mode: _native.PaddingMode
-    upsample: Sizes
-    before: _Around
-    after: _Around
-
-
-def _tensors(formats: Sequence[Format]) -> list[_native.Tensor]:
-    return [_native.Tensor(*one) for one in formats]
-
-
 # A plan that a CUDA graph has captured outlives this cache, since its run pins it.
 @functools.lru_cache(maxsize=1024)
-def _plan(problem: _Problem) -> _native.Convolution:
-    weights = problem.w or Format(_native.Type.automatic, (), ())
-    description = _geometry.describe(problem.x, weights, *problem[4:8])
-    description.map = problem.w is None
-    description.math = problem.math
-    description.algorithm = problem.algorithm
-    description.padding_mode = problem.padding_mode
-    description.upsample = problem.upsample
-    description.post_ops = [
-        _native.FusedOp(*step[:3], _native.Tensor(*step.operand)) for step in problem.steps
-    ]
-    for field, kind, per_channel in problem.quantities:
-        setattr(description, field, _native.Quantization(kind, per_channel))
-    for name, around in (("src", problem.before), ("dst", problem.after)):
-        setattr(description, f"{name}_segments", _native.Segments(around.axis, _tensors(around.segments)))
-        formula = _native.Formula(around.text, _tensors(around.tensors), _tensors(around.results))
-        setattr(description, f"{name}_formula", formula)
-    return _native.Convolution(
-        open_device(problem.device, problem.threads), description, _native.TuningTable()
-    )
+def _plan(problem: Problem) -> _native.Convolution:
+    return problem.create(_native.TuningTable())
 
 
 def _default_type(x: _native.Type, quantities: dict[str, Operand], has_formula: bool) -> _native.Type:
@@ -225,7 +174,7 @@ def run(
     formats = results.formats()
     own = results.shared[0] if after.values[0].is_pointwise else None
     further = 1 if own else 0
-    problem = _Problem(
+    problem = Problem(
         library.device,
         library.threads(),
         x_format,
@@ -246,8 +195,8 @@ def run(
         choose("algorithm", options.algorithm, _native.Algorithm.__members__),
         choose("padding_mode", options.padding_mode, _native.PaddingMode.__members__),
         upsample,
-        _Around(*src.segments(rank), before.text, before.tensors),
-        _Around(
+        Around(*src.segments(rank), before.text, before.tensors),
+        Around(
             *(own.segments(rank) if own else (1, ())), after.text, after.tensors, tuple(formats[further:])
         ),
     )

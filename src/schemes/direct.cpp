@@ -143,8 +143,8 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
   Tiling blocks = Draft(draft).rest(Binding::Blocks, reversed(outputs)).finish();
   Tiling walk = draft.rest(Binding::Walk, reversed(outputs)).finish();
   walk.occupancy = 2;
-  if (vectors * static_cast<double>(slices) * kSplitOccupancy > device ||
-      terms < kTermsToSplit * static_cast<double>(slices))
+  if (vectors * static_cast<double>(for_sums) * kSplitOccupancy > device ||
+      terms < kTermsToSplit * static_cast<double>(for_sums))
     return {blocks, walk};
   Tiling pieces = walk;
   pieces.reduction = Reduction::Pieces;

@@ -278,7 +278,7 @@ TEST(Convolution, BadAddressesAreReportedBeforeAnythingIsWritten) {
   EXPECT_TRUE(refuses([&] { run(conv, {.src = y.data(), .weights = w, .dst = x.data()}); }, "const address"));
   EXPECT_TRUE(refuses([&] { run(conv, {.src = y.data(), .weights = w, .dst = y.data()}); }, "in place"));
   EXPECT_TRUE(refuses([&] { run(conv, {x.data(), w, w, y.data()}); }, "bias is given"));
-  EXPECT_TRUE(refuses([&] { on_line([](auto& d) { d.post_ops = {add()}; }); }, "the post-ops need 1"));
+  EXPECT_TRUE(refuses([&] { on_line([](auto& d) { d.post_ops = {add()}; }); }, "the description needs 1"));
   EXPECT_EQ(y, Floats(4, 100));
 
   run({cpu(), changed(kLine, [](auto& d) { d.alignment = 4; })}, {.src = &x[1], .weights = w, .dst = &y[1]});

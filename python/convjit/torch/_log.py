@@ -10,6 +10,10 @@ def _print_once(text: str) -> None:
     print(f"convjit: torch: {text}", file=sys.stderr, flush=True)
 
 
+def is_on() -> bool:
+    return os.environ.get("CONVJIT_VERBOSE", "") not in ("", "0")
+
+
 def note(text: str) -> None:
-    if os.environ.get("CONVJIT_VERBOSE", "") not in ("", "0"):
+    if is_on():
         _print_once(text)

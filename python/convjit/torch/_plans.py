@@ -17,6 +17,7 @@ from .._devices import open_device
 from .._errors import Error, InputError
 from .._geometry import Format, Geometry, Sizes
 from .._native import Direction, Route
+from .._problem import Problem
 from . import _log, _policy, _private
 
 # As the kernels hand a call over. The third tensor is the bias, or backward the output's gradient.
@@ -64,7 +65,9 @@ def describe(key: Key) -> _native.Description:
 
 
 @functools.lru_cache(maxsize=8192)
-def convolution_of(key: Key) -> _native.Convolution:
+def convolution_of(key: Key | Problem) -> _native.Convolution:
+    if isinstance(key, Problem):
+        return key.create(table)
     return _native.Convolution(open_device(key.device, key.threads), describe(key), table)
 
 

@@ -118,6 +118,102 @@ def without_compilation() -> Iterator[None]:
         yield
 
 
+# Inductor, which is loaded only once the back end is used.
+
+
+def compile_with_inductor(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    mode: str | None,
+    options: dict[str, Any],
+    rewrite: Callable[[fx.Graph], None],
+    identity: str | None,
+) -> Any:
+    """`rewrite` edits each ATen graph, after any pass of the user's. `identity` enters the key of Inductor's
+    caches, and None turns them off."""
+    import torch._inductor
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    slot = "post_grad_custom_pre_pass"
+    patches = dict(torch._inductor.list_mode_options(mode)) if mode else {}
+    # Freezing would otherwise give a CPU's convolutions to oneDNN before the pass sees them.
+    patches["cpp.weight_prepack"] = False
+    patches.update({key.replace("-", "_"): value for key, value in options.items()})
+    theirs = patches.get(slot, getattr(torch._inductor.config, slot)) or []
+    earlier = theirs if isinstance(theirs, (list, tuple)) else [theirs]
+
+    class Rewrite(CustomGraphPass):
+        def __call__(self, graph: fx.Graph) -> None:
+            for one in (*earlier, rewrite):
+                one(graph)
+
+        def uuid(self) -> Any:
+            parts = [identity, *(one.uuid() if isinstance(one, CustomGraphPass) else None for one in earlier)]
+            return None if None in parts else tuple(parts)
+
+    return torch._inductor.compile(module, list(inputs), {**patches, slot: Rewrite()})
+
+
+def ask_inductor_for_channels_last(operator: Any, places: Callable[[fx.Node], Sequence[fx.Node]]) -> None:
+    """Of the arguments of a call of `operator`, those that `places` names are to be laid out so."""
+    from torch._inductor import ir, lowering
+
+    def constrain(node: fx.Node, *arguments: Any, **keywords: Any) -> Any:
+        wanted = places(node)
+
+        def lay_out(source: Any, value: Any) -> Any:
+            if not any(source is one for one in wanted):
+                return value
+            rank = len(value.get_size())
+            return ir.ExternKernel.require_stride_order(value, [rank - 1, 0, *range(rank - 2, 0, -1)])
+
+        laid_out = [
+            list(map(lay_out, source, value)) if isinstance(source, (list, tuple)) else lay_out(source, value)
+            for source, value in zip(node.args, arguments, strict=False)
+        ]
+        return tuple(laid_out), keywords
+
+    lowering.make_fallback(operator, layout_constraint=constrain, warn=False)
+
+
+def force_stride_order() -> Any:
+    from torch._inductor import inductor_prims
+
+    return inductor_prims.force_stride_order
+
+
+def sort_topologically(graph: fx.Graph) -> None:
+    from torch._inductor.pattern_matcher import stable_topological_sort
+
+    stable_topological_sort(graph)
+
+
+@contextlib.contextmanager
+def among_fake_tensors() -> Iterator[None]:
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._inductor.virtualized import V
+
+    with V.fake_mode, enable_python_dispatcher():
+        yield
+
+
+def among_real_tensors() -> contextlib.AbstractContextManager[Any]:
+    from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+    return unset_fake_temporarily()
+
+
+metadata_assertion = torch.ops.aten._assert_tensor_metadata.default
+
+
+def schema_of(node: fx.Node) -> Any:
+    return getattr(node.target, "_schema", None)
+
+
+def raw_stream(device: torch.device) -> int:
+    return int(_C._cuda_getCurrentRawStream(device.index))
+
+
 # Modules
 
 ConvolutionLayer = _ConvNd

@@ -1,0 +1,261 @@
+"""The operators that stand for a fused convolution and for a weight gradient in a compiled graph.
+
+All that is not a tensor is in one argument, the JSON of a `Fusion`, so that a cached graph needs no state.
+"""
+
+import functools
+import json
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+from ... import _geometry, _native
+from ..._geometry import Format, Geometry, Sizes
+from ..._problem import Around, Problem
+from .. import _plans, _policy, _private
+from .editor import aten, is_one, shape_of
+from .frames import VIEWS
+
+
+class Result(NamedTuple):
+    dtype: str
+    axes: Sizes = ()  # that it reduces over
+    groups: int = 0
+
+
+class Fusion(NamedTuple):
+    geometry: Geometry
+    results: tuple[Result, ...] = ()
+    after: str = ""
+    before: str = ""
+    before_tensors: int = 0  # So many of the operands are those of `before`, and the rest those of `after`.
+    axis: int = 1  # along which the segments of x follow one another
+    padding_mode: str = "zeros"
+    upsample: Sizes = (1,)
+
+    @property
+    def text(self) -> str:
+        return json.dumps(self, separators=(",", ":"))
+
+    def input_shape(self, segments: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        shape = list(segments[0])
+        shape[self.axis] = sum(one[self.axis] for one in segments)
+        return tuple(shape)
+
+    def output_shape(self, x: Sequence[Any], weight: Sequence[Any]) -> tuple[Any, ...]:
+        """It makes no comparison, so symbolic sizes get no guard."""
+        stride, padding, dilation, transposed, extra, groups = self.geometry
+        shape = [x[0], weight[1] * groups if transposed else weight[0]]
+        for i, step in enumerate(stride):
+            size = x[2 + i] * self.upsample[i % len(self.upsample)]
+            lost = dilation[i] * (weight[2 + i] - 1) + 1 - sum(padding[i :: len(stride)])
+            shape.append((size - 1) * step + lost + extra[i] if transposed else (size - lost) // step + 1)
+        return tuple(shape)
+
+    def result_layouts(self, whole: Sequence[Any]) -> list[tuple[torch.dtype, list[Any], list[Any]]]:
+        """Types, sizes and strides. Pointwise results are channels-last."""
+        layouts = []
+        for dtype, axes, groups in self.results:
+            sizes = [1 if axis in axes else size for axis, size in enumerate(whole)]
+            sizes[1] = groups or sizes[1]
+            order = list(range(len(sizes))) if axes else [0, *range(2, len(sizes)), 1]
+            strides, step = [0] * len(sizes), 1
+            for axis in reversed(order):
+                strides[axis], step = step, step * sizes[axis]
+            layouts.append((getattr(torch, dtype), sizes, strides))
+        return layouts
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+@functools.lru_cache(maxsize=8192)
+def parse(text: str) -> Fusion:
+    geometry, results, *rest = _tuples(json.loads(text))
+    return Fusion(Geometry(*geometry), tuple(Result(*one) for one in results), *rest)
+
+
+Layout = tuple[torch.dtype, Sequence[int], Sequence[int]]
+
+
+class Call(NamedTuple):
+    """All that a call's plan depends on."""
+
+    text: str
+    device: torch.device
+    threads: int | None
+    tf32: bool
+    alignment: int
+    x: tuple[Layout, ...]
+    weight: Layout
+    bias: Layout | None
+    operands: tuple[Layout, ...]
+
+
+def _layout_of(tensor: Tensor) -> Layout:
+    return tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _format(dtype: torch.dtype, sizes: Sequence[int], strides: Sequence[int]) -> Format:
+    return Format(
+        _native.Type.uint8 if dtype == torch.bool else _policy.TYPES[dtype], tuple(sizes), tuple(strides)
+    )
+
+
+def setting_of(x: Tensor) -> tuple[torch.device, int | None, bool]:
+    on_gpu = x.is_cuda
+    tf32 = on_gpu and x.dtype is torch.float32 and _private.allows_tf32()
+    return x.device, None if on_gpu else torch.get_num_threads(), tf32
+
+
+@functools.lru_cache(maxsize=8192)
+def key_of(call: Call) -> tuple[Problem | _plans.Key, list[Any]]:
+    """With the layouts of the results. A call with no results of its own is a weight gradient."""
+    fusion, device = parse(call.text), str(call.device)
+    segments, operands = (tuple(_format(*one) for one in some) for some in (call.x, call.operands))
+    weight, x = _format(*call.weight), segments[0]
+    if not fusion.results:
+        tensors = x, weight, None, operands[0]
+        direction = _native.Direction.backward_weights
+        return _plans.Key(
+            direction, device, call.threads, *tensors, fusion.geometry, call.alignment, call.tf32
+        ), []
+    if len(segments) > 1:
+        sizes = fusion.input_shape([one.sizes for one in segments])
+        x = Format(x.type, sizes, _geometry.dense_strides(sizes, True))
+    sizes = fusion.output_shape(x.sizes, weight.sizes)
+    layouts = fusion.result_layouts(sizes)
+    results = [_format(*one) for one in layouts]
+    y = (
+        Format(x.type, sizes, _geometry.dense_strides(sizes, True))
+        if fusion.results[0].axes
+        else results.pop(0)
+    )
+    problem = Problem(
+        device,
+        call.threads,
+        x,
+        weight,
+        call.bias and _format(*call.bias),
+        y,
+        fusion.geometry,
+        call.alignment,
+        (),
+        (),
+        _native.MathMode.tf32 if call.tf32 else _native.MathMode.strict,
+        _native.Algorithm.direct,
+        _native.PaddingMode[fusion.padding_mode],
+        fusion.upsample,
+        Around(
+            fusion.axis,
+            segments if len(segments) > 1 else (),
+            fusion.before,
+            operands[: fusion.before_tensors],
+        ),
+        Around(1, (), fusion.after, operands[fusion.before_tensors :], tuple(results)),
+    )
+    return problem, layouts
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    """One alignment serves all of a plan's tensors, so a vector in a flat buffer would slow the large ones."""
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor
+
+
+def _prepare(
+    text: str, x: Sequence[Tensor], weight: Tensor, bias: Tensor | None, operands: Sequence[Tensor]
+) -> tuple[_native.Convolution, list[Any]]:
+    alignment = _geometry.alignment_of(
+        functools.reduce(operator.or_, [one.data_ptr() for one in x], weight.data_ptr())
+    )
+    layouts = tuple(map(_layout_of, x)), _layout_of(weight), None if bias is None else _layout_of(bias)
+    key, results = key_of(
+        Call(text, *setting_of(x[0]), alignment, *layouts, tuple(map(_layout_of, operands)))
+    )
+    return _plans.convolution_of(key), results
+
+
+def _launch(convolution: _native.Convolution, device: torch.device, *addresses: Any) -> None:
+    on_gpu, size = device.type == "cuda", convolution.workspace_bytes
+    workspace = (
+        torch.empty(size + _geometry.WORKSPACE_ALIGNMENT, dtype=torch.uint8, device=device) if size else None
+    )
+    start = 0 if workspace is None else workspace.data_ptr()
+    stream = _private.raw_stream(device) if on_gpu else 0
+    convolution.run(stream, start + -start % _geometry.WORKSPACE_ALIGNMENT, *addresses, not on_gpu)  # type: ignore[call-arg]
+
+
+def _allocate(layouts: Sequence[Any], device: torch.device) -> list[Tensor]:
+    return [
+        torch.empty_strided(sizes, strides, dtype=dtype, device=device) for dtype, sizes, strides in layouts
+    ]
+
+
+def _run_fused(
+    text: str, x: list[Tensor], weight: Tensor, bias: Tensor | None, operands: list[Tensor]
+) -> list[Tensor]:
+    bias, operands = None if bias is None else _aligned(bias), list(map(_aligned, operands))
+    convolution, layouts = _prepare(text, x, weight, bias, operands)
+    results = _allocate(layouts, weight.device)
+    segments, further = [one.data_ptr() for one in x], [one.data_ptr() for one in results]
+    src = segments.pop() if len(x) == 1 else 0
+    dst = 0 if parse(text).results[0].axes else further.pop(0)
+    tensors = src, weight.data_ptr(), 0 if bias is None else bias.data_ptr(), dst
+    _launch(convolution, weight.device, *tensors, (), [one.data_ptr() for one in operands], further, segments)
+    return results
+
+
+def _fake_fused(text: str, x: list[Tensor], weight: Tensor, *_: Any) -> list[Tensor]:
+    fusion = parse(text)
+    whole = fusion.output_shape(fusion.input_shape([one.shape for one in x]), weight.shape)
+    return _allocate(fusion.result_layouts(whole), weight.device)
+
+
+def _run_weight_gradient(text: str, x: Tensor, weight: Tensor, gradient: Tensor) -> Tensor:
+    result, gradient = torch.empty_like(weight), _aligned(gradient)
+    convolution, _ = _prepare(text, [x], result, None, [gradient])
+    _launch(convolution, x.device, x.data_ptr(), result.data_ptr(), 0, gradient.data_ptr(), (), (), (), ())
+    return result
+
+
+def _views_an_input(node: fx.Node) -> bool:
+    while node.target in VIEWS or node.target in (aten.slice.Tensor, aten.select.int):
+        node = node.all_input_nodes[0]
+    return node.op in ("placeholder", "get_attr")
+
+
+def tensors_of(node: fx.Node) -> tuple[list[fx.Node], fx.Node, fx.Node | None, list[fx.Node]]:
+    """x's segments, the weight, the bias and the operands of either operator."""
+    arguments: Any = node.args
+    return arguments[1:] if node.target is FUSED else ([arguments[1]], arguments[2], None, [arguments[3]])
+
+
+def channels_last_arguments(node: fx.Node) -> list[fx.Node]:
+    """The activations that the graph computes. Its own inputs are read where they lie."""
+    x, _, _, operands = tensors_of(node)
+    has_both = [
+        one
+        for one in x + operands
+        if not is_one(shape_of(one)[1]) and not all(map(is_one, shape_of(one)[2:]))
+    ]
+    return [one for one in has_both if not _views_an_input(one)]
+
+
+_library = torch.library.Library("convjit", "FRAGMENT")
+_library.define("_fused(str fusion, Tensor[] x, Tensor weight, Tensor? bias, Tensor[] operands) -> Tensor[]")
+_library.define("_weight_gradient(str fusion, Tensor x, Tensor weight, Tensor gradient) -> Tensor")
+FUSED = torch.ops.convjit._fused.default
+WEIGHT_GRADIENT = torch.ops.convjit._weight_gradient.default
+
+for _operator, _kernel, _fake in (
+    (FUSED, _run_fused, _fake_fused),
+    (WEIGHT_GRADIENT, _run_weight_gradient, lambda _text, _x, weight, _gradient: torch.empty_like(weight)),
+):
+    for _key in ("CPU", "CUDA"):
+        _library.impl(_operator, _kernel, _key)
+    torch.library.register_fake(_operator, _fake, lib=_library)
+    _private.ask_inductor_for_channels_last(_operator, channels_last_arguments)

@@ -1,0 +1,165 @@
+"""The pass over one ATen graph: what prepares it for the rules, the rules in order, and what follows them."""
+
+import contextlib
+import operator
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from torch import fx
+
+from ... import _geometry
+from .. import _plans, _private
+from .editor import EXAMPLE, SYMBOLIC, Editor, UnfusableError, aten, shape_of, value_of
+from .epilogues import fuse_epilogues
+from .frames import VIEWS
+from .gradients import split_gradients
+from .layers import report, shape_text
+from .operators import (
+    FUSED,
+    WEIGHT_GRADIENT,
+    Call,
+    channels_last_arguments,
+    key_of,
+    parse,
+    setting_of,
+    tensors_of,
+)
+from .primitives import RULES, fill_of
+from .prologues import fuse_prologues
+
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+# Their results depend on the strides of their first operand.
+_STRIDE_READERS = {
+    aten.as_strided.default,
+    aten.as_strided_copy.default,
+    aten.as_strided_scatter.default,
+    aten.view.dtype,
+    aten.view_as_complex.default,
+}
+_MOST_BATCHED = 1 << 16  # elements of a vector that is computed together with the others
+
+
+def _calls(graph: fx.Graph, *targets: Any) -> list[fx.Node]:
+    return [node for node in graph.nodes if node.target in targets]
+
+
+def _is_view(node: fx.Node) -> bool:
+    return getattr(node.target, "is_view", False) or (
+        node.target is operator.getitem and _is_view(node.all_input_nodes[0])
+    )
+
+
+def _first_write(graph: fx.Graph) -> fx.Node | None:
+    """One that a convolution follows. Regions move reads, which must not pass it."""
+    write = None
+    for node in graph.nodes:
+        if write and node.target in _CONVOLUTIONS:
+            return write
+        write = write or (node if getattr(_private.schema_of(node), "is_mutable", False) else None)
+    return None
+
+
+def _detach_metadata(editor: Editor) -> None:
+    """A node that only looks at a tensor's size or type would make that tensor seem needed."""
+    for node in _calls(editor.graph, _private.metadata_assertion):  # Inductor drops these too.
+        editor.graph.erase_node(node)
+    for node in _calls(editor.graph, aten.sym_size.int, aten.sym_numel.default):
+        if node.all_input_nodes[0].op != "placeholder":
+            editor.anchor = node
+            with contextlib.suppress(UnfusableError):
+                node.replace_all_uses_with(editor.size_node(value_of(node)))
+
+
+def _pin_strides(editor: Editor) -> None:
+    """Results become channels-last, which an operator that reads strides must not see."""
+    for node in _calls(editor.graph, *_STRIDE_READERS):
+        base = node.all_input_nodes[0]
+        while _is_view(base):
+            base = base.all_input_nodes[0]
+        if base.op == "call_function" and base.target is not _private.force_stride_order():
+            editor.anchor, users = base.next, list(base.users)
+            pinned = editor.call(_private.force_stride_order(), base, list(value_of(base).stride()))
+            for user in users:
+                user.replace_input_with(base, pinned)
+
+
+def _batch_vectors(editor: Editor) -> None:
+    """Scales and shifts that depend only on parameters are computed by one kernel, and not by one a layer.
+    They are computed again in each call, so they cannot be stale."""
+    is_computed: dict[fx.Node, bool] = {}  # for each node that is a pointwise function of the inputs
+    for node in editor.graph.nodes:
+        if node.op in ("placeholder", "get_attr") or fill_of(node) is not None:
+            is_computed[node] = False
+        elif (node.target in RULES or node.target in VIEWS) and is_computed.keys() >= {*node.all_input_nodes}:
+            is_computed[node] = node.target in RULES or is_computed[node.all_input_nodes[0]]
+    batches: dict[Any, dict[fx.Node, list[fx.Node]]] = {}
+    for user in _calls(editor.graph, FUSED):
+        for node in (one for one in user.all_input_nodes if is_computed.get(one)):
+            value = value_of(node)
+            is_vector = not isinstance(value.numel(), SYMBOLIC) and value.numel() <= _MOST_BATCHED
+            if is_vector and value.is_floating_point() and sum(size > 1 for size in value.shape) <= 1:
+                batches.setdefault((value.device, value.dtype), {}).setdefault(node, []).append(user)
+    for batch in (one for one in batches.values() if len(one) > 2):
+        editor.anchor = next(iter(batch.values()))[0]
+        together = editor.add(aten._foreach_mul.Scalar, list(batch), 1)
+        for number, (node, users) in enumerate(batch.items()):
+            for user in users:
+                user.replace_input_with(node, editor.call(operator.getitem, together, number))
+
+
+def _expected_call(editor: Editor, node: fx.Node) -> Call:
+    """At the example's sizes. A wrong guess of Inductor's strides only costs a compilation at the first call."""
+    moved = channels_last_arguments(node)
+
+    def layout(one: fx.Node) -> Any:
+        sizes, strides = (
+            [editor.at(size, EXAMPLE) for size in some] for some in (shape_of(one), value_of(one).stride())
+        )
+        if one in moved and strides[1] != 1:
+            strides = list(_geometry.dense_strides(sizes, True))
+        return value_of(one).dtype, tuple(sizes), tuple(strides)
+
+    x, weight, bias, operands = tensors_of(node)
+    tensors = tuple(map(layout, x)), layout(weight), bias and layout(bias), tuple(map(layout, operands))
+    return Call(str(node.args[0]), *setting_of(value_of(weight)), 16, *tensors)
+
+
+def _compile_kernels(editor: Editor) -> None:
+    keys = {key_of(_expected_call(editor, node))[0] for node in _calls(editor.graph, FUSED, WEIGHT_GRADIENT)}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(_plans.convolution_of, keys))
+
+
+def _report(editor: Editor, node: fx.Node) -> None:
+    fusion, (name, refusals) = parse(str(node.args[0])), node.meta.pop("convjit")
+    x, weight, _, _ = tensors_of(node)
+    parts = {
+        "segments": len(x) > 1 and len(x),
+        "before": fusion.before,
+        "upsample": max(fusion.upsample) > 1 and "x".join(map(str, fusion.upsample)),
+        "padding": fusion.padding_mode != "zeros" and fusion.padding_mode,
+        "after": fusion.after,
+    }
+    fused = " ".join(f"{key}={value}" for key, value in parts.items() if value) or "nothing"
+    layer = f"{'+'.join(shape_text(editor, one) for one in x)} * {shape_text(editor, weight)}"
+    report(name, f"({layer}) fuses {fused}" + "".join(f"; leaves {one}" for one in refusals))
+
+
+def rewrite(graph: fx.Graph) -> None:
+    convolutions = _calls(graph, *_CONVOLUTIONS)
+    if not convolutions:
+        return
+    editor = Editor(graph)
+    try:
+        if write := _first_write(graph):
+            raise UnfusableError(f"{write.name} changes a tensor in place")
+        _pin_strides(editor)
+    except UnfusableError as reason:
+        return report(convolutions[0].name, f"and the rest of its graph stay with PyTorch: {reason}")
+    for step in (_detach_metadata, split_gradients, fuse_epilogues, fuse_prologues, _batch_vectors):
+        step(editor)
+        editor.finish()
+    for node in _calls(graph, FUSED):
+        _report(editor, node)
+    return _compile_kernels(editor)
