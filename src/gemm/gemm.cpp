@@ -1,6 +1,7 @@
 #include "gemm/gemm.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/text.h"
 
@@ -46,6 +47,33 @@ bool View::uses(const Dim& dim) const {
 bool View::is_ragged() const { return std::ranges::count(axes, Bound::Ragged, &Axis::bound) != 0; }
 
 Scalar View::value_type() const { return is_computed() ? value->type.scalar : held_type(storage.type); }
+
+const Axis* View::segment_axis(int number) const {
+  const std::vector<Axis>& own = inputs[number].view.axes;
+  const auto is_shifted = [&](const Axis& axis) {
+    return std::ranges::count(axes, axis.index, &Axis::index) == 0;
+  };
+  return std::ranges::count_if(own, is_shifted) == 1 ? &*std::ranges::find_if(own, is_shifted) : nullptr;
+}
+
+View with_segments_summed(View view) {
+  if (view.segments == 0) return view;
+  Expr total;
+  for (const Input& segment : std::span(view.inputs).first(std::exchange(view.segments, 0))) {
+    const Expr part = cast(view.element->type.scalar, segment.variable);
+    total = total.defined() ? total + part : part;
+  }
+  view.value = substitute(view.value, {{std::exchange(view.element, {}), total}});
+  return view;
+}
+
+View with_segments_stored(View view) {
+  if (view.segments == 0) return view;
+  view.inputs.erase(view.inputs.begin(), view.inputs.begin() + std::exchange(view.segments, 0));
+  const Expr sum = std::exchange(view.element, variable(view.storage.name, {view.storage.type}));
+  view.value = substitute(view.value, {{sum, cast(sum->type.scalar, view.element)}});
+  return view;
+}
 
 void View::for_each(const std::function<void(View&)>& change) {
   change(*this);

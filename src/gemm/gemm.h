@@ -86,6 +86,9 @@ struct View {
   Expr value;
   Expr element;
   std::vector<Input> inputs;
+  // If this is not 0, the tensor is made of so many, which are the first inputs. Each reads as zero outside
+  // its own range, so `element` stands for their sum, and nothing is loaded from the storage.
+  int segments = 0;
 
   Expr offset() const;  // elements
   Expr in_bounds() const;
@@ -95,6 +98,10 @@ struct View {
   Scalar value_type() const;
   // Whether its values have another type than its storage, so that no instruction can take them as they lie.
   bool needs_decoding() const { return value_type() != storage.type; }
+  // Whether its value is only that of its segments, with no formula.
+  bool only_joins() const { return segments != 0 && value == cast(storage.type, element); }
+  // The axis of a segment after the first along which it follows the others, if it has just one such.
+  const Axis* segment_axis(int number) const;
   // Calls `change` on this view and on those of its inputs, at any depth.
   void for_each(const std::function<void(View&)>& change);
   void visit(const std::function<void(const View&)>& look) const { const_cast<View*>(this)->for_each(look); }
@@ -110,6 +117,11 @@ Expr add_input(std::vector<Input>& inputs, View view);
 
 // The type that an element has in registers. fp4 is decoded by loads and encoded by stores.
 constexpr Scalar held_type(Scalar stored) { return stored == Scalar::E2M1 ? Scalar::F32 : stored; }
+
+// The same view with the sum of its segments written into its value.
+View with_segments_summed(View view);
+// The same view as it would be if its storage held its segments.
+View with_segments_stored(View view);
 
 // Replaces variables in every index.
 View substitute(View view, const ExprMap<Expr>& values);

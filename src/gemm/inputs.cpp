@@ -45,15 +45,12 @@ class ComputedInput {
       view.axes.push_back({position, remap.seen_size(), 0});
   }
 
-  // A segment reads as zero outside its own range, so the whole is their sum.
   Expr element(View& view, Site& site) const {
-    if (segments_.empty()) return view.element = variable(view.storage.name, {view.storage.type});
-    Expr total;
-    for (const Segment& segment : segments_) {
-      const Expr part = cast(real_, add_input(site.inputs, segment.view(site.indices, site.dims)));
-      total = total.defined() ? total + part : part;
-    }
-    return total;
+    std::vector<Input> parts;
+    for (const Segment& segment : segments_) add_input(parts, segment.view(site.indices, site.dims));
+    site.inputs.insert(site.inputs.begin(), parts.begin(), parts.end());
+    view.segments = static_cast<int>(parts.size());
+    return view.element = variable(view.storage.name, {parts.empty() ? view.storage.type : real_});
   }
 
   void compute(View& view, Site site) const {

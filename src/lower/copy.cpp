@@ -84,9 +84,7 @@ Steady read_steady_inputs(Context& context, const ThreadCopy& copy, const Crew& 
   return steady;
 }
 
-}  // namespace
-
-void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
+void copy_boxes(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
   const int map = context.tensor_map(copy, signal.defined() ? Way::Load : Way::Store);
   for (const TmaCopy::Box& box : copy.boxes) {
     std::vector<Expr> arguments{slot + box.offset};
@@ -95,6 +93,18 @@ void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const E
     context.b.call(signal.defined() ? Instruction(instruction::TileLoad{map}) : instruction::TileStore{map},
                    std::move(arguments));
   }
+}
+
+}  // namespace
+
+void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
+  const auto copy_from = [&](const auto& self, std::span<const TmaCopy> later) -> void {
+    if (later.empty()) return copy_boxes(context, copy, slot, signal);
+    context.b.when(
+        context(later.back().reached), [&] { copy_boxes(context, later.back(), slot, signal); },
+        [&] { self(self, later.first(later.size() - 1)); });
+  };
+  copy_from(copy_from, copy.later_segments);
 }
 
 void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew) {

@@ -27,6 +27,7 @@ Expr add_all(std::span<const Expr> pieces) {
 }
 
 Expr read_element(Context& context, const View& view, const Expr& inside) {
+  if (view.segments != 0) return read_element(context, with_segments_summed(view), inside);
   const Storage& storage = view.storage;
   const auto load = [&] {
     const Address address = context.address(storage, view.offset() * bytes(storage.type), Way::Load);

@@ -26,7 +26,7 @@ int64_t chunk_part(int64_t columns, int64_t count) {
 bool is_transformed(const Gemm& gemm, const Tiling& tiling, Operand operand) {
   const View& view = gemm.view(operand);
   return tiling.transformers != 0 && tiling.stage_of(operand) && view.element.defined() &&
-         !view.needs_decoding();
+         !view.needs_decoding() && !view.only_joins();
 }
 
 std::optional<std::string_view> tma_obstacle(const TmaRequest& request, const Target& target) {

@@ -51,15 +51,19 @@ CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   const bool widened = !matrix && unit.kind == Kind::Pixel;
   copy.aligned_bytes = widened ? traits.row_bytes : traits.aligned_bytes;
   copy.vector_bytes = widened ? traits.row_bytes : traits.vector_bytes;
+  const View& view = at.shape.gemm.view(operand);
   const bool computes =
-      at.shape.gemm.view(operand).is_computed() && !is_transformed(at.shape.gemm, at.tiling, operand);
+      view.is_computed() && !view.only_joins() && !is_transformed(at.shape.gemm, at.tiling, operand);
+  for (size_t d = 0; d < traits.segment_grains.size(); d++) {
+    if (traits.segment_grains[d] % copy.tile[d] != 0) return copy;
+  }
   if (tma_obstacle({.converts = computes || traits.remapped,
                     .alignment = copy.aligned_bytes,
                     .rank = static_cast<size_t>(traits.rank)},
                    at.target))
     return copy;
   const bool walks =
-      !at.shape.gemm.view(operand).unfused.empty() && unit.kind != Kind::Pixel && unit.parts.empty();
+      !view.unfused.empty() && view.segments == 0 && unit.kind != Kind::Pixel && unit.parts.empty();
   if (traits.affine || (at.shape.formulation.windows && operand == Operand::A)) copy.kind = CopyKind::TmaBox;
   if (walks && !traits.affine) copy.kind = CopyKind::TmaIm2col;
   return copy;

@@ -34,7 +34,8 @@ std::string transfers_text(const Access& access) {
 std::string copy_text(const Copy& copy) {
   return std::visit(
       Overloaded{[](const TmaCopy& tiles) {
-                   return format("TMA, {} x {}", tiles.boxes.size(), tiles.map.im2col ? "im2col" : "box");
+                   return format("TMA, {} x {}{}", tiles.boxes.size(), tiles.map.im2col ? "im2col" : "box",
+                                 tiles.later_segments.empty() ? "" : " of one segment");
                  },
                  [](const ThreadCopy& threads) {
                    return format("threads{}, {} to {}", threads.asynchronous ? " with cp.async" : "",

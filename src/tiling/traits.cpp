@@ -32,6 +32,19 @@ bool fits(const View& view, const Expr& variable, int width, Masks masks) {
   return distance == lane && is_multiple(start, width);
 }
 
+// Every length divides 0.
+Point segment_grains(const View& view, std::span<const Dim> dims) {
+  Point grains(dims.size(), 0);
+  for (int number = 1; number < view.segments; number++) {
+    const Axis* along = view.segment_axis(number);
+    for (size_t d = 0; d < dims.size(); d++) {
+      if (along != nullptr && !uses(along->index, dims[d].index)) continue;
+      grains[d] = std::gcd(grains[d], along == nullptr ? 1 : (along->index - dims[d].index)->multiple);
+    }
+  }
+  return grains;
+}
+
 }  // namespace
 
 int count_operations(std::span<const Expr> values) {
@@ -118,6 +131,7 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
   // Decoding has a cost of its own in the models.
   if (view.is_computed() && is_float(view.value_type()))
     traits.operations = count_operations({&view.value, 1}) + 1;
+  if (view.segments != 0) traits.segment_grains = segment_grains(view, dims);
   return traits;
 }
 

@@ -73,6 +73,30 @@ TEST_P(Fusions, SegmentsOfInputsAndResults) {
              kChannelsLast));
 }
 
+// A causal layer's history of one frame and of two, and a skip connection.
+TEST_P(Fusions, TmaCopiesATileFromTheSegmentThatItLiesIn) {
+  if (!target().tma) GTEST_SKIP() << "the target has no TMA";
+  const std::string halo = "/stage=a2/loop=kh3,kw3/stage=b/unroll=ic4/rows=oc64/columns=h8,w8/depth=ic16";
+  const std::string video = "mb1ic64oc64_ih9kh3ph1iw10kw3pw1_od3kd3";
+  const std::string formula = "--src-formula=silu(x*t0*t1) --src-tensors=f32:28+bf16:2";
+  const std::pair<std::string, std::string> cases[] = {
+      {"--src-segments=d2+d3 " + video + "id5pd0", "walk=d,h,w/loop=kd" + halo},
+      {formula + " --src-segments=d1+d3 " + video + "id4pd1", "walk=d,h,w/loop=kd" + halo + "/transform=6"},
+      {formula + " --src-segments=d1+d1+d1 " + video + "id3pd2",
+       "walk=d,h,w/loop=kd" + halo + "/transform=2"},
+      {"--src-segments=c128+c64+c24 mb2ic216oc64_ih9kh3ph1", "walk=n,h,w/loop=ic" + halo}};
+  for (const auto& [text, tiling] : cases) {
+    const Case layer = parse_case(kChannelsLast + text);
+    const SearchOptions options{.tiling = "inline=src/" + tiling};
+    EXPECT_THAT(explain(layer.problem, target(), options), HasSubstr("box of one segment"));
+    EXPECT_TRUE(is_right(layer, options));
+  }
+  const Problem straddling =
+      parse_case(format("{} --src-segments=c96+c96 ic192oc64_ih9kh3ph1", kChannelsLast)).problem;
+  EXPECT_THAT(explain(straddling, target(), {.tiling = "inline=src/walk=n,h,w/loop=ic" + halo}),
+              HasSubstr("a tile may lie in two segments"));
+}
+
 TEST_P(Fusions, MapsNormaliseAndPool) {
   expect_right(format(
       "{0} --map --dst-formula=(x-mean(x,1))*rsqrt(var(x,1)+1e-5)*t0 --dst-tensors=f32:2 mb2ic24oc24_ih5kh1 "

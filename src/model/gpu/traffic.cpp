@@ -223,7 +223,9 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
   copy.kind == CopyKind::Threads ? copy_by_threads(refill, copy.vector_bytes)
                                  : copy_by_tma(refill, copy.kind);
   fetch_lines(refill);
-  if (traits.operations > 0) apply_formula(refill, stage, is_transformed(shape_.gemm, tiling_, operand));
+  const bool in_place = is_transformed(shape_.gemm, tiling_, operand);
+  if (traits.operations > 0 && (in_place || copy.kind == CopyKind::Threads))
+    apply_formula(refill, stage, in_place);
 
   if (!once) work_.refills += times;
   if (!once && stage.depth == 2) work_.short_refills += times;

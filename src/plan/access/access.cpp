@@ -314,6 +314,7 @@ std::vector<Expr> operator+(std::vector<Expr> a, const std::vector<Expr>& b) {
 
 Access plan_access(const View& view, const Position& position, std::span<const Group> groups,
                    const Target& target) {
+  if (view.segments != 0) return plan_access(with_segments_summed(view), position, groups, target);
   Access access = AccessPlanner(view, position, target).plan(groups);
   access.value = view.value;
   access.element = view.element;

@@ -21,6 +21,10 @@ struct TmaCopy {
   TensorMap map;
   std::vector<Box> boxes;
   int64_t bytes = 0;
+  // Of a tensor in segments, this copies the first. Each later one takes over where the tile has `reached`
+  // it.
+  std::vector<TmaCopy> later_segments;
+  Expr reached;
 };
 
 // A copy by threads, which deal out the values of `pieces` among themselves.
@@ -49,6 +53,9 @@ struct Buffer : BufferDemand {
 
 // Boxes of the tensor, with the hardware's bounds check in place of masks.
 Result<TmaCopy> plan_box_copy(const SharedTile& staged, Way way, const Target& target);
+
+// The same for a tensor in segments, where no tile lies in two of them.
+Result<TmaCopy> plan_segment_copies(const SharedTile& staged, const Target& target);
 
 // In a tile of fused pixels, TMA's im2col mode walks them, one tap at a time. `view` is the tile's, over the
 // dimensions, and `origin` its corner.

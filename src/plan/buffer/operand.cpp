@@ -76,12 +76,14 @@ Staging stage(const Frame& frame, Operand operand, int level, Unmask unmask) {
 
 Result<TmaCopy> tma_copy(const Frame& frame, Operand operand, const Staging& staging, int level) {
   if (!frame.target.tma) return Rejection{};
-  if (staging.tile.global.is_computed() && is_transformed(frame.gemm, frame.tiling, operand)) {
+  const View& view = staging.tile.global;
+  if (view.is_computed() && (view.only_joins() || is_transformed(frame.gemm, frame.tiling, operand))) {
     Staging stored = staging;
     stored.tile.global.value = {};
     return tma_copy(frame, operand, stored, level);
   }
   if (!has_narrow_indices(frame, staging.view)) return reject("its coordinates pass 32 bits");
+  if (view.segments != 0) return plan_segment_copies(staging.tile, frame.target);
   Result<TmaCopy> boxes = plan_box_copy(staging.tile, Way::Load, frame.target);
   if (boxes || staging.view.unfused.empty()) return boxes;
   return plan_im2col_copy(staging.tile, staging.view, frame, frame.coordinates(0, level));

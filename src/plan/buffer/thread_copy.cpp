@@ -134,6 +134,7 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
 }
 
 ThreadCopy plan_transform(SharedTile staged, const Target& target) {
+  staged.global = with_segments_stored(std::move(staged.global));
   std::vector<Axis> axes = staged.shared.axes;
   for (const Axis& axis : staged.global.axes) {
     if (axis.is_checked()) axes.push_back({axis.index, axis.extent, 0});

@@ -169,6 +169,35 @@ Result<TmaCopy> plan_box_copy(const SharedTile& staged, Way way, const Target& t
   return copy;
 }
 
+Result<TmaCopy> plan_segment_copies(const SharedTile& staged, const Target& target) {
+  const View& whole = staged.global;
+  ExprMap<Expr> corner;
+  for (const TileCoordinate& c : staged.coordinates) corner[c.variable] = 0;
+  // Only the whole has the masks that are no bounds.
+  Result<TmaCopy> copy = plan_box_copy(staged, Way::Load, target);
+  for (int number = 0; copy && number < whole.segments; number++) {
+    SharedTile part = staged;
+    part.global = whole.inputs[number].view;
+    // An axis of one element has no stride, but TMA must check its bounds.
+    for (Axis& axis : part.global.axes) {
+      if (axis.extent == 1 && axis.stride == 0) axis.stride = kAlignment / bytes(whole.storage.type);
+    }
+    Result<TmaCopy> own = plan_box_copy(part, Way::Load, target);
+    if (!own || number == 0) {
+      copy = std::move(own);
+      continue;
+    }
+    const Axis* along = whole.segment_axis(number);
+    const Expr first = along != nullptr ? substitute(along->index, corner) : Expr();
+    const Range reach = along != nullptr ? (along->index - first)->range : Range{};
+    if (reach.min != 0 || reach.max >= kUnbounded || !is_multiple(first, reach.max + 1))
+      return reject("a tile may lie in two segments");
+    own->reached = 0 <= first;
+    copy->later_segments.push_back(std::move(*own));
+  }
+  return copy;
+}
+
 Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, const Frame& frame,
                                  const std::vector<Expr>& origin) {
   const std::vector<Dim>& dims = frame.gemm.dims;
