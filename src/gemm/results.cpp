@@ -72,7 +72,6 @@ ShapedSymbols Results::allocate(std::string name, Scalar type, const formula::Si
 
 void Results::place_early_sums(WorkspaceSlices& workspace) {
   EarlySums sums;
-  int planes = 0;
   for (int number = 0; number < std::ssize(formula_.graph.terms); number++) {
     const formula::Term& one = term(number);
     if (!formula::is_reduction(one.function) || !made_of_[one.operands[0]].is_pointwise()) continue;
@@ -82,11 +81,15 @@ void Results::place_early_sums(WorkspaceSlices& workspace) {
         (one.axes != term(sums.terms[0]).axes || one.groups != term(sums.terms[0]).groups))
       continue;
     sums.terms.push_back(number);
-    planes += one.function == Function::Var ? 2 : 1;
   }
   if (sums.terms.empty()) return;
+  // A sum, a mean and a variance of one value share its plane.
+  for (const int number : sums.terms)
+    sums.operands[term(number).operands[0]] |= term(number).function == Function::Var;
+  int planes = 0;
+  for (const auto& [operand, moments] : sums.operands) planes += moments ? 2 : 1;
   const formula::Sizes& sizes = sizes_[sums.terms[0]];
-  const Scalar type = planes > std::ssize(sums.terms) ? Scalar::F64 : real_;
+  const Scalar type = planes > std::ssize(sums.operands) ? Scalar::F64 : real_;
   const auto dense = [&](const formula::Sizes& of) {
     return ShapedSymbols{
         WorkspaceSlices().allocate("", type, extents_.of(of), channels_last_order(std::ssize(of))), of};
@@ -105,9 +108,13 @@ void Results::place_early_sums(WorkspaceSlices& workspace) {
     plane.tensor.storage.start = plane.tensor.storage.start + plane_bytes;
     return taken;
   };
-  for (const int number : sums.terms) {
-    Total& total = totals_.emplace(number, Total{next_plane()}).first->second;
-    if (term(number).function == Function::Var) total.squares = next_plane();
+  for (const auto& [operand, moments] : sums.operands) {
+    Total total{next_plane()};
+    if (moments) total.squares = next_plane();
+    for (const int number : sums.terms) {
+      if (term(number).operands[0] == operand)
+        totals_.emplace(number, term(number).function == Function::Var ? total : Total{total.sum});
+    }
   }
   formula::Sizes kept = sizes;
   if (term(sums.terms[0]).groups > 1) kept[1] = extents_.numbers[1];
@@ -199,8 +206,7 @@ void Results::attach(Gemm& gemm, std::span<const Expr> indices, const SymbolicTe
   if (sums_) {
     ResultSums& sums =
         epilogue.sums.emplace(ResultSums{.view = site.view(sums_->kept), .elements = 1, .run = sums_->run});
-    for (const int number : sums_->terms)
-      sums.entries.push_back({values(term(number).operands[0]), term(number).function == Function::Var});
+    for (const auto& [operand, moments] : sums_->operands) sums.entries.push_back({values(operand), moments});
     for (size_t axis = 0; axis < indices.size(); axis++) {
       sums.elements = sums.elements * sums_->kept.tensor.sizes[axis];
       if (sums_->kept.sizes[axis] == 1 && !stays_inside(indices[axis], own_.sizes[axis], gemm.dims))

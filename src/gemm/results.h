@@ -42,6 +42,7 @@ class Results {
   // The reductions that the epilogue adds up. They share their axes.
   struct EarlySums {
     std::vector<int> terms;
+    std::map<int, bool> operands;  // and whether a variance needs each one's squares
     ShapedSymbols kept;  // a dense tensor of what they do not reduce, in the storage of their totals
     int64_t run = 1;
   };

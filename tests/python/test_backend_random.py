@@ -31,10 +31,14 @@ class Block:
         self.values = [self.tensor(draw.choice((1, 2, 3)), draw.choice((2, 4, 6)), *self.each(3, 4, 5, 7))]
         kinds = [self.convolution] * 4 + [self.activation] * 3 + [self.norm] * 2 + [self.combination] * 2
         kinds += [self.padding, self.upsampling, self.concatenation, self.history, self.shuffle, self.gate]
-        for kind in [*draw.choices(kinds, k=draw.randint(4, 10)), self.convolution, draw.choice(kinds)]:
-            source = draw.choice([len(self.values) - 1] * 6 + list(range(len(self.values))))
+        count = draw.randint(4, 10)
+        for i, kind in enumerate([*draw.choices(kinds, k=count), self.convolution, draw.choice(kinds)]):
+            branches = i <= count and draw.random() < 0.3
+            source = draw.randrange(len(self.values)) if branches else len(self.values) - 1
             step = kind(self.values[source])
-            if step and (value := step(self.values[source], self.values)).numel() < 20000:
+            if step and (value := step(self.values[source], self.values)).numel() < 20000 * (
+                1 + 100 * (i == count)
+            ):
                 self.steps.append((step, source))
                 self.values.append(value)
         self.outputs = [i for i in range(1, len(self.values) - 1) if draw.random() < 0.15] + [-1]
