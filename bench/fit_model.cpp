@@ -1,8 +1,9 @@
 // Fits a model's costs to the trials that `convjit tune --log` measured, and prints them in the form of
 // data/gpu_costs.inc or data/cpu_costs.inc; the first TARGET says which, and which of a CPU's two columns.
-// With --score it only reports how well the present costs choose.
+// With --score it only reports how well the present costs choose. With --formulas it fits only the costs
+// whose names start with Formula, which a log of fused problems alone can tell.
 //
-//   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst]
+//   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst] [--formulas]
 //
 // A CPU's TARGET also gives its threads, its first two caches in KiB and, if not 1, the DotForm::slots of its
 // bf16 instruction: avx512:2:48:2048:2.
@@ -21,6 +22,7 @@
 #include "cli/csv.h"
 #include "model/cpu/costs.h"
 #include "model/gpu/time.h"
+#include "model/model.h"
 #include "text/batch.h"
 #include "text/lines.h"
 
@@ -70,8 +72,9 @@ Prediction prediction(const std::shared_ptr<const Shape>& shape, const Tiling& t
   }
   const Result<GpuWork> work = count_gpu_work(*outlined);
   if (!work) return nullptr;
-  return
-      [work = *work, target](const Costs& costs) { return gpu_time_us(work, target, as<GpuCosts>(costs)); };
+  return [work = *work, target, fused = estimate_fusion(*outlined).us](const Costs& costs) {
+    return gpu_time_us(work, target, as<GpuCosts>(costs)) + fused;
+  };
 }
 
 Target parse_target(const std::string& text) {
@@ -141,14 +144,15 @@ class Fit {
   }
 
   // Levenberg-Marquardt on the logarithms of the costs.
-  void improve() {
+  // Only those whose names start with `prefix` move.
+  void improve(std::string_view prefix) {
     constexpr double kProbe = 1e-4;
     reweigh();
     const std::vector<double> now = residuals(costs_);
     std::vector<std::vector<double>> slopes;
     for (size_t i = 0; i < costs_.size(); i++) {
       Costs moved = costs_;
-      moved[i] *= std::exp(kProbe);
+      if (std::string_view(start_[i].name).starts_with(prefix)) moved[i] *= std::exp(kProbe);
       slopes.push_back(residuals(moved));
       for (size_t r = 0; r < now.size(); r++) slopes[i][r] = (slopes[i][r] - now[r]) / kProbe;
     }
@@ -297,7 +301,8 @@ class Fit {
 void run(std::vector<std::string> arguments) {
   const bool only_score = std::erase(arguments, "--score") > 0;
   const bool worst = std::erase(arguments, "--worst") > 0;
-  if (arguments.size() < 2) fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst]");
+  const std::string_view prefix = std::erase(arguments, "--formulas") > 0 ? "Formula" : "";
+  if (arguments.size() < 2) fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst] [--formulas]");
   Target target = parse_target(arguments[0]);
   const Family family = target.family;
   std::span<const Cost> costs = kGpuCosts;
@@ -317,7 +322,7 @@ void run(std::vector<std::string> arguments) {
   constexpr int kRounds = 16;
   if (!only_score) {
     fit.score(false);
-    for (int round = 0; round < kRounds; round++) fit.improve();
+    for (int round = 0; round < kRounds; round++) fit.improve(prefix);
     fit.print();
   }
   fit.score(worst);

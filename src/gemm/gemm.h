@@ -157,7 +157,7 @@ struct ResultSums {
   View view;
   Expr elements;
   int64_t run = 1;
-  bool crosses = false;  // A fused dimension has parts that are summed over and parts that are not.
+  bool crosses = false;  // Some dimension is summed over in part, such as one that fuses samples and pixels.
 
   int planes() const;
   bool keeps(const Dim& dim) const;

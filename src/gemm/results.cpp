@@ -207,6 +207,10 @@ void Results::attach(Gemm& gemm, std::span<const Expr> indices, const SymbolicTe
     ResultSums& sums =
         epilogue.sums.emplace(ResultSums{.view = site.view(sums_->kept), .elements = 1, .run = sums_->run});
     for (const auto& [operand, moments] : sums_->operands) sums.entries.push_back({values(operand), moments});
+    // The packed groups of a weight gradient share an element among several values of a dimension.
+    for (const Axis& axis : sums.view.axes) {
+      for (const Dim& dim : gemm.dims) sums.crosses = sums.crosses || !coefficient(axis.index, dim.index);
+    }
     for (size_t axis = 0; axis < indices.size(); axis++) {
       sums.elements = sums.elements * sums_->kept.tensor.sizes[axis];
       if (sums_->kept.sizes[axis] == 1 && !stays_inside(indices[axis], own_.sizes[axis], gemm.dims))

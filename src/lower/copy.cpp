@@ -1,6 +1,7 @@
 #include "lower/copy.h"
 
 #include <algorithm>
+#include <map>
 
 #include "lower/transfers.h"
 #include "support/arithmetic.h"
@@ -8,11 +9,15 @@
 namespace convjit {
 namespace {
 
-// By input of the copy's formula, what a thread has read once for all its pieces.
-using Steady = std::vector<std::optional<Reader>>;
+// A piece's inputs are loaded a round ahead if they have no more lanes than this, as a scale for each pixel
+// has.
+constexpr int kMostLanesAhead = 2;
+
+// By input of the copy's formula, the values of its transfers if they have been loaded beforehand.
+using Loaded = std::map<size_t, std::vector<Expr>>;
 
 std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Expr& active,
-                             const Steady& steady = {}) {
+                             const Loaded& loaded = {}) {
   if (copy.asynchronous) {
     const Transfer& from = copy.from.transfers[0];
     const Address source = context.address(copy.from.storage, from.offset, Way::Load);
@@ -24,9 +29,7 @@ std::vector<Expr> read_piece(Context& context, const ThreadCopy& copy, const Exp
     return {};
   }
   Reader reader(context, copy.from, copy.to.storage.type, active);
-  for (size_t i = 0; i < steady.size(); i++) {
-    if (const std::optional<Reader>& loaded = steady[i]) reader.share_input(i, *loaded);
-  }
+  for (const auto& [input, values] : loaded) reader.supply_input(input, values);
   std::vector<Expr> groups;
   for (size_t g = 0; g < copy.from.groups.size(); g++) groups.push_back(reader.group(static_cast<int>(g)));
   return groups;
@@ -60,9 +63,15 @@ Expr enter_piece(Context& context, const ThreadCopy& copy, const Crew& crew, con
   return number < copy.count();
 }
 
-// A thread's innermost counters are the same in every turn, where their product divides the threads. So it
-// keeps to the same channels, and their scales and shifts need not be read again.
-Steady read_steady_inputs(Context& context, const ThreadCopy& copy, const Crew& crew) {
+// The inputs of a copy's formula that are not loaded with their piece.
+struct EarlyInputs {
+  // A thread's innermost counters are the same in every turn, where their product divides the threads. So it
+  // keeps to the same channels, and their scales and shifts need not be read again.
+  std::vector<size_t> steady;
+  std::vector<size_t> ahead;  // Each round loads those of the next, and so does not wait for global memory.
+};
+
+EarlyInputs early_inputs(const ThreadCopy& copy, const Crew& crew) {
   std::span<const Counter> moving = copy.pieces;
   for (int64_t threads = crew.threads; moving.size() > 1 && threads % evaluate(moving.back().end) == 0;) {
     threads /= evaluate(moving.back().end);
@@ -73,15 +82,29 @@ Steady read_steady_inputs(Context& context, const ThreadCopy& copy, const Crew& 
       return uses(transfer.offset, piece.variable) || uses(transfer.predicate, piece.variable);
     });
   };
-  Steady steady(copy.from.inputs.size());
-  for (size_t i = 0; i < steady.size(); i++) {
+  EarlyInputs early;
+  for (size_t i = 0; i < copy.from.inputs.size(); i++) {
     const Access& input = copy.from.inputs[i];
-    if (input.value.defined() || std::ranges::any_of(input.transfers, moves)) continue;
-    Reader& reader =
-        steady[i].emplace(context, input, input.variable->type.scalar, enter_piece(context, copy, crew, 0));
-    for (int g = 0; g < std::ssize(input.groups); g++) reader.group(g);
+    int lanes = 0;
+    for (const Transfer& transfer : input.transfers) lanes += transfer.lanes;
+    if (input.value.defined()) continue;
+    if (std::ranges::none_of(input.transfers, moves)) {
+      early.steady.push_back(i);
+    } else if (lanes <= kMostLanesAhead && copy.from.storage.argument == Storage::kShared) {
+      early.ahead.push_back(i);
+    }
   }
-  return steady;
+  return early;
+}
+
+Loaded load_inputs(Context& context, const ThreadCopy& copy, std::span<const size_t> numbers,
+                   const Expr& active) {
+  Loaded loaded;
+  for (const size_t number : numbers) {
+    const Access& input = copy.from.inputs[number];
+    loaded[number] = Reader(context, input, input.variable->type.scalar, active).load_all();
+  }
+  return loaded;
 }
 
 void copy_boxes(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
@@ -115,13 +138,35 @@ void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew)
   const int64_t turns = ceil_div(copy.count(), crew.threads);
   const int64_t rounds = ceil_div(turns, copy.batch);
   const int64_t batch = ceil_div(turns, rounds);
-  const Steady steady = read_steady_inputs(context, copy, crew);
-  context.b.loop("round", 0, rounds, [&](const Expr& round) {
-    const auto enter = [&](int64_t turn) { return enter_piece(context, copy, crew, round * batch + turn); };
-    std::vector<std::vector<Expr>> values;
+  Builder& b = context.b;
+  const auto enter = [&](const Expr& round, int64_t turn) {
+    return enter_piece(context, copy, crew, round * batch + turn);
+  };
+  const EarlyInputs early = early_inputs(copy, crew);
+  const Loaded steady = load_inputs(context, copy, early.steady, enter(0, 0));
+  std::vector<Loaded> ahead;  // by turn
+  for (int64_t turn = 0; turn < batch; turn++) {
+    for (auto& [input, values] :
+         ahead.emplace_back(load_inputs(context, copy, early.ahead, enter(0, turn)))) {
+      for (Expr& value : values) value = b.mutable_variable("ahead", value);
+    }
+  }
+  b.loop("round", 0, rounds, [&](const Expr& round) {
+    std::vector<Loaded> next;
     for (int64_t turn = 0; turn < batch; turn++)
-      values.push_back(read_piece(context, copy, enter(turn), steady));
-    for (int64_t turn = 0; turn < batch; turn++) write_piece(context, copy, values[turn], enter(turn));
+      next.push_back(load_inputs(context, copy, early.ahead, enter(round + 1, turn)));
+    std::vector<std::vector<Expr>> values;
+    for (int64_t turn = 0; turn < batch; turn++) {
+      Loaded loaded = ahead[turn];
+      loaded.insert(steady.begin(), steady.end());
+      values.push_back(read_piece(context, copy, enter(round, turn), loaded));
+    }
+    for (int64_t turn = 0; turn < batch; turn++) write_piece(context, copy, values[turn], enter(round, turn));
+    for (int64_t turn = 0; turn < batch; turn++) {
+      for (const auto& [input, variables] : ahead[turn]) {
+        for (size_t i = 0; i < variables.size(); i++) b.assign(variables[i], next[turn].at(input)[i]);
+      }
+    }
   });
 }
 

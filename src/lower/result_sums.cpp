@@ -1,5 +1,6 @@
 #include "lower/result_sums.h"
 
+#include "expr/functions.h"
 #include "lower/transfers.h"
 
 namespace convjit {
@@ -20,8 +21,12 @@ void ThreadSums::add(size_t entry, int piece, const Expr& value) {
   }
   const Expr one = inside(constant(value->type, 1));
   if (!running.shift.defined()) {
+    // An infinite shift would make the sum NaN.
+    const Expr first = b.let("first", inside(value));
     const Expr zero = constant(value->type, 0);
-    running = {zero, zero, b.let("shift", inside(value)), one};
+    const Expr shift = b.let("shift", select(functions::is_nan(first - first), zero, first));
+    const Expr distance = b.let("distance", first - shift);
+    running = {distance, b.let("squares", distance * distance), shift, one};
     return;
   }
   const Expr distance = b.let("distance", inside(value - running.shift));

@@ -138,6 +138,11 @@ const Expr& Reader::transfer(int number) {
   return value = context_->b.let(access_->storage.name, cast(type_, value));
 }
 
+std::vector<Expr> Reader::load_all() {
+  for (int number = 0; number < std::ssize(transfers_); number++) transfer(number);
+  return transfers_;
+}
+
 Expr Reader::stored(int number) {
   const Scalar type = access_->value.defined() ? access_->storage.type : type_;
   std::vector<Expr> lanes;

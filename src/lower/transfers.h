@@ -15,8 +15,12 @@ class Reader {
   Reader(Context& context, const Access& access, Scalar type, Expr active = boolean(true));
   Expr group(int number);
 
-  // Makes an input of the formula come from `loaded`, which has read all its groups.
-  void share_input(size_t input, const Reader& loaded) { inputs_[input] = loaded; }
+  // The values of all its transfers.
+  std::vector<Expr> load_all();
+  // Takes those of an input's from an earlier `load_all`.
+  void supply_input(size_t number, std::vector<Expr> loaded) {
+    inputs_[number].transfers_ = std::move(loaded);
+  }
 
  private:
   const Expr& transfer(int number);

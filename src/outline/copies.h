@@ -15,6 +15,9 @@ constexpr int kStagingSlots = 2;
 
 // Beside two warps that start TMA's copies, these fill one warp group or two.
 constexpr int kTransformerWarps[] = {2, 6};
+// The pieces that each of their threads has in flight. Shared memory answers soon, and they have few
+// registers.
+constexpr int kTransformBatch = 4;
 
 // Whether the operand's formula is applied in its buffer, after the copy.
 bool is_transformed(const Gemm& gemm, const Tiling& tiling, Operand operand);

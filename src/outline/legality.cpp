@@ -120,7 +120,7 @@ struct Rules {
     if (tiling.reduction != Reduction::Whole || std::ranges::any_of(nest.loops, slices_k))
       return reject("partials need each sum over k whole in one thread");
     if (sums->crosses)
-      return reject("partials cannot tell apart the kept and the summed parts of a fused dimension");
+      return reject("partials cannot tell apart the kept and the summed parts of a dimension");
     if (sums->view.storage.type != gemm.accumulator() && sums->view.storage.type == Scalar::F64 &&
         !target.doubles)
       return reject("the partials of a variance need f64");

@@ -5,6 +5,7 @@
 #include "plan/index_width.h"
 #include "plan/plan.h"
 #include "plan/result/bias_sum.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
@@ -97,6 +98,18 @@ Expr partial_bytes(const Plan& plan) {
   return plan.output && plan.output->partial_sums ? plan.output->partial_sums->write.storage.span : 0;
 }
 
+int64_t tensor_maps(const Plan& plan) {
+  int64_t count = 0;
+  const auto add = [&](const Buffer& buffer) {
+    if (const auto* copy = std::get_if<TmaCopy>(&buffer.copy)) count += 1 + std::ssize(copy->later_segments);
+  };
+  std::ranges::for_each(plan.buffers, add);
+  for (size_t i = 0; plan.output && i < plan.output->stores.size(); i++) {
+    if (const std::optional<Buffer>& staging = plan.output->stores[i].staging) add(*staging);
+  }
+  return count;
+}
+
 // Gives a plan its buffers and resources, and takes in its bias sum.
 Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std::optional<Planned> bias) {
   Plan& plan = planned.plan;
@@ -104,6 +117,8 @@ Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std:
     if (source.buffer) plan.buffers.push_back(std::move(*source.buffer));
   }
   if (plan.output) std::ranges::copy(plan.output->residuals, std::back_inserter(plan.buffers));
+  if (const int64_t maps = tensor_maps(plan); maps > tma_limits::kMaxMaps)
+    return reject("it would take {} tensor maps", maps);
   plan.outline.demand = refined_demand(plan, bias ? &bias->plan : nullptr);
   Result<Resources> resources = allocate(plan.outline, plan.tiling, plan.nest, plan.target);
   if (!resources) return resources.rejection();

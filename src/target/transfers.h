@@ -21,6 +21,7 @@ namespace tma_limits {
 constexpr int kAlignment = 16;         // bytes, of a tensor's address and strides, and of a box's rows
 constexpr int kSharedAlignment = 128;  // bytes, of a box in shared memory
 constexpr int kMaxRank = 5;
+constexpr int kMaxMaps = 16;  // of a kernel, whose parameters hold them
 constexpr int kMaxBox = 256;  // elements along one axis
 constexpr int kMaxStep = 8;
 constexpr int kMaxPixels = 1024;  // of an im2col load

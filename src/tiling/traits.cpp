@@ -131,6 +131,12 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
   // Decoding has a cost of its own in the models.
   if (view.is_computed() && is_float(view.value_type()))
     traits.operations = count_operations({&view.value, 1}) + 1;
+  for (const Input& input : std::span(view.inputs).subspan(view.segments)) {
+    const auto moves = [&](const Dim& dim) {
+      return dim.kind == Kind::Pixel && stride_along(input.view, dim.index) != 0;
+    };
+    traits.reads_by_pixel = traits.reads_by_pixel || std::ranges::any_of(dims, moves);
+  }
   if (view.segments != 0) traits.segment_grains = segment_grains(view, dims);
   return traits;
 }

@@ -30,6 +30,7 @@ struct ViewTraits {
   int rank = 0;        // axes in memory
   bool affine = true;  // no division in any index
   bool remapped = false;
+  bool reads_by_pixel = false;  // Its formula has a tensor that varies from pixel to pixel.
   // For a tensor in segments, by dimension: a tile lies in one segment if its lengths divide these.
   Point segment_grains;
   int operations = 0;  // of its formula, if it has one: see count_operations()

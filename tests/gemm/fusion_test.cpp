@@ -97,6 +97,27 @@ TEST_P(Fusions, TmaCopiesATileFromTheSegmentThatItLiesIn) {
               HasSubstr("a tile may lie in two segments"));
 }
 
+TEST_P(Fusions, PackedGroupsOfAWeightGradientLeaveNoPartialSums) {
+  const Problem problem =
+      parse_case("--dir=bwd_w --dt=f16 --wei-formula=x,sum(x,0,2,3) g2mb3ic48oc8iw2kw1").problem;
+  const Result<Choice> choice =
+      plan_candidate(problem, target(), {}, parse_tiling("partials/pack=2/loop=n,w/unroll=oc8,ic48"));
+  ASSERT_FALSE(choice);
+  EXPECT_THAT(choice.rejection().reason, HasSubstr("cannot tell apart"));
+}
+
+TEST_P(Fusions, AMeanBesideAVarianceIsInfiniteWhereAValueIs) {
+  const Problem problem =
+      parse_case("--dir=fwd --wtag=oiw --dst-formula=mean(x,2),var(x,2) mb1ic1oc1iw8kw1").problem;
+  const Bytes found = run(compile(problem, {.tiling = "partials/blocks=w/unroll=w2/columns=w4"}).executable,
+                          {{argument::kSrc, encode_all(Scalar::F32, {HUGE_VAL, 1, 2, 3, 4, 5, 6, 7})},
+                           {argument::kWeights, encode_all(Scalar::F32, {1})},
+                           {argument::result(0), Bytes(4)},
+                           {argument::result(1), Bytes(4)}},
+                          argument::result(0));
+  EXPECT_EQ(load_element(Scalar::F32, found.data(), 0), HUGE_VAL);
+}
+
 TEST_P(Fusions, MapsNormaliseAndPool) {
   expect_right(format(
       "{0} --map --dst-formula=(x-mean(x,1))*rsqrt(var(x,1)+1e-5)*t0 --dst-tensors=f32:2 mb2ic24oc24_ih5kh1 "

@@ -4,13 +4,14 @@
 
 #include "backend/cuda/entry.h"
 #include "backend/cuda/tensor_maps.h"
+#include "target/transfers.h"
 
 namespace convjit::cuda {
 namespace {
 
 // A run builds its arguments on the stack.
-constexpr size_t kMaxTensorMaps = 16;
-constexpr size_t kMaxPointers = 128;
+constexpr size_t kMaxTensorMaps = tma_limits::kMaxMaps;
+constexpr size_t kMaxPointers = 160;
 
 // A library, unlike a CUmodule, serves whichever context is current.
 class CudaModule final : public Module {

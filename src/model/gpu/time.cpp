@@ -83,12 +83,20 @@ double waiting_cycles(const GpuWork& w, const GpuCosts& c) {
          (w.is_weight_gradient ? w.matrix_cycles * c[kUnsharedWait] : 0);
 }
 
+double formula_cycles(const FormulaWork& f, const GpuCosts& c) {
+  const double issue = f.operations * c[kFormulaOperation] + f.pieces * c[kFormulaPiece] +
+                       f.divided_pieces * c[kFormulaDividedPiece];
+  return issue * (1 + f.crowding * f.crowding * c[kFormulaCrowding]) + f.rounds * c[kFormulaRound] +
+         f.fetching_rounds * c[kFormulaFetch] + f.refills * c[kFormulaRefill] +
+         f.short_refills * c[kFormulaShortRefill];
+}
+
 // The cycles of one item's sum.
 double main_cycles(const GpuWork& w, const GpuCosts& c) {
   const double chained = w.matrix ? w.steps * c[kStep] / w.blocks : 0;
   return soft_max({multiply_cycles(w, c) + priming_cycles(w, c), near_memory_cycles(w, c), cache_cycles(w, c),
                    tma_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained,
-                   w.formula_cycles},
+                   formula_cycles(w.formulas, c) / w.blocks},
                   c[kOverlap]);
 }
 
@@ -96,7 +104,7 @@ double epilogue_cycles(const GpuWork& w, const GpuCosts& c) {
   return (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem] : 0) +
          w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue] +
          w.input_messages * c[kInputMessage] + w.input_waits * c[kInputWait] +
-         w.staged_input_bytes * c[kStagedInputByte];
+         w.staged_input_bytes * c[kStagedInputByte] + w.summed_values * c[kFormulaSum];
 }
 
 double storing_cycles(const GpuWork& w, const GpuCosts& c) {

@@ -180,23 +180,22 @@ void WorkCounter::fetch_lines(const Refill& refill) {
   copies.lines += times * bytes / run * (std::ceil(run / kLine) + (straddles ? 0.7 : 0));
 }
 
-// These costs are counted from the instructions, and have not been fitted.
 void WorkCounter::apply_formula(const Refill& refill, const Stage& stage, bool in_place) {
-  constexpr double kSchedulers = 4;
-  constexpr double kLoneWarpStalls = 1.3;  // A scheduler with one such warp cannot hide its latencies.
-  constexpr double kCopyLatency = 1500;    // cycles
-  constexpr double kPieceOperations = 12;  // for the address, the mask, the load and the store of 16 bytes
   const ViewTraits& traits = refill.traits;
-  const double warps = in_place ? tiling_.transformers : kSchedulers;
-  const double operations = refill.bytes / traits.element_bytes * traits.operations +
-                            refill.bytes / kChunkBytes * kPieceOperations * (traits.affine ? 1 : 2);
-  double cycles =
-      operations / kWarp / std::min(warps, kSchedulers) * (warps > kSchedulers ? 1 : kLoneWarpStalls);
-  // Threads wait for their own loads. With two slots, transformers wait for TMA too.
-  if (!in_place)
-    cycles += kCopyLatency * std::ceil(refill.bytes / (4 * kRegistersInFlight * kWarpGroupThreads)) / 2;
-  if (in_place && stage.depth == 2) cycles += kCopyLatency;
-  work_.formula_cycles += refill.times * cycles / (refill.once ? work_.items : 1);
+  const double threads = in_place ? tiling_.transformers * kWarp : kWarpGroupThreads;
+  const double turns = std::ceil(refill.bytes / kChunkBytes / threads);
+  const double rounds = std::ceil(turns / (in_place ? kTransformBatch : kRegistersInFlight / 4));
+  const double pieces = rounds * std::ceil(turns / rounds);
+  const double times = refill.times / (refill.once ? work_.items : 1);
+  FormulaWork& work = work_.formulas;
+  work.operations += times * pieces * kChunkBytes / traits.element_bytes * traits.operations;
+  work.pieces += times * pieces;
+  work.divided_pieces += traits.affine ? 0 : times * pieces;
+  work.rounds += times * rounds;
+  work.fetching_rounds += !in_place ? times * rounds : traits.reads_by_pixel ? times : 0;
+  work.refills += times;
+  work.short_refills += in_place && stage.depth == 2 ? times : 0;
+  work.crowding = std::ceil(threads / kWarpGroupThreads) * work_.blocks - 1;
   if (in_place) work_.shared_bytes += 2 * refill.times * refill.bytes;
 }
 

@@ -32,6 +32,8 @@ Result<GpuWork> WorkCounter::count() && {
   if (work_.read_bytes / tiling_.batches > real(target_.cache_bytes) / 2) {
     work_.reread_bytes = std::max(0.0, streamed_tiles_ * work_.copies.bytes - work_.read_bytes);
   }
+  if (const std::optional<ResultSums>& sums = shape_.gemm.epilogue.sums)
+    work_.summed_values = sums_ * sums->planes();
   work_.written_bytes = real(typical(shape_.gemm.c.storage.span));
   for (const Shape& map : shape_.maps) {
     work_.map_bytes += tensor_bytes(map.gemm);

@@ -26,6 +26,18 @@ struct CopyWork {
   double round_trips = 0;          // that threads wait for, one after another
 };
 
+// What one of the warps does that apply the formulas of staged operands.
+struct FormulaWork {
+  double operations = 0;
+  double pieces = 0;           // of 16 bytes
+  double divided_pieces = 0;   // whose masks need the digits of a fused dimension
+  double rounds = 0;           // of loads that are in flight together
+  double fetching_rounds = 0;  // that wait for global memory
+  double refills = 0;
+  double short_refills = 0;  // in a ring of two slots, where the warp also waits for TMA
+  double crowding = 0;       // how many more such warps share its scheduler
+};
+
 // Unless stated, a count is for one work item of one block.
 struct GpuWork {
   bool matrix = false;
@@ -52,10 +64,11 @@ struct GpuWork {
   double looped_loads = 0;         // those among them that a loop over k waits for
   double global_sectors = 0;       // that those touch
   CopyWork copies;
-  CopyWork resident;           // once per block
-  double formula_cycles = 0;   // of the warps that apply the formulas of staged operands
+  CopyWork resident;  // once per block
+  FormulaWork formulas;
   double bytes_in_flight = 0;  // that the rings can ask for at once
 
+  double summed_values = 0;     // that each thread adds to the reductions of the results
   double results = 0;           // elements
   double store_messages = 0;    // per warp
   double store_sectors = 0;     // that those of vector kernels touch

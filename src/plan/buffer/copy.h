@@ -66,7 +66,7 @@ Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, con
 // where the two sides are contiguous along different coordinates.
 ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& target);
 
-// Applies the tensor's formula to the tile in place, and makes it zero again wherever it is out of bounds.
+// Applies the tensor's formula to the tile in place, wherever that is in bounds.
 ThreadCopy plan_transform(SharedTile staged, const Target& target);
 
 // A buffer of `staged`, which is copied by `tma` if that exists and else by threads. `place` has its level

@@ -1,5 +1,6 @@
 // Cuts a shared tile into the pieces that threads copy, each as wide as both of its sides allow.
 #include <algorithm>
+#include <utility>
 
 #include "outline/copies.h"
 #include "outline/registers.h"
@@ -14,8 +15,6 @@ namespace {
 constexpr int kShortRowBytes = 8;
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
-// Shared memory answers soon, and transformers have few registers.
-constexpr int kTransformBatch = 4;
 
 // The coordinates from the one that moves least in the tensor to the one that moves most.
 std::vector<int> tensor_order(const SharedTile& staged) {
@@ -63,6 +62,24 @@ int batch_of(const ThreadCopy& copy, const Target& target) {
   for (const Transfer& transfer : copy.from.transfers)
     registers += registers_for(copy.from.storage.type, transfer.lanes, target);
   return static_cast<int>(std::max<int64_t>(1, kRegistersInFlight / std::max<int64_t>(registers, 1)));
+}
+
+// Makes one coordinate of the second and the third, if the buffer has no gap between them. A thread's
+// addresses in it then differ by constants from turn to turn.
+bool join_rows(SharedTile& staged) {
+  std::vector<Axis>& axes = staged.shared.axes;
+  const TileCoordinate inner = staged.coordinates[1];
+  const TileCoordinate outer = staged.coordinates[2];
+  if (axes[2].stride != axes[1].stride * inner.extent) return false;
+  const int64_t rows = inner.extent * outer.extent;
+  const Expr row = index_variable("row", {0, rows - 1});
+  staged.global = substitute(std::move(staged.global),
+                             {{inner.variable, row % inner.extent}, {outer.variable, row / inner.extent}});
+  axes[1] = {row, rows, axes[1].stride, Bound::Ignored};
+  axes.erase(axes.begin() + 2);
+  staged.coordinates[1] = {row, rows};
+  staged.coordinates.erase(staged.coordinates.begin() + 2);
+  return true;
 }
 
 }  // namespace
@@ -135,12 +152,14 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
 
 ThreadCopy plan_transform(SharedTile staged, const Target& target) {
   staged.global = with_segments_stored(std::move(staged.global));
-  std::vector<Axis> axes = staged.shared.axes;
-  for (const Axis& axis : staged.global.axes) {
-    if (axis.is_checked()) axes.push_back({axis.index, axis.extent, 0});
+  while (staged.coordinates.size() > 2 && join_rows(staged)) {
+  }
+  // What TMA has filled with zeros is not written, and so stays zero.
+  const std::vector<Axis> bounds = std::exchange(staged.global.axes, staged.shared.axes);
+  for (const Axis& axis : bounds) {
+    if (axis.is_checked()) staged.shared.axes.push_back({axis.index, axis.extent, 0});
   }
   staged.global.storage = staged.shared.storage;
-  staged.global.axes = std::move(axes);
   ThreadCopy copy = plan_thread_copy(staged, Way::Load, target);
   copy.batch = std::min(copy.batch, kTransformBatch);
   return copy;
