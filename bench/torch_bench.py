@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""What convjit.torch costs outside its kernels. torch_compare.py times whole models.
+"""What convjit.torch costs outside its kernels, and small batches on a CPU. torch_compare.py times the rest.
 
+  cpu      ResNet-50 and a vocoder at batch 1 in float32: the back end beside Inductor with freezing
   host     What one eager call costs the host
   lengths  A vocoder that meets a new length on every call
   warmup   A warmup of ResNet-50 for inference with an empty cache; CUDA_CACHE_DISABLE=1 also
@@ -107,16 +108,35 @@ def cold_warmup(small: bool) -> None:
     print(f"first call {first * 1e3:.1f} ms  difference {distance(expected, model(x)):.1e}")
 
 
+@torch.no_grad()
+def beside_freezing(small: bool) -> None:
+    """The two sides take turns, since a shared machine's speed drifts."""
+    for name in ("resnet50-batch1", "vocoder"):
+        work = torch_models.MODELS[name](small)
+        model = work.model.eval()
+        x = torch.randn(work.shape) if name != "vocoder" else torch.randn(1, 8 if small else 100, 80)
+        ours = torch.compile(copy.deepcopy(model), backend="convjit")
+        ours(x)
+        with torch._inductor.config.patch(freezing=True):
+            theirs = torch.compile(copy.deepcopy(model))
+            theirs(x)
+        times = [[seconds(functools.partial(side, x), 3) for side in (theirs, ours)] for _ in range(15)]
+        medians = map(statistics.median, zip(*times, strict=True))
+        print(f"{name:16} {versus(*medians)}  difference {distance(model(x), ours(x)):.1e}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["host", "lengths", "warmup"])
+    parser.add_argument("what", choices=["cpu", "host", "lengths", "warmup"])
     parser.add_argument("--small", action="store_true", help="small sizes, to try the script on a CPU")
     options = parser.parse_args()
     torch.manual_seed(0)
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if DEVICE == 'cuda' else 'the CPU'}")
-    if options.what == "host":
+    if options.what == "cpu":
+        beside_freezing(options.small)
+    elif options.what == "host":
         host()
     elif options.what == "lengths":
         fresh_lengths(options.small)

@@ -25,7 +25,8 @@ from torch import Tensor, nn
 from torch_models import MODELS, Work
 from torch_timing import DEVICE, distance, seconds
 
-SIDES = ("torch", "enable", "convert")
+EAGER_SIDES = ("torch", "enable", "convert")
+COMPILED_SIDES = (*EAGER_SIDES, "backend")
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -89,7 +90,8 @@ def prepare(work: Work, x: Tensor, side: str, compiled: bool) -> Step:
     if compiled and work.exported:
         with torch.no_grad():
             model = torch.export.export(model, (x,), strict=False).module()
-    call = torch.compile(model, mode="reduce-overhead" if x.is_cuda else None) if compiled else model
+    backend, mode = "convjit" if side == "backend" else "inductor", "reduce-overhead" if x.is_cuda else None
+    call = torch.compile(model, backend=backend, mode=mode) if compiled else model
     step = Step(model, call, x, work.trains, enabled=side == "enable")
     seconds(step.outcome)
     return step
@@ -112,10 +114,10 @@ def measure(run: str, small: bool, turn: Any, barrier: Any) -> None:
         barrier.wait()
         with turn:
             exact = exact_outcome(work, x)
-            for side in SIDES:
+            for side in EAGER_SIDES:
                 report(f"{run},eager,{side}", prepare(work, x, side, False), exact)
         barrier.wait()
-        steps = {side: prepare(work, x, side, True) for side in SIDES}
+        steps = {side: prepare(work, x, side, True) for side in COMPILED_SIDES}
         barrier.wait()
         with turn:
             for side, step in steps.items():

@@ -23,6 +23,7 @@ with torch.no_grad():
     convjit.torch.enable()
     convjit.torch.warmup(model, x)  # optional: it compiles on all cores
     logits = model(x)
+    fused = torch.compile(model, backend="convjit")(x)  # this needs no `enable`
 
 layers = convjit.torch.coverage(model)
 print(f"convjit runs {sum(layers.values())} of {len(layers)} convolution layers")
@@ -30,4 +31,4 @@ names = timm.data.ImageNetInfo()
 for probability, index in zip(*logits[0].softmax(0).topk(5), strict=True):
     print(f"{probability:6.1%}  {names.index_to_description(int(index))}")
 print(f"The logits differ from PyTorch's by at most {(logits - expected).abs().max():.1e}")
-torch.testing.assert_close(logits, expected, rtol=0, atol=1e-4)
+torch.testing.assert_close((logits, fused), (expected, expected), rtol=0, atol=1e-4)
