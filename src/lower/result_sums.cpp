@@ -21,10 +21,11 @@ void ThreadSums::add(size_t entry, int piece, const Expr& value) {
   }
   const Expr one = inside(constant(value->type, 1));
   if (!running.shift.defined()) {
-    // An infinite shift would make the sum NaN.
+    // The distances from a huge shift would add up to an infinity of the wrong sign, or to NaN.
     const Expr first = b.let("first", inside(value));
     const Expr zero = constant(value->type, 0);
-    const Expr shift = b.let("shift", select(functions::is_nan(first - first), zero, first));
+    const Expr shift =
+        b.let("shift", select(functions::abs(first) < constant(value->type, 0x1p110), first, zero));
     const Expr distance = b.let("distance", first - shift);
     running = {distance, b.let("squares", distance * distance), shift, one};
     return;

@@ -106,16 +106,19 @@ TEST_P(Fusions, PackedGroupsOfAWeightGradientLeaveNoPartialSums) {
   EXPECT_THAT(choice.rejection().reason, HasSubstr("cannot tell apart"));
 }
 
-TEST_P(Fusions, AMeanBesideAVarianceIsInfiniteWhereAValueIs) {
+TEST_P(Fusions, AMeanBesideAVarianceIsRightForHugeValues) {
   const Problem problem =
       parse_case("--dir=fwd --wtag=oiw --dst-formula=mean(x,2),var(x,2) mb1ic1oc1iw8kw1").problem;
-  const Bytes found = run(compile(problem, {.tiling = "partials/blocks=w/unroll=w2/columns=w4"}).executable,
-                          {{argument::kSrc, encode_all(Scalar::F32, {HUGE_VAL, 1, 2, 3, 4, 5, 6, 7})},
-                           {argument::kWeights, encode_all(Scalar::F32, {1})},
-                           {argument::result(0), Bytes(4)},
-                           {argument::result(1), Bytes(4)}},
-                          argument::result(0));
-  EXPECT_EQ(load_element(Scalar::F32, found.data(), 0), HUGE_VAL);
+  const Built built = compile(problem, {.tiling = "partials/blocks=w/unroll=w4/columns=w2"});
+  for (const double first : {HUGE_VAL, 0x1p127}) {
+    const Bytes found = run(built.executable,
+                            {{argument::kSrc, encode_all(Scalar::F32, {first, 0, 0, 0, 0, 0, 0, 0})},
+                             {argument::kWeights, encode_all(Scalar::F32, {1})},
+                             {argument::result(0), Bytes(4)},
+                             {argument::result(1), Bytes(4)}},
+                            argument::result(0));
+    EXPECT_EQ(load_element(Scalar::F32, found.data(), 0), first / 8);
+  }
 }
 
 TEST_P(Fusions, MapsNormaliseAndPool) {

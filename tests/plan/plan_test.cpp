@@ -65,7 +65,9 @@ TEST(Plan, NeighbouringThreadsStoreNeighbouringPhases) {
                            "fuse=q:ic+fh+fw,p:n+h+w/walk=p/loop=kh,kw/stage=a,b/unroll=oc4/rows=q64/"
                            "columns=p64/depth=oc16/stage=c")
                           ->plan;
-    return std::get<ThreadCopy>(made.output.value().stores[0].staging.value().copy).pieces.back().variable->name;
+    return std::get<ThreadCopy>(made.output.value().stores[0].staging.value().copy)
+        .pieces.back()
+        .variable->name;
   };
   EXPECT_EQ(fastest("nchw"), "p");
   EXPECT_EQ(fastest("nhwc"), "q");
