@@ -8,12 +8,8 @@ list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(convjit_cli STATIC ${cli_sources})
 target_include_directories(convjit_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(convjit_cli PUBLIC convjit_api)
-# The command line spends its time in the library, and compiles twice as fast unoptimised.
-target_compile_options(convjit_cli PRIVATE -O0)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/settings.cpp PROPERTIES COMPILE_DEFINITIONS
                                                                               CONVJIT_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/run.cpp ${PROJECT_SOURCE_DIR}/cli/npy.cpp
-                            PROPERTIES COMPILE_OPTIONS -O2) # except where it walks over tensors
 
 add_executable(convjit ${PROJECT_SOURCE_DIR}/cli/main.cpp)
 target_link_libraries(convjit PRIVATE convjit_cli)

@@ -42,14 +42,14 @@ class Terms {
   }
 
   Expr build() && {
-    Node node{
-        .op = Op::Sum, .integer = constant, .range = {constant, constant}, .multiple = std::abs(constant)};
+    Range range{constant, constant};
+    int64_t multiple = std::abs(constant);
     size_t kept = 0;
     for (size_t i = 0; i < terms.size(); i++) {
       if (coefficients[i] == 0) continue;
       const Range part = product(terms[i]->range, {coefficients[i], coefficients[i]});
-      node.range = {bound_sum(node.range.min, part.min), bound_sum(node.range.max, part.max)};
-      node.multiple = std::gcd(node.multiple, multiple_product(coefficients[i], terms[i]->multiple));
+      range = {bound_sum(range.min, part.min), bound_sum(range.max, part.max)};
+      if (multiple != 1) multiple = std::gcd(multiple, multiple_product(coefficients[i], terms[i]->multiple));
       std::swap(terms[kept], terms[i]);
       coefficients[kept++] = coefficients[i];
     }
@@ -57,6 +57,11 @@ class Terms {
     if (kept == 1 && constant == 0 && coefficients[0] == 1) return terms[0];
     terms.resize(kept);
     coefficients.resize(kept);
+    Node node;
+    node.op = Op::Sum;
+    node.integer = constant;
+    node.range = range;
+    node.multiple = multiple;
     node.operands = std::move(terms);
     node.integers = std::move(coefficients);
     return finish(std::move(node));
@@ -83,10 +88,12 @@ struct Factored {
 
 Factored factor_out(const Expr& e) {
   if (e->op != Op::Sum) return {e, 1, 0};
-  Terms core(e);
+  if (e->operands.size() == 1) return {e->operands[0], e->integers[0], e->integer};
   int64_t factor = 0;
-  for (const int64_t c : core.coefficients) factor = std::gcd(factor, c);
-  if (core.coefficients[0] < 0) factor = -factor;
+  for (const int64_t c : e->integers) factor = std::gcd(factor, c);
+  if (e->integers[0] < 0) factor = -factor;
+  if (factor == 1 && e->integer == 0) return {e, 1, 0};
+  Terms core(e);
   for (int64_t& c : core.coefficients) c /= factor;
   core.constant = 0;
   return {std::move(core).build(), factor, e->integer};
@@ -264,6 +271,7 @@ int64_t fold(Op op, int64_t a, int64_t b) {
 }
 
 Expr index_operation(Op op, const Expr& a, const Expr& b) {
+  if (op == Op::Sub && a.get() == b.get()) return 0;
   if (op == Op::Add) return a == 0 ? b : b == 0 ? a : combine(a, 1, b, 1);
   if (op == Op::Sub) return b == 0 ? a : combine(a, 1, b, -1);
   if (a->op == Op::Constant && b->op == Op::Constant) {

@@ -19,7 +19,7 @@ Expr index_constant(int64_t value) {
 
 }  // namespace
 
-Expr finish(Node node) {
+Expr finish(Node&& node) {
   size_t hash =
       mix(static_cast<size_t>(node.op) + 1, node.type.lanes * 32 + static_cast<int>(node.type.scalar));
   // A size's value must not shape the order of terms, or it would shape the generated text.
@@ -42,7 +42,12 @@ Expr make(Op op, ValueType type, std::vector<Expr> operands) {
 
 Expr make_index(Op op, std::vector<Expr> operands, Range range, int64_t multiple) {
   if (range.min == range.max && std::abs(range.min) < kUnbounded) return range.min;
-  return finish({.op = op, .operands = std::move(operands), .range = range, .multiple = multiple});
+  Node node;
+  node.op = op;
+  node.operands = std::move(operands);
+  node.range = range;
+  node.multiple = multiple;
+  return finish(std::move(node));
 }
 
 int64_t bound_sum(int64_t a, int64_t b) {

@@ -6,7 +6,7 @@
 namespace convjit::detail {
 
 // Fills in the hash and the variability.
-Expr finish(Node node);
+Expr finish(Node&& node);
 Expr make(Op op, ValueType type, std::vector<Expr> operands);
 Expr make_index(Op op, std::vector<Expr> operands, Range range, int64_t multiple = 1);
 

@@ -57,7 +57,7 @@ Expr equal(const Expr& a, const Expr& b) { return binary(Op::Equal, a, b); }
 Expr within(const Expr& index, const Expr& extent) { return binary(Op::Within, index, extent); }
 Expr min(const Expr& a, const Expr& b) { return binary(Op::Min, a, b); }
 Expr max(const Expr& a, const Expr& b) { return binary(Op::Max, a, b); }
-Expr ceil_div(const Expr& a, const Expr& b) { return (a + b - 1) / b; }
+Expr ceil_div(const Expr& a, const Expr& b) { return b == 1 ? a : (a + (b - 1)) / b; }
 
 Expr fma(const Expr& a, const Expr& b, const Expr& c) {
   ensure(a->type == b->type && a->type == c->type, "the operands of fma differ in type");

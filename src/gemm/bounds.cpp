@@ -46,6 +46,8 @@ Range range_over(const Expr& index, std::span<const Dim> dims) {
 }
 
 bool stays_inside(const Expr& index, const Expr& extent, std::span<const Dim> dims) {
+  if (std::ranges::any_of(dims, [&](const Dim& dim) { return dim.index == index && dim.extent == extent; }))
+    return true;
   const Bounds bounds = bounds_over(index, dims);
   return evaluate(0 <= bounds.min) != 0 && evaluate(bounds.max < extent) != 0;
 }

@@ -19,7 +19,9 @@ Range range_of(int64_t value) {
   return {1, value <= kSmall ? kSmall : kUnbounded};
 }
 
-Expr bytes_of(const Expr& elements, Scalar type) { return ceil_div(elements * bits(type), 8); }
+Expr bytes_of(const Expr& elements, Scalar type) {
+  return bits(type) < 8 ? ceil_div(elements * bits(type), 8) : elements * bytes(type);
+}
 
 }  // namespace
 
@@ -65,9 +67,10 @@ SymbolicTensor make_tensor(std::string name, int argument, const TensorFormat& f
     inner_sizes_vary = inner_sizes_vary || (digit.stride != 0 && !as_constant(digit.size));
     tensor.digits.push_back(std::move(digit));
   }
-  Expr last = 0;
-  for (const SymbolicTensor::Digit& digit : tensor.digits) last = last + (digit.size - 1) * digit.stride;
-  tensor.storage.span = format.layout.span() == 0 ? 0 : bytes_of(last + 1, format.type);
+  Expr span = 1;
+  for (const SymbolicTensor::Digit& digit : tensor.digits)
+    span = digit.stride == span ? span * digit.size : span + (digit.size - 1) * digit.stride;
+  tensor.storage.span = format.layout.span() == 0 ? 0 : bytes_of(span, format.type);
   return tensor;
 }
 

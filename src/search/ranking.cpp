@@ -28,8 +28,12 @@ struct Shortlist {
     if (last - best.begin() >= static_cast<ptrdiff_t>(keep) ||
         std::any_of(first, last, [&](const Candidate& r) { return r.tiling == tiling; }))
       return;
-    best.insert(last, {tiling, us});
-    best.resize(std::min(keep, best.size()));
+    // Assigning over the slowest reuses its memory.
+    const ptrdiff_t place = last - best.begin();
+    if (best.size() < keep) best.emplace_back();
+    best.back().tiling = tiling;
+    best.back().predicted_us = us;
+    std::rotate(best.begin() + place, best.end() - 1, best.end());
   }
 };
 

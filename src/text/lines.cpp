@@ -1,5 +1,6 @@
 #include "text/lines.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -16,13 +17,14 @@ constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 }  // namespace
 
 LineReader LineReader::open(const std::string& path) {
-  LineReader reader(std::fopen(path.c_str(), "rbe"));
+  LineReader reader(std::fopen(path.c_str(), "rbe"), kBufferBytes);
   if (!reader.file_) fail_input("cannot open {}: {}", quote(path), std::generic_category().message(errno));
   return reader;
 }
 
 LineReader LineReader::over(std::string_view text) {
-  LineReader reader(::fmemopen(const_cast<char*>(text.data()), text.size(), "r"));
+  LineReader reader(::fmemopen(const_cast<char*>(text.data()), text.size(), "r"),
+                    std::min(text.size(), kBufferBytes));
   if (!reader.file_) throw std::bad_alloc();
   return reader;
 }
@@ -31,8 +33,8 @@ bool LineReader::refill() {
   const bool first = std::exchange(at_start_, false);
   std::string bytes = std::exchange(undecoded_, {});
   const size_t held = bytes.size();
-  bytes.resize(kBufferBytes);
-  bytes.resize(held + std::fread(bytes.data() + held, 1, kBufferBytes - held, file_.get()));
+  bytes.resize(held + chunk_bytes_);
+  bytes.resize(held + std::fread(bytes.data() + held, 1, chunk_bytes_, file_.get()));
   if (std::ferror(file_.get()) != 0)
     fail_input("cannot read the file: {}", std::generic_category().message(errno));
   if (first && (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))) {

@@ -29,12 +29,13 @@ class LineReader {
   int64_t number() const { return number_; }
 
  private:
-  explicit LineReader(std::FILE* file) : file_(file, std::fclose) {}
+  LineReader(std::FILE* file, size_t chunk_bytes) : file_(file, std::fclose), chunk_bytes_(chunk_bytes) {}
   bool refill();
   std::string decode(std::string bytes);
   int next_byte();
 
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  size_t chunk_bytes_;
   std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, ::iconv_close};
   std::string undecoded_;  // the bytes of a character that the last read cut in two
   std::string buffer_;

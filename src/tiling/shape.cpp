@@ -10,6 +10,7 @@ namespace {
 template <class Value>
 std::vector<int> dims_with(const Gemm& gemm, Value Dim::*field, Value value) {
   std::vector<int> found;
+  found.reserve(gemm.dims.size());
   for (int d = 0; d < std::ssize(gemm.dims); d++) {
     if (gemm.dims[d].*field == value) found.push_back(d);
   }

@@ -14,6 +14,14 @@ bool starts_aligned(const Expr& index, const Expr& stride, int width) {
 }
 
 bool fits(const View& view, const Expr& variable, int width, Masks masks) {
+  // Most views have the variable as an axis of its own, beside axes that need no proof.
+  const auto is_plain = [&](const Axis& axis) {
+    if (axis.index != variable)
+      return !uses(axis.index, variable) && starts_aligned(axis.index, axis.stride, width);
+    return axis.stride == 1 && is_multiple(axis.extent, width);
+  };
+  if (std::ranges::count(view.axes, variable, &Axis::index) == 1 && std::ranges::all_of(view.axes, is_plain))
+    return true;
   const Expr first = index_variable("piece", {.min = 0}) * width;
   const Expr lane = index_variable("lane", {0, width - 1});
   Expr start = 0;

@@ -1,7 +1,9 @@
 #include "model/cpu/traffic.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <utility>
 
 #include "model/model.h"
 #include "support/arithmetic.h"
@@ -15,18 +17,23 @@ constexpr double kFollowedBytes = 2048;  // a prefetcher may follow shorter jump
 }  // namespace
 
 Stretch contiguous_run(const ViewTraits& traits, const Point& tile) {
+  // The dimensions join in any order, as soon as their step stays within the run or ends it.
+  uint32_t left = 0;
+  for (size_t d = 0; d < tile.size(); d++) left |= tile[d] != 1 && traits.strides[d] != 0 ? 1U << d : 0;
   int64_t run = 1;
   int64_t pitch = 0;
-  for (uint32_t joined = 0;;) {
-    int next = -1;
-    for (int d = 0; d < std::ssize(tile); d++) {
-      if ((joined >> d & 1) != 0 || tile[d] == 1 || traits.strides[d] == 0) continue;
-      if (next < 0 || std::abs(traits.strides[d]) < std::abs(traits.strides[next])) next = d;
+  for (uint32_t before = 0; std::exchange(before, left) != left;) {
+    pitch = 0;
+    for (uint32_t rest = left; rest != 0; rest &= rest - 1) {
+      const int d = std::countr_zero(rest);
+      const int64_t step = std::abs(traits.strides[d]);
+      if (step <= run) {
+        run += step * (tile[d] - 1);
+        left &= ~(1U << d);
+      } else if (pitch == 0 || step < pitch) {
+        pitch = step;
+      }
     }
-    pitch = next < 0 ? 0 : std::abs(traits.strides[next]);
-    if (next < 0 || pitch > run) break;
-    run += pitch * (tile[next] - 1);
-    joined |= 1U << next;
   }
   return {run, pitch};
 }
@@ -103,11 +110,8 @@ CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile
   const auto [run, pitch] = contiguous_run(traits, tile);
   const double run_bytes = real(run * traits.element_bytes);
   const double pitch_bytes = real(pitch * traits.element_bytes);
-  const double straddled =
-      std::fmod(pitch_bytes, kCacheLine) == 0 &&
-              (std::fmod(run_bytes, kCacheLine) == 0 || std::fmod(kCacheLine, run_bytes) == 0)
-          ? 0
-          : kCacheLine / 2;
+  const auto line = static_cast<int64_t>(kCacheLine) / traits.element_bytes;
+  const double straddled = pitch % line == 0 && (run % line == 0 || line % run == 0) ? 0 : kCacheLine / 2;
   const double fetched = std::min(std::max(run_bytes + straddled, kCacheLine),
                                   pitch == 0 ? run_bytes + kCacheLine : pitch_bytes);
   const double period = pitch == 0 ? 0 : real(power_of_two_in(pitch * traits.element_bytes, kWayBytes));

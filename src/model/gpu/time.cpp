@@ -13,8 +13,10 @@ double soft_max(std::initializer_list<double> terms, double sharpness) {
   const double top = std::max(terms);
   if (top <= 0) return 0;
   double total = 0;
-  for (const double term : terms) total += term > top / 8 ? std::pow(term / top, sharpness) : 0;
-  return top * std::pow(total, 1 / sharpness);
+  for (const double term : terms) {
+    if (term > top / 8) total += term == top ? 1 : std::pow(term / top, sharpness);
+  }
+  return total == 1 ? top : top * std::pow(total, 1 / sharpness);
 }
 
 double tma_cycles(const CopyWork& copies, const GpuCosts& c) {
