@@ -1,6 +1,8 @@
 """torch.compile(backend="convjit"): what it fuses in small models of each family, and what its users rely on."""
 
 import copy
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -259,6 +261,12 @@ def test_a_step_of_training_under_autocast(device, compile_):
 
 
 @torch.no_grad()
+def test_the_manuals_example():
+    page = (Path(__file__).parents[2] / "docs/compile.md").read_text()
+    (example,) = re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S)
+    exec(example, {})
+
+
 def test_a_pass_of_the_users_own_still_runs(compile_):
     class Counting(CustomGraphPass):
         calls = 0
