@@ -120,13 +120,13 @@ class Formulator {
   }
 
   // `last` computes the result's sums, and gets the epilogue.
-  void finish_by_map(Space last) {
+  void finish_by_map(EmptyMap last) {
     results_.attach(last.gemm, last.indices, tensors_[result_]);
     steps_.after.insert(steps_.after.begin(), std::move(last.gemm));
   }
 
   // The multiplication then stores its sums as they are to `sums`, from which `last` reads them.
-  void take_detour(SymbolicTensor sums, Space last) {
+  void take_detour(SymbolicTensor sums, EmptyMap last) {
     finish_by_map(std::move(last));
     tensors_[result_] = std::move(sums);
     detour_ = true;
@@ -144,7 +144,7 @@ class Formulator {
 
   void sum_positions_by_map() {
     if (std::ranges::all_of(indexing_.remaps, &Remap::is_identity)) return;
-    Space last = empty_map("sum_positions", tensors_[kSrc].sizes);
+    EmptyMap last = empty_map("sum_positions", tensors_[kSrc].sizes);
     std::vector<Expr> sizes = tensors_[kSrc].sizes;
     std::vector<Expr> positions = last.indices;
     std::vector<Axis> masks;
@@ -334,7 +334,7 @@ Steps formulate_map(Problem problem, bool exact_sizes) {
   Steps steps;
   const Results results(problem, dst, Reductions::ByMaps, steps.workspace, source);
   if (problem.batch > 0 && results.has_epilogue()) {
-    Space map = empty_map("map", dst.sizes);
+    EmptyMap map = empty_map("map", dst.sizes);
     map.gemm.a = make_view(source, map.indices, map.gemm.dims);
     results.attach(map.gemm, map.indices, dst);
     steps.after.push_back(std::move(map.gemm));

@@ -10,7 +10,7 @@ Scalar carrier(Scalar from, Scalar to) {
   return is_float(from) ? Scalar::F32 : Scalar::S32;
 }
 
-Gemm finish_fill(Space space, const SymbolicTensor& tensor) {
+Gemm finish_fill(EmptyMap space, const SymbolicTensor& tensor) {
   space.gemm.c = make_view(tensor, space.indices, space.gemm.dims);
   space.gemm.epilogue = plain_epilogue(tensor.storage.type, tensor.storage.type);
   return std::move(space.gemm);
@@ -18,8 +18,8 @@ Gemm finish_fill(Space space, const SymbolicTensor& tensor) {
 
 }  // namespace
 
-Space empty_map(std::string name, std::span<const Expr> extents) {
-  Space space{.gemm = {.name = std::move(name)}};
+EmptyMap empty_map(std::string name, std::span<const Expr> extents) {
+  EmptyMap space{.gemm = {.name = std::move(name)}};
   for (size_t i = 0; i < extents.size(); i++)
     space.indices.push_back(
         add_dim(space.gemm.dims, {static_cast<char>('a' + i)}, Role::M, Kind::Channel, extents[i]));
@@ -27,7 +27,7 @@ Space empty_map(std::string name, std::span<const Expr> extents) {
 }
 
 Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift) {
-  Space space = empty_map("copy_" + from.storage.name, to.sizes);
+  EmptyMap space = empty_map("copy_" + from.storage.name, to.sizes);
   Gemm& gemm = space.gemm;
   gemm.c = make_view(to, space.indices, gemm.dims);
   for (size_t i = 0; i < shift.size(); i++) space.indices[i] = space.indices[i] + shift[i];
@@ -37,7 +37,7 @@ Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<co
 }
 
 Gemm sum_map(const SymbolicTensor& from, int kept, const SymbolicTensor& to, Scalar accumulator) {
-  Space space = empty_map("sum_" + to.storage.name, from.sizes);
+  EmptyMap space = empty_map("sum_" + to.storage.name, from.sizes);
   Gemm& gemm = space.gemm;
   for (size_t i = 0; i < gemm.dims.size(); i++)
     gemm.dims[i].role = static_cast<int>(i) == kept ? Role::M : Role::K;
@@ -61,7 +61,7 @@ std::vector<Gemm> zero_padding_maps(const SymbolicTensor& tensor) {
     const int64_t size = evaluate(tensor.sizes[dim]);
     std::vector<Expr> extents = padded.sizes;
     extents[dim] = evaluate(padded.sizes[dim]) - size;
-    Space space = empty_map("pad_" + tensor.storage.name, extents);
+    EmptyMap space = empty_map("pad_" + tensor.storage.name, extents);
     space.indices[dim] = space.indices[dim] + size;
     maps.push_back(finish_fill(std::move(space), padded));
   }

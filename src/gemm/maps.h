@@ -10,13 +10,13 @@
 namespace convjit {
 
 // A map that has no views yet, and the indices of its result.
-struct Space {
+struct EmptyMap {
   Gemm gemm;
   std::vector<Expr> indices;
 };
 
 // It has one dimension of m for each extent.
-Space empty_map(std::string name, std::span<const Expr> extents);
+EmptyMap empty_map(std::string name, std::span<const Expr> extents);
 
 // to[x] = from[x + shift], or zero where that lies outside `from`. An empty `shift` is all zeros.
 Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift = {});

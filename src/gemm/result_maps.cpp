@@ -90,7 +90,7 @@ void Results::add_reduction_map(int number, const ShapedSymbols& total, bool cen
 
 Gemm Results::output_map(std::span<const size_t> outputs) const {
   const ShapedSymbols& first = outputs_[outputs[0]];
-  Space space = empty_map("finish_" + first.tensor.storage.name, first.tensor.sizes);
+  EmptyMap space = empty_map("finish_" + first.tensor.storage.name, first.tensor.sizes);
   Gemm& map = space.gemm;
   const std::vector<Expr>& indices = space.indices;
   map.epilogue = plain_epilogue(real_, real_);

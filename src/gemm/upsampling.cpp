@@ -11,9 +11,9 @@ namespace {
 
 // Tap k and repetition r of the original are tap r - k + taps - 1 of the folded filter, and the reverse. So
 // one map serves both ways: its result has `sizes`.
-Space exchange(std::string name, const Problem& problem, const SymbolicTensor& from,
-               std::span<const Expr> sizes) {
-  Space made = empty_map(std::move(name), sizes);
+EmptyMap exchange(std::string name, const Problem& problem, const SymbolicTensor& from,
+                  std::span<const Expr> sizes) {
+  EmptyMap made = empty_map(std::move(name), sizes);
   std::vector<Dim>& dims = made.gemm.dims;
   std::vector<Expr> read = made.indices;
   for (size_t i = 0; i < problem.axes.size(); i++) {
@@ -55,7 +55,7 @@ Gemm fold_map(const Problem& problem, const SymbolicTensor& weights, const Symbo
   return map;
 }
 
-Space unfold_map(const Problem& problem, const SymbolicTensor& folded) {
+EmptyMap unfold_map(const Problem& problem, const SymbolicTensor& folded) {
   const std::vector<int64_t> sizes = weights_sizes(problem);
   return exchange("unfold_weights", problem, folded, std::vector<Expr>(sizes.begin(), sizes.end()));
 }

@@ -21,6 +21,6 @@ Problem folded_geometry(Problem problem);
 Gemm fold_map(const Problem& problem, const SymbolicTensor& weights, const SymbolicTensor& folded);
 
 // The adjoint, for a gradient. It still lacks C and the epilogue.
-Space unfold_map(const Problem& problem, const SymbolicTensor& folded);
+EmptyMap unfold_map(const Problem& problem, const SymbolicTensor& folded);
 
 }  // namespace convjit
