@@ -21,7 +21,9 @@ else:
         block_out_channels=(128, 256, 512, 512),
         layers_per_block=2,
     )
-device, dtype, side = ("cuda", torch.bfloat16, 128) if torch.cuda.is_available() else ("cpu", torch.float32, 8)
+device, dtype, side = (
+    ("cuda", torch.bfloat16, 128) if torch.cuda.is_available() else ("cpu", torch.float32, 8)
+)
 vae = vae.to(device, dtype).eval()
 latents = torch.randn(1, vae.config.latent_channels, side, side, device=device, dtype=dtype)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from . import _geometry, _native
 from ._arrays import Library, Operand, choose, library_of, note_written, type_of
-from ._attributes import QUANTITY_FIELDS, PostOp, Quantization, Step, read_post_ops, read_quantities
+from ._attributes import QUANTITY_FIELDS, PostOp, Quantization, read_post_ops, read_quantities
 from ._errors import InputError
-from ._geometry import Format, Geometry, Padding, PerAxis, Sizes, with_rank
+from ._geometry import Format, Padding, PerAxis, with_rank
 from ._problem import Around, Problem
 from ._segments import Joined, arrays_of, join
 from ._values import Term, Traced, trace

@@ -1,4 +1,4 @@
-"""torch.compile(backend="convjit"): what it fuses in small models of each family, and what its users rely on."""
+"""torch.compile(backend="convjit"): what it fuses in small models of each family, and what users need."""
 
 import copy
 import re

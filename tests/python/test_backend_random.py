@@ -13,8 +13,9 @@ DRAWS = int(os.environ.get("CONVJIT_EXAMPLES", 24))
 FIRST_SEED = int(os.environ.get("CONVJIT_TEST_SEED", 0))
 
 ACTIVATIONS = [
-    F.relu, F.silu, F.gelu, F.mish, F.elu, F.softplus, F.hardswish, F.relu6, torch.tanh, torch.sigmoid, torch.atan,
-    lambda x: F.leaky_relu(x, 0.1), lambda x: F.gelu(x, approximate="tanh"), lambda x: x + torch.sin(x) ** 2,
+    F.relu, F.silu, F.gelu, F.mish, F.elu, F.softplus, F.hardswish, F.relu6, torch.tanh, torch.sigmoid,
+    torch.atan, lambda x: F.leaky_relu(x, 0.1),
+    lambda x: F.gelu(x, approximate="tanh"), lambda x: x + torch.sin(x) ** 2,
     lambda x: 2 - x / 3, lambda x: x.clone().relu_(), lambda x: x.contiguous(), lambda x: x * (x > 0.1),
 ]  # fmt: skip
 

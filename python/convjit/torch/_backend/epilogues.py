@@ -1,4 +1,4 @@
-"""Replaces each convolution by convjit's operator, which also computes the pointwise work and the sums after it.
+"""Replaces each convolution by convjit's operator, which also does the pointwise work and sums after it.
 
 A node may join only the region of the last convolution that it depends on, and its other operands must not
 depend on that one. Regions are then disjoint, and replacing them makes no cycle.
@@ -130,14 +130,8 @@ class _Region(Tracer):
             count = 1
             for dim in dims:
                 count *= self.editor.constant(shape_of(node.all_input_nodes[0])[dim])
-            correction = (
-                1
-                if correction is None
-                else self.editor.constant(correction)
-                if correction % 1 == 0
-                else count
-            )
-            if count <= correction:
+            correction = 1 if correction is None else correction
+            if correction % 1 != 0 or count <= (correction := self.editor.constant(correction)):
                 raise UnfusableError("its correction is no whole number below its count")
             terms[0] = self.algebra.multiply(terms[0], self.algebra.number(count / (count - correction)))
         return {part: _Value(terms[number], frame, axes, groups) for part, number in parts.items()}

@@ -1,5 +1,5 @@
-"""Splits a convolution's backward into its three results. The input's gradient is a convolution itself, so the
-rules that fuse a forward graph then fuse the backward one."""
+"""Splits a convolution's backward into its three results. The input's gradient is a convolution itself, so
+the rules that fuse a forward graph then fuse the backward one."""
 
 from typing import Any
 

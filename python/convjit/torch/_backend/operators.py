@@ -162,7 +162,7 @@ def key_of(call: Call) -> tuple[Problem | _plans.Key, list[Any]]:
 
 
 def _aligned(tensor: Tensor) -> Tensor:
-    """One alignment serves all of a plan's tensors, so a vector in a flat buffer would slow the large ones."""
+    """One alignment serves all of a plan's tensors, so a vector in a flat buffer would slow the rest."""
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 

@@ -60,7 +60,7 @@ class _Input(Tracer):
         return self.algebra.element(_Segments((self.space.to_axes(node, frame),)))
 
     def _pieces(self, node: fx.Node, axis: int, window: Window) -> Iterator[_Piece]:
-        """Looks through the slices and concatenations along `axis`, such as a causal layer keeps its history by."""
+        """Looks through slices and concatenations along `axis`, by which a causal layer keeps a history."""
         given = arguments_of(node) if node.target in (aten.cat.default, aten.slice.Tensor) else {}
         along = "dim" in given and given["dim"] % len(self.space.shape) == axis
         length = shape_of(node)[axis]
@@ -84,7 +84,7 @@ class _Input(Tracer):
             yield _Piece(node, window)
 
     def _concatenation(self, node: fx.Node) -> Term:
-        """If every piece is the same formula of its own tensors, it is that formula of their concatenations."""
+        """If each piece is one formula of its own tensors, it is that formula of their concatenations."""
         axis = arguments_of(node)["dim"] % len(self.space.shape)
         pieces = list(self._pieces(node, axis, None))
         if len(pieces) > _MOST_SEGMENTS:

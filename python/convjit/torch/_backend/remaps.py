@@ -210,7 +210,7 @@ def _main_operand(editor: Editor, node: fx.Node) -> Any:
 
 
 def find_remap(editor: Editor, x: fx.Node, padding: Sequence[int]) -> Remap | None:
-    """The longest run of operators before a convolution of `x` that it can do itself, with its own `padding`."""
+    """The longest run of operators before a convolution of `x` that it can do itself, with its `padding`."""
     types = value_of(x).dtype, torch.promote_types(value_of(x).dtype, torch.float32)
     sources, node = [], x
     while node.target in MOVES or node.target in COPIES:

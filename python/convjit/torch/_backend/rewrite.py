@@ -109,7 +109,7 @@ def _batch_vectors(editor: Editor) -> None:
 
 
 def _expected_call(editor: Editor, node: fx.Node) -> Call:
-    """At the example's sizes. A wrong guess of Inductor's strides only costs a compilation at the first call."""
+    """At the example's sizes. A wrong guess of Inductor's strides only costs a compilation later."""
     moved = channels_last_arguments(node)
 
     def layout(one: fx.Node) -> Any:
@@ -156,10 +156,11 @@ def rewrite(graph: fx.Graph) -> None:
             raise UnfusableError(f"{write.name} changes a tensor in place")
         _pin_strides(editor)
     except UnfusableError as reason:
-        return report(convolutions[0].name, f"and the rest of its graph stay with PyTorch: {reason}")
+        report(convolutions[0].name, f"and the rest of its graph stay with PyTorch: {reason}")
+        return
     for step in (_detach_metadata, split_gradients, fuse_epilogues, fuse_prologues, _batch_vectors):
         step(editor)
         editor.finish()
     for node in _calls(graph, FUSED):
         _report(editor, node)
-    return _compile_kernels(editor)
+    _compile_kernels(editor)
