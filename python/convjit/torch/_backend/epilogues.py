@@ -185,7 +185,7 @@ class _Region(Tracer):
                 stored.append(node)
         # Each node's full-size origins, among the stored nodes and those that cannot be computed from them.
         origins: dict[fx.Node, set[fx.Node]] = {}
-        kept = []
+        kept: list[fx.Node] = []
         for node in self.values:
             origins[node] = set().union(*(origins[one] for one in self._sources(node)))
             if node is self.convolution or self._reads_outside(node):

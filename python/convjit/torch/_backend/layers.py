@@ -34,7 +34,8 @@ def geometry_of(editor: Editor, node: fx.Node) -> Geometry:
         raise UnfusableError("it is empty")
 
     def per_axis(name: str) -> tuple[int, ...]:
-        return tuple(map(editor.constant, given[name])) * ((x.dim() - 2) // len(given[name]))
+        repeats: int = (x.dim() - 2) // len(given[name])
+        return tuple(map(editor.constant, given[name])) * repeats
 
     stride, padding, dilation, extra = map(per_axis, ("stride", "padding", "dilation", "output_padding"))
     return Geometry(stride, padding * 2, dilation, given["transposed"], extra, groups)

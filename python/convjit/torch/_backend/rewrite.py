@@ -52,7 +52,7 @@ def _is_view(node: fx.Node) -> bool:
 
 def _first_write(graph: fx.Graph) -> fx.Node | None:
     """One that a convolution follows. Regions move reads, which must not pass it."""
-    write = None
+    write: fx.Node | None = None
     for node in graph.nodes:
         if write and node.target in _CONVOLUTIONS:
             return write
@@ -121,7 +121,8 @@ def _expected_call(editor: Editor, node: fx.Node) -> Call:
         return value_of(one).dtype, tuple(sizes), tuple(strides)
 
     x, weight, bias, operands = tensors_of(node)
-    tensors = tuple(map(layout, x)), layout(weight), bias and layout(bias), tuple(map(layout, operands))
+    of_bias = None if bias is None else layout(bias)
+    tensors = tuple(map(layout, x)), layout(weight), of_bias, tuple(map(layout, operands))
     return Call(str(node.args[0]), *setting_of(value_of(weight)), 16, *tensors)
 
 
