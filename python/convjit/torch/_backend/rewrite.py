@@ -123,7 +123,8 @@ def _expected_call(editor: Editor, node: fx.Node) -> Call:
     x, weight, bias, operands = tensors_of(node)
     of_bias = None if bias is None else layout(bias)
     tensors = tuple(map(layout, x)), layout(weight), of_bias, tuple(map(layout, operands))
-    return Call(str(node.args[0]), *setting_of(value_of(weight)), 16, *tensors)
+    device, threads, tf32 = setting_of(value_of(weight))
+    return Call(str(node.args[0]), device, threads, tf32, 16, *tensors)
 
 
 def _compile_kernels(editor: Editor) -> None:
