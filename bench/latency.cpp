@@ -1,4 +1,4 @@
-// What the host waits for: planning, creation, and a launch.
+// What the host waits for: planning, creation, a change of size, and a launch.
 //
 //   latency DEVICE [problem options] PROBLEMS
 //
@@ -43,7 +43,7 @@ double launch_us(const Device& device, Type type, const char* tag, int64_t taps)
   const std::shared_ptr<void> workspace = device.allocate(convolution.workspace_bytes());
   const Arguments arguments{
       .src = src.get(), .weights = weights.get(), .dst = dst.get(), .workspace = workspace.get()};
-  const KernelCache& cache = detail::Access::state(device).cache;
+  const KernelCache& cache = *detail::Access::state(device).cache;
   const auto kernels = static_cast<double>(build(cache, resolve(description), {}).executable.kernels());
   std::vector<double> times(41);
   for (double& us : times) {
@@ -57,12 +57,25 @@ double launch_us(const Device& device, Type type, const char* tag, int64_t taps)
   return times[times.size() / 2];
 }
 
+// Through the public interface, to sizes that are new but for their bucket.
+std::vector<double> resize_us(const Device& device, const std::vector<int64_t>& sizes, const char* tag) {
+  std::vector<int64_t> filter(sizes.size(), 3), next = sizes, most = sizes;
+  filter[0] = filter[1] = sizes[1];
+  most.back() += 2000;
+  const Convolution convolution(device,
+                                {.src = {f32, sizes, tag}, .weights = {f32, filter, "any"}, .padding = {1}});
+  convolution.prepare({sizes, most});
+  std::vector<double> times;
+  for (; next != most; next.back()++) times.push_back(1e3 * milliseconds([&] { convolution.resized(next); }));
+  return times;
+}
+
 void run(const std::string& name, const std::vector<Case>& cases, const std::string& cache) {
   OpenDevice device;
   std::printf("starting the device: %.0f ms\n", milliseconds([&] { device = open_device(name, ""); }));
   const auto create = [&](const Problem& problem, const KernelCache& cache) {
     std::optional<Built> built;
-    return milliseconds([&] { built.emplace(build(cache, problem, {.builtin_table = false})); });
+    return milliseconds([&] { built.emplace(build(cache, problem, {})); });
   };
   DiskCache::override_root("");
   std::printf("the first kernel, which loads the compiler: %.0f ms\n",
@@ -78,14 +91,16 @@ void run(const std::string& name, const std::vector<Case>& cases, const std::str
     warm.push_back(create(problem, cache));
     known.push_back(create(problem, cache));
   }
-  std::printf("%zu problems on %s, with no table\n", cases.size(), device.backend->chip().c_str());
+  std::printf("%zu problems on %s\n", cases.size(), device.backend->chip().c_str());
   report("planning", planning);
   report("creation, empty cache", cold);
   report("creation, warm disk cache", warm);
   report("creation, known size bucket", known);
+  const Device handle(name);
+  report("resized, 1D channels-last", resize_us(handle, {1, 64, 100}, "axb"), "us");
+  report("resized, 2D channels-first", resize_us(handle, {1, 64, 100, 40}, "abx"), "us");
   // A CPU's launch is the computation itself.
   if (device.backend->target().is_cpu()) return;
-  const Device handle(name);
   report("launch, per kernel",
          {launch_us(handle, bf16, "axb", 1), launch_us(handle, bf16, "axb", 3),
           launch_us(handle, bf16, "abx", 3)},

@@ -3,11 +3,13 @@
 
   cpu      ResNet-50 and a vocoder at batch 1 in float32: the back end beside Inductor with freezing
   host     What one eager call costs the host
+  images   Three layers that meet a new image size on every call, with an empty cache
   lengths  A vocoder that meets a new length on every call
+  step     The first eager training step of ResNet-50 with an empty cache
   warmup   A warmup of ResNet-50 for inference with an empty cache; CUDA_CACHE_DISABLE=1 also
            turns the driver's off
 
-Times are medians on the wall clock.
+Times are on the wall clock, and medians where a call is repeated.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import os
 import random
 import statistics
 import tempfile
+from collections.abc import Callable, Iterator
 
 import convjit.torch as cj
 import torch
@@ -74,15 +77,12 @@ def fresh_lengths(small: bool) -> None:
     least, most = (5, 9) if small else (100, 900)
     theirs = torch_models.vocoder(small).model.to(DEVICE, torch.float16).eval()
     ours = cj.convert(copy.deepcopy(theirs))
-    # The warmup meets every size bucket, with every power of two that a length may hold.
-    steps = {min(least << doubling, most) // 8 * 8 for doubling in range((most // least).bit_length() + 1)}
-    seen = {step + more for step in steps for more in (1, 2, 4, 8)}
-    unseen = [length for length in range(least, most) if length not in seen]
+    lengths = random.Random(0).sample(range(least + 1, most), min(40, most - least - 1))
     known, samples = (
-        [torch.randn(1, length, 80, device=DEVICE).half() for length in lengths]
-        for lengths in (seen, random.Random(0).sample(unseen, min(40, len(unseen))))
+        [torch.randn(1, length, 80, device=DEVICE).half() for length in some]
+        for some in ((least, most), lengths)
     )
-    print(f"warmup {seconds(lambda: cj.warmup(ours, known)):.1f} s, for {len(known)} other lengths")
+    print(f"warmup {seconds(lambda: cj.warmup(ours, known, between=True)):.1f} s, for all lengths")
     for x in known:
         theirs(x)
     times = [[seconds(functools.partial(model, x)) for model in (theirs, ours)] for x in samples]
@@ -90,20 +90,61 @@ def fresh_lengths(small: bool) -> None:
         print(f"new lengths, {name:6}  {versus(*map(average, zip(*times, strict=True)))}")
 
 
+@contextlib.contextmanager
+def empty_cache() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["CONVJIT_CACHE_DIR"] = cache
+        yield cache
+
+
+@torch.no_grad()
+def fresh_images(small: bool) -> None:
+    """The two sides take turns at each of 200 sizes, and convjit's time includes all that it compiles."""
+    draw = functools.partial(random.Random(0).randint, 60, 200)
+    for layout, memory_format in LAYOUTS.items():
+        layers = (nn.Conv2d(3, 32, 3, padding=1), nn.Conv2d(32, 64, 3, 2, 1), nn.Conv2d(64, 64, 3, padding=1))
+        theirs = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+        theirs.to(DEVICE, memory_format=memory_format)  # type: ignore[call-overload]
+        ours = cj.convert(copy.deepcopy(theirs))
+        theirs(torch.randn(1, 3, 8, 8, device=DEVICE))  # which keeps PyTorch's own start out of the time
+        times = []
+        with empty_cache():
+            for _ in range(10 if small else 200):
+                x = torch.randn(1, 3, draw(), draw(), device=DEVICE).contiguous(memory_format=memory_format)
+                times.append([seconds(functools.partial(model, x)) for model in (theirs, ours)])
+                torch.testing.assert_close(ours(x), theirs(x), rtol=1e-2, atol=1e-3)
+        for name, total in (("in all", sum), ("median", statistics.median)):
+            print(f"{layout} {name}  {versus(*map(total, zip(*times, strict=True)))}")
+
+
+def first_step(small: bool) -> None:
+    work = torch_models.MODELS["resnet50-train"](small)
+    model, x = work.model.to(DEVICE), torch.randn(work.shape, device=DEVICE)
+
+    def step() -> None:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+            model(x).float().square().mean().backward()
+
+    step()  # which keeps PyTorch's own start out of the time
+    with empty_cache(), cj.enable():
+        print(
+            f"first step {seconds(step):.2f} s on {len(os.sched_getaffinity(0))} cores, second {seconds(step):.2f} s"
+        )
+
+
 @torch.no_grad()
 def cold_warmup(small: bool) -> None:
     work = torch_models.MODELS["resnet50-batch1"](small)
     model, x = work.model.to(DEVICE).half().eval(), torch.randn(work.shape, device=DEVICE).half()
     expected = model(x)  # which also keeps PyTorch's own start out of the time
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["CONVJIT_CACHE_DIR"] = cache
+    with empty_cache() as cache:
         cj.convert(model)
         warming = seconds(lambda: cj.warmup(model, x))
-        kernels = sum(len(files) for _, _, files in os.walk(cache))
+        entries = sum(len(files) for _, _, files in os.walk(cache))
         first = seconds(lambda: model(x))
-        later = sum(len(files) for _, _, files in os.walk(cache)) - kernels
+        later = sum(len(files) for _, _, files in os.walk(cache)) - entries
     print(
-        f"warmup {warming:.2f} s on {len(os.sched_getaffinity(0))} cores, {kernels} kernels, {later} after it"
+        f"warmup {warming:.2f} s on {len(os.sched_getaffinity(0))} cores, {entries} cache entries, {later} after it"
     )
     print(f"first call {first * 1e3:.1f} ms  difference {distance(expected, model(x)):.1e}")
 
@@ -125,23 +166,26 @@ def beside_freezing(small: bool) -> None:
         print(f"{name:16} {versus(*medians)}  difference {distance(model(x), ours(x)):.1e}")
 
 
+BENCHMARKS: dict[str, Callable[[bool], None]] = {
+    "cpu": beside_freezing,
+    "host": lambda _: host(),
+    "images": fresh_images,
+    "lengths": fresh_lengths,
+    "step": first_step,
+    "warmup": cold_warmup,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["cpu", "host", "lengths", "warmup"])
+    parser.add_argument("what", choices=BENCHMARKS)
     parser.add_argument("--small", action="store_true", help="small sizes, to try the script on a CPU")
     options = parser.parse_args()
     torch.manual_seed(0)
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if DEVICE == 'cuda' else 'the CPU'}")
-    if options.what == "cpu":
-        beside_freezing(options.small)
-    elif options.what == "host":
-        host()
-    elif options.what == "lengths":
-        fresh_lengths(options.small)
-    else:
-        cold_warmup(options.small)
+    BENCHMARKS[options.what](options.small)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ class Survey final : public TrialJob {
   explicit Survey(const Settings& settings)
       : settings_(settings),
         timed_(settings.command == Command::Bench),
-        cases_(read_problems(settings, settings.problem_words)),
+        cases_(problems_in_range(settings)),
         options_(build_options(settings)),
         log_(settings.csv) {}
 

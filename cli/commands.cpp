@@ -5,8 +5,9 @@
 #include <cstring>
 
 #include "cli/outputs.h"
-#include "search/table.h"
+#include "compile/exported.h"
 #include "text/batch.h"
+#include "text/range.h"
 
 namespace convjit::cli {
 
@@ -21,10 +22,39 @@ std::vector<Case> read_problems(const Settings& settings, const std::vector<std:
   return cases;
 }
 
+std::vector<Case> problems_in_range(const Settings& settings) {
+  std::vector<Case> given = read_problems(settings, settings.problem_words);
+  if (settings.range.empty()) return given;
+  std::vector<Case> examples;
+  for (const Case& layer : given) {
+    const Problem& problem = layer.problem;
+    in_context(
+        [&] { return title(layer); },
+        [&] {
+          for (const auto& sizes :
+               bucket_examples(problem, Sizing(problem), parse_range(settings.range, problem)))
+            examples.push_back({with_src_sizes(problem, sizes), layer.name, layer.repeats, layer.values});
+        });
+  }
+  return examples;
+}
+
+OpenDevice open_device(const Settings& settings) {
+  if (settings.kernels.empty()) return convjit::open_device(settings.device, settings.target);
+  const std::shared_ptr<const Exported> kernels = Exported::load(settings.kernels);
+  OpenDevice device = convjit::open_device(
+      settings.device, settings.target.empty() ? kernels->file().target : settings.target);
+  kernels->check_device(device);
+  return device;
+}
+
 BuildOptions build_options(const Settings& settings) {
   auto table = std::make_shared<Table>();
   for (const std::string& path : settings.tables) table->merge(Table::load(path));
-  return {.search = settings.search, .table = table, .builtin_table = !settings.no_builtin_table};
+  BuildOptions options{
+      .search = settings.search, .table = table, .builtin_table = !settings.no_builtin_table};
+  if (!settings.kernels.empty()) Exported::offer(Exported::load(settings.kernels), options);
+  return options;
 }
 
 BuildOptions options_for(const Case& layer, const Target& target, BuildOptions options) {

@@ -6,6 +6,7 @@
 
 #include "cli/settings.h"
 #include "compile/build.h"
+#include "compile/devices.h"
 #include "text/case.h"
 
 namespace convjit::cli {
@@ -16,10 +17,15 @@ ExitCode check_or_bench(const Settings& settings);
 ExitCode explain_problems(const Settings& settings);
 ExitCode emit_problems(const Settings& settings);
 ExitCode tune_problems(const Settings& settings);
+ExitCode export_problems(const Settings& settings);
 
 // There is at least one. A batch file that the command would overwrite is refused.
 std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words);
+// The command line's problems. With --range, each is taken at one size of every bucket in the range.
+std::vector<Case> problems_in_range(const Settings& settings);
 BuildOptions build_options(const Settings& settings);
+// That of --device and --target. With --kernels, the target is by default the file's.
+OpenDevice open_device(const Settings& settings);
 // With the tiling of a replayed log line, unless the command line forces another or it does not suit
 // `target`.
 BuildOptions options_for(const Case& layer, const Target& target, BuildOptions options);

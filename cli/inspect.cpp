@@ -17,11 +17,11 @@ namespace {
 // A target alone needs no hardware.
 struct Destination {
   explicit Destination(const Settings& settings) {
-    if (settings.device.empty() && !settings.target.empty()) {
+    if (settings.device.empty() && settings.kernels.empty() && !settings.target.empty()) {
       target = find_target(settings.target);
       return;
     }
-    const OpenDevice device = open_device(settings.device, settings.target);
+    const OpenDevice device = open_device(settings);
     target = device.backend->target();
     chip = device.backend->chip();
     if (!device.simulated) cache.emplace(device.backend);
@@ -49,7 +49,7 @@ std::string explain_case(const Case& layer, const Destination& to, const BuildOp
   if (to.cache) {
     try {
       built.emplace(build(*to.cache, layer.problem, options));
-      for (const std::string& note : built->passed_over) text += note + "\n";
+      for (const std::string& note : built->program.stored->passed_over) text += note + "\n";
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::Input) throw;
       text += format("not compiled: {}\n", error.what());
@@ -96,7 +96,7 @@ ExitCode list_devices() {
   const DeviceList devices = find_devices();
   for (const std::string& name : devices.names) {
     try {
-      const OpenDevice device = open_device(name, "");
+      const OpenDevice device = convjit::open_device(name, "");
       const Target& target = device.backend->target();
       print(format("{:<10}{}; target {}, {} {}{}\n", name, device.backend->chip(), target.name, target.units,
                    target.is_cpu() ? "threads" : "multiprocessors",
@@ -112,7 +112,7 @@ ExitCode list_devices() {
 }
 
 ExitCode explain_problems(const Settings& settings) {
-  const std::vector<Case> cases = read_problems(settings, settings.problem_words);
+  const std::vector<Case> cases = problems_in_range(settings);
   const BuildOptions options = build_options(settings);
   const Destination to(settings);
   print_each(cases,
@@ -123,7 +123,7 @@ ExitCode explain_problems(const Settings& settings) {
 ExitCode emit_problems(const Settings& settings) {
   constexpr std::string_view kStages[] = {"passes", "ir", "source"};
   const auto stage = static_cast<EmitStage>(parse_choice("--stage", settings.stage, kStages));
-  const std::vector<Case> cases = read_problems(settings, settings.problem_words);
+  const std::vector<Case> cases = problems_in_range(settings);
   const BuildOptions options = build_options(settings);
   const Destination to(settings);
   std::error_code ignored;  // writing reports a failure

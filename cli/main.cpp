@@ -18,6 +18,7 @@ ExitCode dispatch(const Settings& settings) {
     case Command::Explain: return explain_problems(settings);
     case Command::Emit: return emit_problems(settings);
     case Command::Tune: return tune_problems(settings);
+    case Command::Export: return export_problems(settings);
   }
   fail_internal("a command has no code");
 }

@@ -34,6 +34,8 @@ Outputs::Outputs(const Settings& settings) {
   // This comes before the table, which loses nothing by being merged into itself.
   for (const std::string& table : settings.tables) spare(tunes ? "--merge" : "--table", table);
   add("--table", settings.table_out);
+  spare("--kernels", settings.kernels);
+  spare("--ptxas", settings.ptxas);
   spare("--src", settings.src);
   spare("--wei", settings.weights);
   spare("--bias", settings.bias);

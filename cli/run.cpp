@@ -233,7 +233,7 @@ ExitCode convolve_files(const Settings& settings) {
   const Inputs in = read_inputs(settings);
   const Case layer = make_case(in, settings);
   const BuildOptions options = build_options(settings);
-  const KernelCache cache(open_device(settings.device, settings.target).backend);
+  const KernelCache cache(open_device(settings).backend);
   const Array out = execute(cache.backend(), build(cache, layer.problem, options), in, layer.values);
   write_npy(settings.out, out);
   print(format("{}\nwrote {}: {} {}\n", title(layer), settings.out, out.type_name(), shape_of(out)));

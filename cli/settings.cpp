@@ -80,6 +80,15 @@ void add_planning(Options& options, Settings& s, Command command) {
   options.flag("--exact-sizes", s.search.exact_sizes, true, "compile the sizes in");
   options.flag("--no-structural-zeros", s.search.structural_zeros, false,
                "exclude Winograd, and plans that are slow where a sum is NaN");
+  if (command != Command::Run)
+    options.text("--range", "SIZES", s.range,
+                 "take each problem at all of these, such as mb1..8_iw50..50000:8");
+  if (command != Command::Tune && command != Command::Emit) {
+    options.text("--kernels", "FILE", s.kernels,
+                 command == Command::Export
+                     ? "start from this export, and from its problems if none are given"
+                     : "take the kernels from this export, which must be trusted");
+  }
   const auto add_table = [&s](const std::string& path) { s.tables.push_back(path); };
   if (command == Command::Tune) {
     options.text("--table", "FILE", s.table_out, "the table to extend or create")->required();
@@ -146,6 +155,12 @@ void add_command(CLI::App& app, Settings& s, Command command, const std::string&
   if (command == Command::Emit) {
     options.text("--stage", "passes|ir|source", s.stage, "(default: source)");
     options.text("--out", "FOLDER", s.out, "write a file for each kernel, and print their names");
+  }
+  if (command == Command::Export) {
+    options.text("--out", "FILE", s.out, "the file to write")->required();
+    options.integer("--threads", s.threads, 1, 1 << 14, "that a CPU's kernels are planned for");
+    options.text("--ptxas", "PROGRAM", s.ptxas,
+                 "assemble with this; without it or a GPU, the file holds PTX");
   }
   if (command == Command::Tune) {
     options.real("--seconds", s.seconds, "the time for all problems together (default: no limit)");
@@ -214,6 +229,7 @@ std::optional<Settings> parse_settings(int count, const char* const* words) {
   add_command(app, s, Command::Explain, "explain", "Show the candidates, the plan and its resources");
   add_command(app, s, Command::Emit, "emit", "Print the generated code");
   add_command(app, s, Command::Tune, "tune", "Time candidates, and keep the fastest in a table");
+  add_command(app, s, Command::Export, "export", "Write compiled kernels to a file");
 
   const std::vector<std::string> line = command_first(app, {words + 1, words + count});
   const CLI::App* command = line.empty() || line[0].starts_with('-') ? &app : app.get_subcommand(line[0]);

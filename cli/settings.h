@@ -11,7 +11,7 @@
 
 namespace convjit::cli {
 
-enum class Command : uint8_t { Devices, Run, Check, Bench, Explain, Emit, Tune };
+enum class Command : uint8_t { Devices, Run, Check, Bench, Explain, Emit, Tune, Export };
 
 enum ExitCode : int { kFine = 0, kCheckFailed = 1, kBadInput = 2, kDeviceFailed = 3 };
 
@@ -24,6 +24,8 @@ struct Settings {
   SearchOptions search;
   std::vector<std::string> tables;
   bool no_builtin_table = false;
+  std::string kernels;  // a file that export wrote
+  std::string range;
 
   // check, bench and tune
   int jobs = 0;         // 0: one for each core
@@ -41,7 +43,11 @@ struct Settings {
   // emit
   std::string stage = "source";
 
-  // run; `out` is also emit's folder
+  // export
+  int threads = 0;
+  std::string ptxas;
+
+  // run; `out` is also emit's folder and export's file
   std::string src, weights, bias, out;
   std::string types, stride, padding, dilation, output_padding;
   int64_t groups = 1;

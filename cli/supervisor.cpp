@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "cli/channel.h"
+#include "cli/commands.h"
 #include "support/parallel.h"
 #include "support/stopwatch.h"
 #include "tune/trial_runner.h"
@@ -113,7 +114,7 @@ class Supervisor {
 
  private:
   void work(Messenger& messenger, bool exit_at_once) {
-    const OpenDevice device = open_device(settings_.device, settings_.target);
+    const OpenDevice device = open_device(settings_);
     if (settings_.command != Command::Check) require_real_device(device);
     const std::vector<int64_t> pending(pending_.begin(), pending_.end());
     messenger.post(Kind::Opened,

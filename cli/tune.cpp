@@ -23,7 +23,7 @@ class Tuning final : public TrialJob {
   explicit Tuning(const Settings& settings) : settings_(settings), log_(settings.csv) {
     if (!settings.problem_words.empty() || settings.tables.empty()) {
       std::set<std::string> seen;
-      for (Case& layer : read_problems(settings, settings.problem_words)) {
+      for (Case& layer : problems_in_range(settings)) {
         if (seen.insert(to_string(layer.problem)).second) cases_.push_back(std::move(layer));
       }
     }

@@ -8,8 +8,8 @@ list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(convjit_cli STATIC ${cli_sources})
 target_include_directories(convjit_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(convjit_cli PUBLIC convjit_api)
-set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/settings.cpp PROPERTIES COMPILE_DEFINITIONS
-                                                                              CONVJIT_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/cli/settings.cpp ${PROJECT_SOURCE_DIR}/src/api/c_api.cpp
+             PROPERTY COMPILE_DEFINITIONS CONVJIT_VERSION="${PROJECT_VERSION}")
 
 add_executable(convjit ${PROJECT_SOURCE_DIR}/cli/main.cpp)
 target_link_libraries(convjit PRIVATE convjit_cli)
@@ -21,12 +21,15 @@ foreach(library convjit_shared convjit_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${library} INTERFACE cxx_std_20)
-  target_link_libraries(${library} PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE ${openmp_library} Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME convjit LINKER_LANGUAGE CXX)
 endforeach()
 set_target_properties(convjit_static PROPERTIES EXPORT_NAME static)
 set_target_properties(convjit_shared PROPERTIES EXPORT_NAME convjit VERSION ${PROJECT_VERSION}
                                                 SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Hidden visibility does not reach the standard library's templates.
+target_link_options(convjit_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set_target_properties(convjit_shared PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 add_library(convjit::convjit ALIAS convjit_shared)
 add_library(convjit::static ALIAS convjit_static)
 

@@ -54,7 +54,10 @@ convjit_stage(lower lower plan ir)
 convjit_stage(backend backend ir)
 convjit_stage(cuda backend/cuda backend)
 convjit_stage(cpu backend/cpu backend)
-target_link_libraries(convjit_cpu PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(convjit_cpu PRIVATE ${openmp_library})
+if(NOT CONVJIT_OPENMP)
+  set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cpu/threads.cpp PROPERTY COMPILE_DEFINITIONS CONVJIT_NO_OPENMP)
+endif()
 convjit_stage(opencl backend/opencl backend)
 convjit_stage(sim backend/sim backend)
 # The interpreter keeps values of all types in one array of bytes, rounds every operation as the IR says, and
@@ -71,3 +74,10 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table_file})
 file(READ ${table_file} builtin_table)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/builtin_table.cpp.in builtin_table.cpp @ONLY)
 target_sources(convjit_search PRIVATE ${PROJECT_BINARY_DIR}/builtin_table.cpp)
+
+file(GLOB_RECURSE identified CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.cpp ${PROJECT_SOURCE_DIR}/src/*.h
+     ${PROJECT_SOURCE_DIR}/include/*.hpp ${PROJECT_SOURCE_DIR}/data/*)
+add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/build_id.cpp DEPENDS ${identified}
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUT=${PROJECT_BINARY_DIR}/build_id.cpp
+                           -P ${CMAKE_CURRENT_LIST_DIR}/BuildId.cmake)
+target_sources(convjit_compile PRIVATE ${PROJECT_BINARY_DIR}/build_id.cpp)

@@ -9,7 +9,7 @@ if(NOT CONVJIT_BUNDLE)
 endif()
 
 find_program(CONVJIT_LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-18 llvm-config-17 llvm-config-16)
-set(parts native orcjit irreader analysis)
+set(parts native irreader analysis)
 if(CONVJIT_LLVM_CONFIG)
   execute_process(COMMAND ${CONVJIT_LLVM_CONFIG} --link-static --libfiles ${parts} OUTPUT_VARIABLE archives
                   RESULT_VARIABLE failed ERROR_QUIET)
@@ -48,7 +48,7 @@ add_dependencies(convjit_python convjit_llvm)
 install(TARGETS convjit_llvm DESTINATION convjit/lib ${in_package})
 
 # Under its usual name, so that PyTorch and convjit share one set of threads whichever loads first.
-set(carried libllvm19 libllvm20 libllvm18 libllvm17 libllvm16 libzstd-dev)
+set(carried libllvm19 libllvm20 libllvm18 libllvm17 libllvm16 libzstd-dev libcereal-dev)
 if(OpenMP_gomp_LIBRARY)
   file(REAL_PATH ${OpenMP_gomp_LIBRARY} gomp)
   install(FILES ${gomp} DESTINATION convjit/lib RENAME libgomp.so.1 ${in_package})

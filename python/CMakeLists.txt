@@ -5,7 +5,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_DOMAIN convjit NB_SUPPRESS_WARNINGS native.cpp launch.cpp libtorch.cpp torch_plans.cpp
-                    torch_choice.cpp torch_kernels.cpp)
+                    torch_run.cpp torch_choice.cpp torch_kernels.cpp)
 target_compile_definitions(_native PRIVATE CONVJIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE convjit_api OpenMP::OpenMP_CXX)
 # The C++ interface stays inside the module, so that another copy of convjit in the process cannot mix with it.

@@ -163,10 +163,12 @@ void bind_enums(nb::module_& m) {
 
 void bind_description(nb::module_& m) {
   nb::class_<Tensor>(m, "Tensor")
-      .def("__init__",
-           [](Tensor* self, Type type, const Sizes& sizes, const Sizes& strides) {
-             new (self) Tensor{type, sizes, "", strides};
-           })
+      .def(
+          "__init__",
+          [](Tensor* self, Type type, const Sizes& sizes, const Sizes& strides, const std::string& tag) {
+            new (self) Tensor{type, sizes, tag, strides};
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg() = "")
       .def_ro("type", &Tensor::type)
       .def_ro("sizes", &Tensor::sizes)
       .def_ro("strides", &Tensor::strides);
@@ -215,6 +217,12 @@ void bind_operations(nb::module_& m) {
       .def_ro("tensor", &View::tensor);
   nb::class_<Device>(m, "Device")
       .def(nb::init<std::string>(), WithoutGil())
+      .def_prop_ro("name", &Device::name)
+      .def("with_kernels",
+           [](const Device& device, const nb::bytes& file) {
+             return device.with_kernels(std::as_bytes(std::span(file.c_str(), file.size())));
+           })
+      .def("with_kernels", nb::overload_cast<const std::string&>(&Device::with_kernels, nb::const_))
       .def("allocate", allocate)
       .def(
           "wait",  // for the default stream, as a copy does
@@ -230,16 +238,26 @@ void bind_operations(nb::module_& m) {
       .def("merge", &TuningTable::merge);
   nb::class_<Convolution>(m, "Convolution")
       .def("__init__",
-           [](Convolution* self, const Device& device, const Description& description, TuningTable table) {
+           [](Convolution* self, const Device& device, const Description& description, TuningTable table,
+              bool exact_sizes) {
              const nb::gil_scoped_release unlocked;
-             new (self) Convolution(device, description, {.table = std::move(table)});
+             new (self)
+                 Convolution(device, description, {.exact_sizes = exact_sizes, .table = std::move(table)});
            })
       .def_prop_ro("workspace_bytes", &Convolution::workspace_bytes)
+      .def("resized", &Convolution::resized, WithoutGil())
+      .def("prepare", &Convolution::prepare, WithoutGil())
       .def("run", run, WithoutGil());
-  m.def("tune", [](const Device& device, const Description& description, double seconds) {
-    const nb::gil_scoped_release unlocked;
-    return tune(device, description, {}, {.seconds = seconds});
-  });
+  nb::class_<SizeRange>(m, "SizeRange").def(nb::init<Sizes, Sizes>());
+  m.def(
+      "tune",
+      [](const Device& device, const Description& description, const std::optional<SizeRange>& range,
+         double seconds) {
+        const nb::gil_scoped_release unlocked;
+        const TuningBudget budget{.seconds = seconds};
+        return range ? tune(device, description, *range, {}, budget) : tune(device, description, {}, budget);
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace

@@ -11,36 +11,15 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "launch.h"
 #include "torch_choice.h"
 #include "torch_python.h"
+#include "torch_run.h"
 
 namespace convjit::pytorch {
 namespace {
 
-using Sizes = std::vector<int64_t>;
-
-constexpr uintptr_t kVectorAlignment = 16, kWorkspaceAlignment = 256;
+constexpr uintptr_t kVectorAlignment = 16;
 constexpr size_t kCapacity = 1 << 14;
-
-// A plan names tensors by their slots: the call's three, then the three results.
-constexpr int kGiven = 3, kSlots = 6;
-
-// A new tensor for a slot. In a slot of the call's, it is a copy that replaces what was given.
-struct Buffer {
-  int slot;
-  Sizes sizes, strides;
-};
-
-struct Step {
-  Convolution convolution;
-  std::array<int, 4> slots;  // of src, weights, bias and dst; -1 for none
-};
-
-struct Plan {
-  std::vector<Buffer> buffers;
-  std::vector<Step> steps;  // they use one workspace in turn; with none, the results are zeros
-};
 
 // All that a plan depends on.
 using Key = Sizes;
@@ -52,10 +31,13 @@ struct KeyHash {
   }
 };
 
+using Plans = std::unordered_map<Key, std::shared_ptr<const Plan>, KeyHash>;
+
 struct Cache {
   std::mutex mutex;
-  std::unordered_map<Key, std::shared_ptr<const Plan>, KeyHash> plans;  // null where convjit declines
-  std::array<std::atomic<int64_t>, 2> served = {};                      // forward and backward calls
+  Plans plans;                                      // null where convjit declines
+  Plans layers;                                     // one plan of each layer, which is resized for the others
+  std::array<std::atomic<int64_t>, 2> served = {};  // forward and backward calls
 };
 
 Cache& cache() {
@@ -66,14 +48,24 @@ Cache& cache() {
 // While it is set, it sees each of this thread's calls, and answers in place of the planner and the cache.
 thread_local nb::handle watcher;
 
-using Given = std::array<TensorFacts, kGiven>;
-
 bool allows_tf32() {
   const nb::gil_scoped_acquire locked;
   return python_hooks.allows_tf32().is(nb::bool_(true));
 }
 
-Key key_of(const Call& call, const Given& given, Route route) {
+// A layer's key has, in place of a dense activation's sizes and strides, its order, its channels and which of
+// its sizes are 1.
+enum class KeyOf : uint8_t { Call, Layer };
+
+std::optional<bool> is_channels_last(const TensorFacts& tensor) {
+  for (const bool last : {true, false}) {
+    if (tensor.sizes.size() > 2 && std::ranges::equal(tensor.strides, dense_strides(tensor.sizes, last)))
+      return last;
+  }
+  return std::nullopt;
+}
+
+Key key_of(const Call& call, const Given& given, Route route, KeyOf kind) {
   const Library& torch = library();
   const Geometry& geometry = call.geometry;
   const bool on_gpu = given[0].device_type == torch.cuda;
@@ -97,8 +89,14 @@ Key key_of(const Call& call, const Given& given, Route route) {
     const auto misalignment =
         static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) % kVectorAlignment);
     add(std::array<int64_t, 4>{tensor.type, tensor.device_type, tensor.device_index, misalignment});
-    add(tensor.sizes);
-    add(tensor.strides);
+    const bool is_activation = &tensor == &given[0] || (&tensor == &given[2] && call.wanted);
+    if (const auto last = kind == KeyOf::Layer && is_activation ? is_channels_last(tensor) : std::nullopt) {
+      key.insert(key.end(), {-std::ssize(tensor.sizes), *last, tensor.sizes[1]});
+      for (const int64_t size : tensor.sizes) key.push_back(std::min<int64_t>(size, 2));
+    } else {
+      add(tensor.sizes);
+      add(tensor.strides);
+    }
   }
   return key;
 }
@@ -117,16 +115,15 @@ class UnseenByCompiler {
 
 // Nothing if the user interrupted it. PyTorch would turn that exception into a RuntimeError, so it is raised
 // again once the call has returned.
-std::optional<std::shared_ptr<const Plan>> ask_python(nb::handle planner, const Call& call, Route route) {
+template <class Ask>
+auto ask_python(const Call& call, Handle third, Ask ask)
+    -> std::optional<std::invoke_result_t<Ask, nb::tuple, nb::tuple>> {
   const nb::gil_scoped_acquire locked;
   try {
     const UnseenByCompiler unseen;
     const Geometry& g = call.geometry;
-    const nb::object plan =
-        planner(nb::make_tuple(to_python(call.input), to_python(call.weight), to_python(call.third)),
-                nb::make_tuple(g.stride, g.padding, g.dilation, g.transposed, g.output_padding, g.groups),
-                call.wanted, route);
-    return plan.is_none() ? nullptr : std::make_shared<const Plan>(nb::cast<const Plan&>(plan));
+    return ask(nb::make_tuple(to_python(call.input), to_python(call.weight), to_python(third)),
+               nb::make_tuple(g.stride, g.padding, g.dilation, g.transposed, g.output_padding, g.groups));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_KeyboardInterrupt)) throw std::runtime_error(error.what());
     PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_KeyboardInterrupt);
@@ -134,73 +131,53 @@ std::optional<std::shared_ptr<const Plan>> ask_python(nb::handle planner, const 
   }
 }
 
-std::shared_ptr<const Plan> plan_of(const Call& call, const Given& given, Route route) {
-  if (watcher.is_valid()) return ask_python(watcher, call, route).value_or(nullptr);
-  Key key = key_of(call, given, route);
-  {
-    const std::lock_guard lock(cache().mutex);
-    if (const auto found = cache().plans.find(key); found != cache().plans.end()) return found->second;
-  }
-  const auto plan = ask_python(python_hooks.plan, call, route);
-  if (!plan) return nullptr;
+std::optional<std::shared_ptr<const Plan>> ask_planner(nb::handle planner, const Call& call, Route route) {
+  return ask_python(call, call.third, [&](nb::handle tensors, nb::handle geometry) {
+    const nb::object plan = planner(tensors, geometry, call.wanted, route);
+    return plan.is_none() ? nullptr : std::make_shared<const Plan>(nb::cast<const Plan&>(plan));
+  });
+}
+
+std::optional<std::shared_ptr<const Plan>> find(const Plans& plans, const Key& key) {
+  const std::lock_guard lock(cache().mutex);
+  const auto found = plans.find(key);
+  return found != plans.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void keep(Plans& plans, Key key, const std::shared_ptr<const Plan>& plan) {
   const std::lock_guard lock(cache().mutex);
   // Python keeps the recent convolutions, so an entry is cheap to make again.
-  if (cache().plans.size() >= kCapacity) cache().plans.clear();
-  return cache().plans[std::move(key)] = *plan;
+  if (plans.size() >= kCapacity) plans.clear();
+  plans[std::move(key)] = plan;
 }
 
-// From PyTorch's allocator, on the device of `like`. Returns its address, or null.
-void* allocate(OwnedTensor& tensor, const TensorFacts& like, int32_t type, std::span<const int64_t> sizes,
-               const int64_t* strides) {
-  AtTensor* handle = nullptr;
-  void* data = nullptr;
-  if (library().empty_strided(std::ssize(sizes), sizes.data(), strides, type, like.device_type,
-                              like.device_index, &handle) == 0) {
-    tensor = OwnedTensor(handle);
-    library().data(handle, &data);
+// Nothing if the user interrupted it.
+std::optional<std::shared_ptr<const Plan>> make_plan(const Call& call, const Given& given, Route route) {
+  // 0 or 1, or 2 if PyTorch refuses the call.
+  const auto order =
+      ask_python(call, call.wanted ? nullptr : call.third, [](nb::handle tensors, nb::handle geometry) {
+        const nb::object last = python_hooks.gives_channels_last(tensors, geometry);
+        return last.is_none() ? 2 : int{nb::cast<bool>(last)};
+      });
+  if (!order) return std::nullopt;
+  Key layer = key_of(call, given, route, KeyOf::Layer);
+  layer.push_back(*order);
+  if (const auto relative = find(cache().layers, layer)) {
+    if (std::optional<Plan> plan = resized(**relative, given))
+      return std::make_shared<const Plan>(std::move(*plan));
   }
-  return data;
+  const auto plan = ask_planner(python_hooks.plan, call, route);
+  if (plan && *plan) keep(cache().layers, std::move(layer), *plan);
+  return plan;
 }
 
-// Copies and the workspace may be freed while the kernels run: the allocator reuses their memory only for
-// later work on the same stream.
-std::optional<Results> run(const Plan& plan, const Given& given) {
-  const Library& torch = library();
-  const TensorFacts& input = given[0];
-  std::array<OwnedTensor, kSlots> made;
-  std::array<void*, kSlots> addresses = {given[0].data, given[1].data, given[2].data};
-  for (const auto& [slot, sizes, strides] : plan.buffers) {
-    addresses[slot] = allocate(made[slot], input, input.type, sizes, strides.data());
-    if (addresses[slot] == nullptr) return {};
-    if (slot < kGiven && torch.copy(made[slot].get(), given[slot].handle, 0) != 0) return {};
-    if (plan.steps.empty() && torch.zero(made[slot].get()) != 0) return {};
-  }
-
-  OwnedTensor scratch;
-  void* workspace = nullptr;
-  size_t needed = 0;
-  for (const Step& step : plan.steps) needed = std::max(needed, step.convolution.workspace_bytes());
-  if (needed > 0) {
-    size_t room = needed + kWorkspaceAlignment;
-    const int64_t size = static_cast<int64_t>(room), stride = 1;
-    workspace = allocate(scratch, input, torch.uint8, {&size, 1}, &stride);
-    if (workspace == nullptr) return {};
-    std::align(kWorkspaceAlignment, needed, workspace, room);
-  }
-
-  const bool on_gpu = input.device_type == torch.cuda;
-  void* stream = nullptr;
-  if (on_gpu && torch.current_stream(input.device_index, &stream) != 0) return {};
-  for (const auto& [convolution, slots] : plan.steps) {
-    const auto at = [&](int slot) { return slot < 0 ? nullptr : addresses[slot]; };
-    const Arguments arguments{at(slots[0]), at(slots[1]), at(slots[2]), at(slots[3]), workspace};
-    if (on_gpu) {
-      launch(convolution, arguments, stream);
-    } else {
-      launch_on_torch_threads(convolution, arguments);
-    }
-  }
-  return Results{std::move(made[kGiven]), std::move(made[kGiven + 1]), std::move(made[kGiven + 2])};
+std::shared_ptr<const Plan> plan_of(const Call& call, const Given& given, Route route) {
+  if (watcher.is_valid()) return ask_planner(watcher, call, route).value_or(nullptr);
+  Key key = key_of(call, given, route, KeyOf::Call);
+  if (const auto known = find(cache().plans, key)) return *known;
+  const auto plan = make_plan(call, given, route);
+  if (plan) keep(cache().plans, std::move(key), *plan);
+  return plan.value_or(nullptr);
 }
 
 }  // namespace
@@ -230,7 +207,7 @@ std::optional<Results> serve(const Call& call) {
 void bind_plans(nb::module_& module) {
   const auto unlock = [] { cache().mutex.unlock(); };
   pthread_atfork([] { cache().mutex.lock(); }, unlock, unlock);
-  nb::class_<Buffer>(module, "Buffer").def(nb::init<int, Sizes, Sizes>());
+  nb::class_<Buffer>(module, "Buffer").def(nb::init<int, Sizes, bool>());
   nb::class_<Step>(module, "Step").def(nb::init<Convolution, std::array<int, 4>>());
   nb::class_<Plan>(module, "Plan").def(nb::init<std::vector<Buffer>, std::vector<Step>>());
   module.def("call_watched", [](nb::handle planner, nb::handle function) {
@@ -243,6 +220,7 @@ void bind_plans(nb::module_& module) {
   module.def("forget_plans", [] {
     const std::lock_guard lock(cache().mutex);
     cache().plans.clear();
+    cache().layers.clear();
   });
   module.def("served", [] { return nb::make_tuple(cache().served[0].load(), cache().served[1].load()); });
 }

@@ -1,7 +1,7 @@
 // Serves one call of aten::convolution or aten::convolution_backward.
 //
-// Python decides, once for each kind of call, whether convjit takes it and with which plan. Later calls of
-// that kind are a lookup, the allocations and the launches.
+// Python decides, once for each layer, whether convjit takes it and with which plan. That plan is resized for
+// the layer's other sizes. Later calls of known sizes are a lookup, the allocations and the launches.
 #pragma once
 
 #include <nanobind/nanobind.h>

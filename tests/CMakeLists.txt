@@ -60,7 +60,7 @@ if(OCLGRIND_DRIVER)
     FAIL_REGULAR_EXPRESSION "data race|divergence|Invalid|SKIPPED| 0 tests")
 endif()
 
-# LLVM 16 and 17 get another linker and code model than later versions.
+# The objects of the oldest LLVM that is supported must load too.
 find_file(OLD_LLVM NAMES libLLVM-17.so.1 libLLVM-16.so.1 PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
 if(OLD_LLVM)
   add_test(NAME OldLlvm COMMAND test_cpu --gtest_filter=Loading.*:Failures.NameTheirCause)
@@ -75,4 +75,4 @@ add_test(NAME Configure.NamesEveryMissingHeader
          COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B ${CMAKE_CURRENT_BINARY_DIR}/no_headers -G ${CMAKE_GENERATOR}
                  -DCMAKE_FIND_ROOT_PATH=${CMAKE_CURRENT_BINARY_DIR}/no_headers -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY)
 set_tests_properties(Configure.NamesEveryMissingHeader PROPERTIES
-                     PASS_REGULAR_EXPRESSION "headers are missing.*libfmt-dev.*libxxhash-dev.*libcli11-dev")
+                     PASS_REGULAR_EXPRESSION "headers are missing.*libfmt-dev.*libxxhash-dev.*libcli11-dev.*libcereal-dev")

@@ -56,6 +56,24 @@ typedef struct convjit_device convjit_device;
 typedef struct convjit_convolution convjit_convolution;
 typedef struct convjit_reorder convjit_reorder;
 
+/* Which device to open, and what it needs to know. */
+typedef struct convjit_device_options {
+  size_t struct_size;
+  const char *name, *target; /* as convjit_device_create takes them */
+  /* What `convjit export` wrote, by its path or in memory. It holds machine code, so it must be trusted as a
+   * library is. */
+  const char* kernels_path;
+  const void* kernels;
+  size_t kernels_bytes;
+  int64_t threads; /* of the caller's pool, which a CPU then plans for; by default, OpenMP's */
+} convjit_device_options;
+
+/* Over src's dimensions. Each takes the sizes least, least + step... up to most. Where both are 0, it keeps
+ * the size that src has. */
+typedef struct convjit_size_range {
+  int64_t least[5], most[5], step[5];
+} convjit_size_range;
+
 /* The shape and format of a tensor. With neither a tag nor strides it is dense, the last size innermost. */
 typedef struct convjit_tensor {
   int32_t type;
@@ -160,6 +178,8 @@ typedef struct convjit_queue {
   void* pool;
 } convjit_queue;
 
+/* That of the library which is loaded, such as "0.1.0". */
+const char* convjit_version(void);
 /* The text of this thread's latest failure, valid until its next. */
 const char* convjit_last_error(void);
 /* `callback` receives the lines that CONVJIT_VERBOSE=1 prints, one call at a time. Null removes it. */
@@ -169,7 +189,12 @@ convjit_status convjit_set_cache_directory(const char* path);
 
 /* `name` is "cpu", "cuda" or "cuda:N"; null picks the best. `target` may name a lower instruction set. */
 convjit_status convjit_device_create(const char* name, const char* target, convjit_device** device);
+convjit_status convjit_device_open(const convjit_device_options* options, convjit_device** device);
 void convjit_device_destroy(convjit_device* device);
+/* Such as "cuda:0", "NVIDIA H100 80GB HBM3" and "sm_90a". Each result may be null, and lives as long as the
+ * device. */
+convjit_status convjit_device_query(const convjit_device* device, const char** name, const char** chip,
+                                    const char** target);
 
 /* From the first element to the last, block padding included. */
 convjit_status convjit_tensor_bytes(const convjit_tensor* tensor, size_t* bytes);
@@ -184,7 +209,17 @@ convjit_status convjit_onnx_padding(convjit_description* description, const char
 convjit_status convjit_convolution_create(const convjit_device* device,
                                           const convjit_description* description,
                                           const convjit_options* options, convjit_convolution** convolution);
+/* The same layer for a src of other batch or spatial sizes, with the same format of weights. `src_sizes` has
+ * all of src's dimensions. Within a size bucket this takes microseconds. */
+convjit_status convjit_convolution_resized(const convjit_convolution* convolution, const int64_t* src_sizes,
+                                           convjit_convolution** resized);
+/* Compiles, on all cores, what resizing needs for any sizes in the range. `largest_workspace` may be null. */
+convjit_status convjit_convolution_prepare(const convjit_convolution* convolution,
+                                           const convjit_size_range* range, size_t* largest_workspace);
 void convjit_convolution_destroy(convjit_convolution* convolution);
+/* For people: the problem, the candidates, the plan and its resources. The text is valid until this thread
+ * asks for the next. */
+convjit_status convjit_convolution_explain(const convjit_convolution* convolution, const char** text);
 /* The tensors with all that was left out or "any" decided, and the workspace that a run needs. Each result
  * may be null. Tags and strides live as long as the convolution. */
 convjit_status convjit_convolution_query(const convjit_convolution* convolution, convjit_tensor* src,
@@ -196,6 +231,12 @@ convjit_status convjit_convolution_result(const convjit_convolution* convolution
 /* Never allocates, compiles, synchronises or touches a file. `queue` may be null. */
 convjit_status convjit_convolution_run(const convjit_convolution* convolution,
                                        const convjit_arguments* arguments, const convjit_queue* queue);
+
+/* Times candidates for `seconds` in all, and merges the fastest into the tuning table at the path `table`.
+ * With a range it does so at one size of each bucket. `range` and `options` may be null. */
+convjit_status convjit_tune(const convjit_device* device, const convjit_description* description,
+                            const convjit_size_range* range, const convjit_options* options, double seconds,
+                            const char* table);
 
 /* Copies a tensor into another format and type, such as weights into the one that a convolution chose. */
 convjit_status convjit_reorder_create(const convjit_device* device, const convjit_tensor* from,

@@ -24,6 +24,7 @@
 
 #include "convjit/enums.hpp"
 #include "convjit/error.hpp"
+#include "convjit/size_range.hpp"
 
 namespace convjit {
 
@@ -131,6 +132,13 @@ class CONVJIT_API Device {
   static Device from_opencl_queue(void* queue, std::string_view target = {});
   static std::vector<std::string> list();  // the real devices present, best first
 
+  // The same device, planning for a pool of this many threads and not for OpenMP's. A GPU stays as it is.
+  Device with_threads(int threads) const;
+  // The same device, taking its kernels from what `convjit export` wrote, and with that file's target. The
+  // file holds machine code, so it must be trusted as a library is.
+  Device with_kernels(const std::string& path) const;
+  Device with_kernels(std::span<const std::byte> file) const;
+
   std::string name() const;
   std::string chip() const;
   std::string target() const;
@@ -218,8 +226,10 @@ class CONVJIT_API Convolution {
                                              const Options& options = {});
 
   // The same layer for a src of other batch or spatial sizes, with the same format of weights. Within a size
-  // bucket this neither plans nor compiles. src and dst must have been described without strides.
+  // bucket this takes microseconds. src and dst must have been described without strides.
   Convolution resized(const std::vector<int64_t>& src_sizes) const;
+  // Compiles, on all cores, what `resized` needs for any sizes in the range. Returns their largest workspace.
+  size_t prepare(const SizeRange& range) const;
 
   // The tensors, with everything that was left out or `any` decided.
   const Tensor& src() const;
@@ -264,6 +274,9 @@ struct TuningBudget {
 // fastest. Nothing else in convjit measures.
 CONVJIT_API TuningTable tune(const Device& device, const Description& description,
                              const Options& options = {}, const TuningBudget& budget = {});
+// The same at one size of each bucket that the range meets. The seconds are for all of them together.
+CONVJIT_API TuningTable tune(const Device& device, const Description& description, const SizeRange& range,
+                             const Options& options, const TuningBudget& budget);
 
 // Overrides CONVJIT_CACHE_DIR for this process. An empty path turns the disk cache off.
 CONVJIT_API void set_cache_directory(const std::string& path);

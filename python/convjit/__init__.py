@@ -6,8 +6,9 @@
 
 from . import _native, formula
 from ._conv import conv, conv_transpose
+from ._devices import load_kernels
 from ._errors import Error, InputError
 from ._segments import concat
 
-__all__ = ["Error", "InputError", "concat", "conv", "conv_transpose", "formula"]
+__all__ = ["Error", "InputError", "concat", "conv", "conv_transpose", "formula", "load_kernels"]
 __version__: str = _native.version

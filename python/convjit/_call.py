@@ -32,10 +32,13 @@ class Options(NamedTuple):
     stream: Any = None
 
 
+_NO_TABLE = _native.TuningTable()
+
+
 # A plan that a CUDA graph has captured outlives this cache, since its run pins it.
 @functools.lru_cache(maxsize=1024)
 def _plan(problem: Problem) -> _native.Convolution:
-    return problem.create(_native.TuningTable())
+    return problem.create(_NO_TABLE)
 
 
 def _default_type(x: _native.Type, quantities: dict[str, Operand], has_formula: bool) -> _native.Type:

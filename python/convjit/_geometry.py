@@ -29,6 +29,14 @@ class Format(NamedTuple):
     strides: Sizes  # in elements
 
 
+class Dense(NamedTuple):
+    """Stands for the format of x, of y or of a tensor as large as one of them, at any size."""
+
+    type: _native.Type
+    channels: int
+    tag: str
+
+
 def with_rank(given: Format, rank: int) -> Format:
     """Leading axes of one element, as broadcasting adds them."""
     missing = rank - len(given.sizes)
@@ -178,6 +186,18 @@ def dense_strides(sizes: Sequence[int], channels_last: bool) -> Sizes:
     return tuple(strides)
 
 
+def without_sizes(one: Format) -> Dense | Format:
+    """It stays as it is unless it is dense. With one channel, channels-last strides are those of no tag."""
+    if len(one.sizes) > 2 and one.strides[1] == 1 and one.strides == dense_strides(one.sizes, True):
+        return Dense(one.type, one.sizes[1], "axb") if one.sizes[1] > 1 else one
+    is_plain = len(one.sizes) > 2 and one.strides == dense_strides(one.sizes, False)
+    return Dense(one.type, one.sizes[1], "abx") if is_plain else one
+
+
+def native_tensor(one: Dense | Format, sizes: Sizes = ()) -> _native.Tensor:
+    return _native.Tensor(one.type, sizes, (), one.tag) if isinstance(one, Dense) else _native.Tensor(*one)
+
+
 def alignment_of(address_bits: int) -> int:
     """The alignment to plan for, from the OR of all addresses."""
     address_bits |= 16
@@ -196,9 +216,9 @@ def describe(
     rank = len(geometry.stride)
     description = _native.Description()
     description.transposed = geometry.transposed
-    description.src = _native.Tensor(*x)
+    description.src = native_tensor(without_sizes(x), x.sizes)
     description.weights = _native.Tensor(*weight)
-    description.dst = _native.Tensor(*y)
+    description.dst = native_tensor(without_sizes(y), y.sizes)
     if bias is not None:
         check_bias(bias.sizes, y.sizes)
         description.bias = _native.Tensor(*bias)

@@ -1,12 +1,15 @@
 """All that a forward convolution with its fused work depends on, as a value to look plans up by."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from . import _geometry, _native
 from ._attributes import Step
-from ._devices import open_device
-from ._geometry import Format, Geometry, Sizes
+from ._devices import open_device, use_threads
+from ._geometry import Dense, Format, Geometry, Sizes, native_tensor, without_sizes
+
+_NONE = Format(_native.Type.automatic, (), ())
 
 
 class Around(NamedTuple):
@@ -19,8 +22,19 @@ class Around(NamedTuple):
     results: tuple[Format, ...] = ()
 
 
-def _tensors(formats: Sequence[Format]) -> list[_native.Tensor]:
-    return [_native.Tensor(*one) for one in formats]
+def _beside(whole: Format, formats: Sequence[Format]) -> tuple[Dense | Format, ...]:
+    """Those that are as large as the whole follow its sizes."""
+    return tuple([without_sizes(one) if one.sizes == whole.sizes else one for one in formats])
+
+
+def _tensors(formats: Sequence[Dense | Format]) -> list[_native.Tensor]:
+    return list(map(native_tensor, formats))
+
+
+@functools.lru_cache(maxsize=1024)
+def first_of_layer(layer: Hashable, table: _native.TuningTable) -> list[_native.Convolution]:
+    """A place for one convolution, from which those of the layer's other sizes are resized."""
+    return []
 
 
 class Problem(NamedTuple):
@@ -40,9 +54,41 @@ class Problem(NamedTuple):
     upsample: Sizes
     before: Around
     after: Around
+    exact_sizes: bool = False
 
     def create(self, table: _native.TuningTable) -> _native.Convolution:
-        weights = self.w or Format(_native.Type.automatic, (), ())
+        layer = self._layer()
+        first = [] if layer is None else first_of_layer(layer, table)
+        if first:
+            use_threads(self.threads)
+            return first[0].resized(self.x.sizes)
+        first.append(
+            _native.Convolution(
+                open_device(self.device, self.threads), self._describe(), table, self.exact_sizes
+            )
+        )
+        return first[0]
+
+    def _layer(self) -> Hashable:
+        """All but the sizes that can change. None if they cannot."""
+        x, y = without_sizes(self.x), without_sizes(self.y)
+        before, after = self.before, self.after
+        if (
+            self.exact_sizes
+            or before.segments
+            or after.segments
+            or isinstance(x, Format)
+            or isinstance(y, Format)
+        ):
+            return None
+        operands = _beside(self.y, [*[step.operand for step in self.steps], *after.tensors, *after.results])
+        rest = self._replace(
+            x=_NONE, y=_NONE, steps=(), before=Around(0, (), before.text), after=Around(0, (), after.text)
+        )
+        return rest, x, y, _beside(self.x, before.tensors), operands, tuple([step[:3] for step in self.steps])
+
+    def _describe(self) -> _native.Description:
+        weights = self.w or _NONE
         description = _geometry.describe(self.x, weights, self.bias, self.y, self.geometry, self.alignment)
         description.map = self.w is None
         description.math = self.math
@@ -50,12 +96,13 @@ class Problem(NamedTuple):
         description.padding_mode = self.padding_mode
         description.upsample = self.upsample
         description.post_ops = [
-            _native.FusedOp(*step[:3], _native.Tensor(*step.operand)) for step in self.steps
+            _native.FusedOp(*step[:3], *_tensors(_beside(self.y, [step.operand]))) for step in self.steps
         ]
         for field, kind, per_channel in self.quantities:
             setattr(description, field, _native.Quantization(kind, per_channel))
-        for name, around in (("src", self.before), ("dst", self.after)):
+        for name, whole, around in (("src", self.x, self.before), ("dst", self.y, self.after)):
             setattr(description, f"{name}_segments", _native.Segments(around.axis, _tensors(around.segments)))
-            formula = _native.Formula(around.text, _tensors(around.tensors), _tensors(around.results))
+            tensors, results = (_tensors(_beside(whole, some)) for some in (around.tensors, around.results))
+            formula = _native.Formula(around.text, tensors, results)
             setattr(description, f"{name}_formula", formula)
-        return _native.Convolution(open_device(self.device, self.threads), description, table)
+        return description

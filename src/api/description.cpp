@@ -236,6 +236,33 @@ Description with_src_sizes(Description d, const Sizes& sizes) {
   return d;
 }
 
+Sizing sizing_of(const Description& d, const Problem& problem) {
+  const size_t rank = problem.axes.size();
+  Sizes after = per_axis(d.padding_end.empty() ? d.padding : d.padding_end, rank, 0, "padding");
+  const Sizes extra = per_axis(d.output_padding, rank, 0, "output_padding");
+  std::ranges::transform(after, extra, after.begin(), std::minus());
+  return Sizing(problem, after);
+}
+
+LayerFamily::Pinned pinned_dimensions(const Description& d) {
+  LayerFamily::Pinned pinned{};
+  const size_t rank = d.src.sizes.size();
+  const auto pin = [&](const Tensor& tensor) {
+    if (tensor.sizes.empty() && !tensor.strides.empty()) pinned.fill(true);
+    for (size_t back = 1; back <= std::min(rank, tensor.sizes.size()); back++)
+      pinned[rank - back] |= tensor.sizes[tensor.sizes.size() - back] != 1;
+  };
+  for (const FusedOp& op : d.post_ops) {
+    pin(op.operand);
+    pin(op.condition);
+  }
+  for (const Formula* formula : {&d.src_formula, &d.dst_formula}) {
+    std::ranges::for_each(formula->tensors, pin);
+    std::ranges::for_each(formula->results, pin);
+  }
+  return pinned;
+}
+
 ReorderProblem resolve_reorder(const Tensor& from, const Tensor& to) {
   const Sizes& to_sizes = to.sizes.empty() ? from.sizes : to.sizes;
   check_sizes(from.sizes, "from");

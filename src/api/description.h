@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/tensors.h"
+#include "compile/family.h"
 
 namespace convjit {
 
@@ -17,12 +18,12 @@ Problem resolve(const Description& description);
 // Describes the same layer over another batch or other pixels, and sizes dst to match.
 Description with_src_sizes(Description description, const std::vector<int64_t>& sizes);
 
-// Both sides of a reorder over one list of sizes.
-struct ReorderProblem {
-  std::vector<int64_t> sizes;
-  TensorFormat from;
-  TensorFormat to;
-};
+// How a description that with_src_sizes() has returned follows src's sizes. `problem` is its resolved form.
+Sizing sizing_of(const Description& description, const Problem& problem);
+// The dimensions of src along which some other tensor has fixed sizes or strides.
+LayerFamily::Pinned pinned_dimensions(const Description& description);
+
+// Both sides over one list of sizes.
 ReorderProblem resolve_reorder(const Tensor& from, const Tensor& to);
 
 }  // namespace convjit

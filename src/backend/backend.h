@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/program.h"
+#include "ir/host_program.h"
 #include "target/target.h"
 
 namespace convjit {
@@ -27,6 +27,7 @@ struct Binary {
   std::string bytes;
   int registers = 0;  // as the compiler reports them, or 0
   int spilled_bytes = 0;
+  bool is_source = false;  // It was exported where no compiler was at hand, and must still be compiled.
 };
 
 // A binary, loaded. It is shared by all sizes.
@@ -55,10 +56,11 @@ class Backend {
 
   virtual std::string print(const Kernel& kernel) const = 0;
   virtual Binary compile(const std::string& source) const = 0;
+  // Of a binary that was stored, `kernel` has no more than its name, threads and shared bytes.
   virtual std::shared_ptr<const Module> load(const Binary& binary, const Kernel& kernel) const = 0;
-  // The module may come from another kernel of the same text, and this one's body may be gone.
-  virtual std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                             const Kernel& kernel) const = 0;
+  // The module may come from another kernel of the same text.
+  virtual std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                             Cells cells) const = 0;
 
   // Aligned to 256 bytes. Copies wait for the default queue's earlier work, and are complete on return.
   virtual std::shared_ptr<void> allocate(size_t bytes) const = 0;

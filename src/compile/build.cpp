@@ -4,11 +4,14 @@
 #include <new>
 #include <optional>
 
+#include "compile/encoding.h"
+#include "compile/exported.h"
 #include "compile/kernel_cache.h"
 #include "compile/program_cache.h"
 #include "lower/lower.h"
 #include "search/table.h"
 #include "search/weights_layout.h"
+#include "support/hash.h"
 #include "support/log.h"
 #include "text/case.h"
 
@@ -22,7 +25,8 @@ constexpr double kSpillPenalty = 1.25;
 constexpr double kBuiltinBatchRatio = 2;
 
 std::string_view describe(Origin origin) {
-  constexpr std::string_view kTexts[] = {"the caller", "the tuning table", "the built-in table", "the model"};
+  constexpr std::string_view kTexts[] = {"the caller", "the tuning table", "the built-in table", "the model",
+                                         "the exported kernels"};
   return kTexts[static_cast<int>(origin)];
 }
 
@@ -35,7 +39,8 @@ std::vector<Candidate> table_entries(const Problem& problem, const Target& targe
                                      const BuildOptions& options) {
   std::vector<Candidate> entries;
   const auto consult = [&](const Table& table, const Problem& listed, double batch_ratio, Origin origin) {
-    for (const TableEntry* entry : table.find(chip, target.name, listed, batch_ratio)) {
+    for (const TableEntry* entry :
+         table.find(origin == Origin::Exported ? "" : chip, target.name, listed, batch_ratio)) {
       Result<Tiling> tiling = read_tiling(entry->tiling);
       if (!tiling) {
         note_skipped(problem, tiling.rejection());
@@ -49,6 +54,8 @@ std::vector<Candidate> table_entries(const Problem& problem, const Target& targe
   };
   if (!options.search.tiling.empty()) return entries;
   if (options.table) consult(*options.table, problem, Table::kAnyBatch, Origin::UserTable);
+  if (options.exported_tilings)
+    consult(*options.exported_tilings, problem, Table::kAnyBatch, Origin::Exported);
   if (!options.builtin_table) return entries;
   consult(Table::builtin(), problem, kBuiltinBatchRatio, Origin::BuiltinTable);
   if (!problem.bias) return entries;
@@ -87,11 +94,12 @@ class Attempts {
     Program program = lower(*std::exchange(choice.sequence, nullptr));
     ++count_;
     try {
-      CompiledProgram compiled(cache_, std::move(program));
+      CompiledProgram compiled = compile_program(cache_, program);
       const int spilled = compiled.spilled_bytes;
       if (spilled > 0) notes_.push_back(format("--tiling={} spills {} bytes", tiling, spilled));
       if (compiled_ && spilled > 0) return;
       best_ = std::move(choice);
+      program_ = std::move(program);
       compiled_ = std::move(compiled);
     } catch (const Error& error) {
       notes_.push_back(format("--tiling={} does not compile: {}", tiling, error.what()));
@@ -108,34 +116,40 @@ class Attempts {
            predicted_us <= kSpillPenalty * best_.candidate.predicted_us;
   }
 
-  Built finish(const ProgramCache::Key& key, Requirements requirements) && {
+  FittedProgram finish(const std::string& bucket, const ProgramKey& key,
+                       const Requirements& requirements) && {
     for (const std::string& note : notes_) log_note("{}", note);
     if (!compiled_) std::rethrow_exception(first_error_);
-    Built built{std::move(best_), Executable(cache_.backend(), *compiled_), std::move(notes_)};
+    compiled_->host = host_program(program_, requirements);
+    const auto stored = std::make_shared<const StoredProgram>(
+        StoredProgram{std::move(*compiled_), key.signature(best_.candidate.tiling.formulation).digest,
+                      best_.candidate, best_.structural_zeros, best_.expects_spills, std::move(notes_)});
     // A compilation that failed might succeed another time.
-    if (!first_error_) cache_.programs().store(key, built, std::move(*compiled_), std::move(requirements));
-    return built;
+    if (!first_error_) cache_.programs().store(bucket, stored);
+    return {stored, stored->compiled.host.tape.cells};
   }
 
  private:
   const KernelCache& cache_;
   int count_ = 0;
   Choice best_;
+  Program program_;
   std::optional<CompiledProgram> compiled_;
   std::vector<std::string> notes_;
   std::exception_ptr first_error_;
 };
 
 // `tiling` follows the candidate at hand, for the report of a failure.
-Built find_or_make(const KernelCache& cache, const Problem& problem, const BuildOptions& options,
-                   std::string& tiling) {
+FittedProgram find_or_make(const KernelCache& cache, const Problem& problem, const ProgramKey& key,
+                           const BuildOptions& options, std::string& tiling) {
   const Backend& backend = cache.backend();
   const Target& target = backend.target();
   const std::vector<Candidate> entries = table_entries(problem, target, backend.chip(), options);
-  const ProgramCache::Key key(problem, options.search, join(entries, " ", [](const Candidate& entry) {
-                                return format("{}:{}", describe(entry.origin), to_string(entry.tiling));
-                              }));
-  if (std::optional<Built> found = cache.programs().find(key, backend)) return std::move(*found);
+  const std::string offered = join(entries, " ", [](const Candidate& entry) {
+    return format("{}:{}", describe(entry.origin), to_string(entry.tiling));
+  });
+  const std::string bucket = digest({key.digest(), encode(target), encode(options.search), offered});
+  if (std::optional<FittedProgram> found = cache.programs().find(bucket, key)) return std::move(*found);
 
   const SizeTrace trace;
   Choice selected = select_among(entries, problem, target, options.search);
@@ -153,7 +167,39 @@ Built find_or_make(const KernelCache& cache, const Problem& problem, const Build
     }
     tiling = to_string(first.tiling);
   }
-  return std::move(attempts).finish(key, trace.requirements());
+  return std::move(attempts).finish(bucket, key, trace.requirements());
+}
+
+// Runs `compile` for what the exported kernels lack. Where there is no compiler, the error says why one was
+// needed.
+template <class Compile>
+auto compile_beside(const Exported* kernels, Compile compile) {
+  if (kernels == nullptr) return compile();
+  log_note("{}", kernels->describe_miss());
+  try {
+    return compile();
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::Device) throw;
+    fail_device("{}; {}", kernels->describe_miss(), error.what());
+  }
+}
+
+Built build_with(const KernelCache& cache, const Problem& problem, const BuildOptions& options,
+                 std::string& tiling) {
+  const ProgramKey key(problem, options.search.exact_sizes);
+  Exported::Answer answer;
+  if (options.kernels) answer = options.kernels->find(cache, key, options.search);
+  if (options.kernels && !answer.program && options.search.exact_sizes)
+    answer.program = options.kernels->find(cache, ProgramKey(problem, false), options.search).program;
+  FittedProgram program =
+      answer.program ? std::move(*answer.program) : compile_beside(options.kernels.get(), [&] {
+        return find_or_make(cache, problem, key, options, tiling);
+      });
+  const StoredProgram& stored = *program.stored;
+  Executable executable(cache.backend(), stored.compiled, program.cells);
+  Choice choice{with_layouts(problem, stored.candidate.tiling.formulation), stored.candidate,
+                executable.workspace_bytes(), stored.structural_zeros, stored.expects_spills};
+  return {std::move(choice), std::move(executable), std::move(program), !answer.has_rivals};
 }
 
 }  // namespace
@@ -167,9 +213,20 @@ Built build(const KernelCache& cache, const Problem& problem, const BuildOptions
   std::string tiling = options.search.tiling;
   std::optional<Built> built;
   with_reproducer(problem, cache.backend().target(), tiling,
-                  [&] { built.emplace(find_or_make(cache, problem, options, tiling)); });
+                  [&] { built.emplace(build_with(cache, problem, options, tiling)); });
   if (log_enabled()) log_line("plan " + replay_line(problem, built->choice.candidate.tiling));
   return std::move(*built);
+}
+
+Program lower_reorder(const ReorderProblem& problem, const Target& target) {
+  return lower(*choose_reorder(problem.sizes, problem.from, problem.to, problem.alignment, target));
+}
+
+Executable build_reorder(const KernelCache& cache, const ReorderProblem& problem, const Exported* kernels) {
+  if (auto found = kernels != nullptr ? kernels->find(cache, problem) : std::nullopt)
+    return std::move(*found);
+  return compile_beside(kernels,
+                        [&] { return Executable(cache, lower_reorder(problem, cache.backend().target())); });
 }
 
 std::string explain_plan(const Problem& problem, const Target& target, const SearchOptions& options,

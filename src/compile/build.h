@@ -7,17 +7,21 @@
 #include <string_view>
 #include <vector>
 
-#include "compile/executable.h"
+#include "compile/stored_program.h"
 #include "search/search.h"
 
 namespace convjit {
 
+class Exported;
 class Table;
 
 struct BuildOptions {
   SearchOptions search;
   std::shared_ptr<const Table> table;
   bool builtin_table = true;
+  std::shared_ptr<const Exported> kernels;
+  // Those of exported kernels that must be compiled again. They hold for any chip.
+  std::shared_ptr<const Table> exported_tilings;
 };
 
 // The first of the forced tiling, the user's table, the built-in table and the model. An empty `chip`
@@ -28,12 +32,27 @@ Choice select_plan(const Problem& problem, const Target& target, std::string_vie
 struct Built {
   Choice choice;  // without its plans
   Executable executable;
-  std::vector<std::string> passed_over;  // the better candidates that did not compile well, and why
+  FittedProgram program;
+  // Other sizes of the problem's class get this program whenever they meet its requirements.
+  bool serves_its_class = true;
 };
 
-// The selected plan, unless the compiler fails on it or spills: then the model's next few get a turn.
-// After the first problem of a size bucket, this seldom does more than evaluate the sizes.
+// An exported program, or else the selected plan, unless the compiler fails on it or spills: then the model's
+// next few get a turn. After the first problem of a size bucket, in this process or an earlier one, this
+// seldom does more than evaluate the sizes.
 Built build(const KernelCache& cache, const Problem& problem, const BuildOptions& options);
+
+// The copy of a tensor into another format.
+struct ReorderProblem {
+  std::vector<int64_t> sizes;
+  TensorFormat from;
+  TensorFormat to;
+  int alignment = 16;
+};
+
+Program lower_reorder(const ReorderProblem& problem, const Target& target);
+// `kernels` may be null.
+Executable build_reorder(const KernelCache& cache, const ReorderProblem& problem, const Exported* kernels);
 
 // For people: where the tiling came from, the search's account, and what the compiler made of it.
 std::string explain_plan(const Problem& problem, const Target& target, const SearchOptions& options,

@@ -79,9 +79,9 @@ std::shared_ptr<void> adopt_opencl_buffer(const OpenDevice& device, void* buffer
   return opencl::adopt_buffer(*device.backend, buffer);
 }
 
-OpenDevice open_device(std::string_view name, std::string_view target) {
+OpenDevice open_device(std::string_view name, std::string_view target, int threads) {
   const std::string wanted = name.empty() ? default_device(target) : lower_case(name);
-  if (wanted == "cpu") return {wanted, make_cpu_backend(target)};
+  if (wanted == "cpu") return {wanted, make_cpu_backend(target, threads)};
   if (wanted == "sim") {
     return {wanted, make_sim_backend(find_target(target.empty() ? kSimulatedByDefault : target)), true};
   }

@@ -24,8 +24,8 @@ struct DeviceList {
 DeviceList find_devices();
 
 // An empty name picks the best real device that belongs to the target's family; an empty target, the
-// device's best.
-OpenDevice open_device(std::string_view name, std::string_view target);
+// device's best. A CPU plans for `threads`, or if that is 0 for as many as the host has now.
+OpenDevice open_device(std::string_view name, std::string_view target, int threads = 0);
 
 // For callers who have a cl_command_queue, and cl_mem in its context.
 OpenDevice open_opencl_queue(void* queue, std::string_view target);

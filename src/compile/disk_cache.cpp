@@ -21,7 +21,6 @@ namespace convjit {
 namespace {
 
 constexpr int kShards = 16;
-constexpr std::string_view kVersion = "convjit kernel 1";
 
 struct RootOverride {
   std::mutex mutex;
@@ -54,21 +53,11 @@ bool is_private(const std::string& folder) {
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-std::string header(const std::string& key, int64_t registers, int64_t spilled_bytes, std::string_view bytes) {
-  const std::string figures = format("{} {}", registers, spilled_bytes);
-  return format("{} {}\n", digest({kVersion, key, figures, bytes}), figures);
-}
+std::string header(const std::string& key, std::string_view bytes) { return digest({key, bytes}) + "\n"; }
 
-std::optional<Binary> parse_entry(const std::string& key, std::string_view entry) {
-  const size_t end = entry.substr(0, 2 * kDigestLength).find('\n');
-  if (end == std::string_view::npos) return std::nullopt;
-  const std::vector<std::string_view> words = split(entry.substr(0, end), ' ');
-  if (words.size() != 3) return std::nullopt;
-  const auto registers = static_cast<int>(to_integer(words[1]).value_or(0));
-  const auto spilled_bytes = static_cast<int>(to_integer(words[2]).value_or(0));
-  const std::string_view bytes = entry.substr(end + 1);
-  if (!entry.starts_with(header(key, registers, spilled_bytes, bytes))) return std::nullopt;
-  return Binary{std::string(bytes), registers, spilled_bytes};
+std::optional<std::string> parse_entry(const std::string& key, std::string_view entry) {
+  const std::string_view bytes = entry.substr(std::min(entry.size(), kDigestLength + 1));
+  return entry.starts_with(header(key, bytes)) ? std::optional(std::string(bytes)) : std::nullopt;
 }
 
 // Temporary files that killed processes left behind age out like entries.
@@ -109,24 +98,24 @@ void DiskCache::override_root(const std::string& root) {
   root_override().root = root;
 }
 
-std::optional<Binary> DiskCache::find(const std::string& key) const {
+std::optional<std::string> DiskCache::find(const std::string& key) const {
   const std::string path = format("{}/{}/{}", folder_, key[0], key);
   struct stat status {};
   if (!is_private(folder_) || ::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
   try {
-    std::optional<Binary> binary = parse_entry(key, read_file(path, shard_limit_));
-    if (binary) ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
-    if (!binary) log_note("cache entry '{}' is damaged", path);
-    return binary;
+    std::optional<std::string> bytes = parse_entry(key, read_file(path, shard_limit_));
+    if (bytes) ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+    if (!bytes) log_note("cache entry '{}' is damaged", path);
+    return bytes;
   } catch (const Error& error) {
     log_note("cache: {}", error.what());
     return std::nullopt;
   }
 }
 
-void DiskCache::store(const std::string& key, const Binary& binary) const {
-  const std::string line = header(key, binary.registers, binary.spilled_bytes, binary.bytes);
-  const int64_t room = shard_limit_ - std::ssize(line) - std::ssize(binary.bytes);
+void DiskCache::store(const std::string& key, std::string_view bytes) const {
+  const std::string line = header(key, bytes);
+  const int64_t room = shard_limit_ - std::ssize(line) - std::ssize(bytes);
   if (folder_.empty() || room < 0) return;
   try {
     std::filesystem::create_directories(std::filesystem::path(folder_).parent_path());
@@ -139,7 +128,7 @@ void DiskCache::store(const std::string& key, const Binary& binary) const {
     shrink(shard, room);
     OutputFile file(path, 0600);
     file.write(line);
-    file.write(binary.bytes);
+    file.write(bytes);
     file.publish();
   } catch (const std::exception& error) {
     log_note("cache: {}", error.what());

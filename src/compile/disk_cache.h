@@ -1,15 +1,15 @@
-// Compiled kernels on disk, shared by the threads and processes of one user. Any trouble is a miss.
+// Compiled kernels and programs on disk, shared by the threads and processes of one user. Any trouble is a
+// miss.
 //
 // An entry is the file ROOT/kernels-UID/K/KEY, where K is the key's first digit: a line with a checksum,
-// then the binary. Entries appear by rename, so nobody needs a lock. Each of the 16 folders keeps to a
+// then the bytes. Entries appear by rename, so nobody needs a lock. Each of the 16 folders keeps to a
 // sixteenth of the limit by dropping what was used longest ago, which keeps a store cheap.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
-
-#include "backend/backend.h"
+#include <string_view>
 
 namespace convjit {
 
@@ -24,8 +24,8 @@ class DiskCache {
   static void override_root(const std::string& root);
 
   // `key` is a digest().
-  std::optional<Binary> find(const std::string& key) const;
-  void store(const std::string& key, const Binary& binary) const;
+  std::optional<std::string> find(const std::string& key) const;
+  void store(const std::string& key, std::string_view bytes) const;
 
  private:
   std::string folder_;

@@ -4,30 +4,32 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "backend/backend.h"
-#include "expr/sizes.h"
 
 namespace convjit {
 
 class KernelCache;
 
+// But for `modules` it is plain data, which can be stored and needs neither the planner nor a compiler.
 struct CompiledProgram {
-  // Compiles the kernels in parallel.
-  CompiledProgram(const KernelCache& cache, Program lowered);
-
-  Program program;  // without the kernels' bodies
+  HostProgram host;
+  std::vector<std::string> kernels;  // for each call, the key of its binary in a KernelCache
+  int registers = 0;                 // the most of any kernel
+  int spilled_bytes = 0;             // over all kernels
   std::vector<std::shared_ptr<const Module>> modules;
-  int registers = 0;      // the most of any kernel
-  int spilled_bytes = 0;  // over all kernels
 };
+
+// Compiles the kernels in parallel. The program serves its present sizes only, until `host` is replaced.
+CompiledProgram compile_program(const KernelCache& cache, const Program& program);
 
 class Executable {
  public:
-  Executable(const KernelCache& cache, Program program);
-  // Binds the kernels to `sizes`, or else to those that the program was made with.
-  Executable(const Backend& backend, const CompiledProgram& compiled, const SizeValues* sizes = nullptr);
+  Executable(const KernelCache& cache, const Program& program);
+  // `cells` are those of the program's tape, once that has run.
+  Executable(const Backend& backend, const CompiledProgram& compiled, Cells cells);
 
   // `arguments` is indexed by argument::, and is trusted.
   void run(std::span<void* const> arguments, const Queue& queue) const {
@@ -40,8 +42,11 @@ class Executable {
   int spilled_bytes() const { return spilled_bytes_; }
 
  private:
+  Executable(const Backend& backend, const CompiledProgram& compiled)
+      : Executable(backend, compiled, compiled.host.tape.cells) {}
+
   std::vector<std::unique_ptr<const Launch>> launches_;
-  int64_t workspace_bytes_ = 0;
+  int64_t workspace_bytes_;
   int registers_;
   int spilled_bytes_;
 };

@@ -1,6 +1,9 @@
 #include "compile/program_cache.h"
 
-#include "support/text.h"
+#include <algorithm>
+
+#include "compile/encoding.h"
+#include "compile/kernel_cache.h"
 
 namespace convjit {
 namespace {
@@ -8,83 +11,58 @@ namespace {
 // A bucket seldom needs more than two. A plan that depends on exact sizes would otherwise add one for each.
 constexpr size_t kMostPerBucket = 8;
 
-Problem without_sizes(Problem problem) {
-  problem.batch = 0;
-  for (SpatialAxis& axis : problem.axes) axis.input = axis.output = 0;
-  problem.src.layout = problem.dst.layout = {};
-  for (PostOp& post_op : problem.attributes.post_ops) {
-    for (std::optional<TensorFormat>* tensor : {&post_op.operand, &post_op.condition}) {
-      if (*tensor) (*tensor)->layout = {};
-    }
-  }
-  for (Surroundings& around : problem.around) {
-    around.formula = formula::without_numbers(std::move(around.formula));
-    for (std::vector<ShapedTensor>* tensors : {&around.tensors, &around.results, &around.segments}) {
-      for (ShapedTensor& tensor : *tensors) tensor = {{tensor.format.type}};
-    }
-  }
-  return problem;
-}
-
-Signature signature_for(const ProgramCache::Key& key, const Formulation& formulation) {
-  return formulation == Formulation{} ? key.plain : signature_of(key.problem, formulation, key.exact_sizes);
+template <class Program>
+void put_first(std::vector<Program>& programs, Program program) {
+  programs.insert(programs.begin(), std::move(program));
+  programs.resize(std::min(programs.size(), kMostPerBucket));
 }
 
 }  // namespace
 
-struct ProgramCache::Entry {
-  Problem layer;
-  std::string digest;  // of the signature in the chosen formulation
-  Requirements requirements;
-  CompiledProgram compiled;
-  Choice choice;
-  std::vector<std::string> passed_over;
-};
-
-ProgramCache::Key::Key(const Problem& problem, const SearchOptions& options, const std::string& entries)
-    : problem(problem),
-      exact_sizes(options.exact_sizes),
-      layer(without_sizes(problem)),
-      plain(signature_of(problem, {.winograd = problem.weights.winograd}, options.exact_sizes)),
-      text(format("{} {} {} {} {}\n{}", plain.digest, options.workspace_limit, options.exact_sizes,
-                  options.structural_zeros, entries, options.tiling)) {}
-
-std::optional<Built> ProgramCache::find(const Key& key, const Backend& backend) {
-  Entries entries;
+std::optional<FittedProgram> ProgramCache::find(const std::string& bucket, const ProgramKey& key) {
+  Programs known;
   {
     const std::lock_guard lock(mutex_);
-    if (const Entries* found = buckets_.find(key.text)) entries = *found;
+    if (const Programs* found = buckets_.find(bucket)) known = *found;
   }
-  for (const std::shared_ptr<const Entry>& entry : entries) {
-    if (entry->layer != key.layer) continue;
-    const Formulation& formulation = entry->choice.candidate.tiling.formulation;
-    const Signature signature = signature_for(key, formulation);
-    const std::optional<SizeValues> sizes =
-        signature.digest == entry->digest ? entry->requirements.meet(signature.sizes) : std::nullopt;
-    if (!sizes) continue;
-    Executable executable(backend, entry->compiled, &*sizes);
-    Choice choice = entry->choice;
-    choice.problem = with_layouts(key.problem, formulation);
-    choice.workspace_bytes = executable.workspace_bytes();
-    return Built{std::move(choice), std::move(executable), entry->passed_over};
+  for (const std::shared_ptr<const StoredProgram>& program : known) {
+    if (auto cells = key.cells_for(*program)) return FittedProgram{program, std::move(*cells)};
+  }
+  for (StoredProgram& program : read(bucket)) {
+    std::optional<std::vector<int64_t>> cells = key.cells_for(program);
+    if (!cells) continue;
+    CompiledProgram& compiled = program.compiled;
+    for (size_t i = 0; i < compiled.kernels.size(); i++)
+      compiled.modules.push_back(kernels_.find(compiled.kernels[i], compiled.host.calls[i]));
+    if (std::ranges::count(compiled.modules, nullptr) > 0) break;
+    const auto loaded = std::make_shared<const StoredProgram>(std::move(program));
+    remember(bucket, loaded);
+    return FittedProgram{loaded, std::move(*cells)};
   }
   return std::nullopt;
 }
 
-void ProgramCache::store(const Key& key, const Built& built, CompiledProgram compiled,
-                         Requirements requirements) {
-  const Formulation& formulation = built.choice.candidate.tiling.formulation;
-  auto entry = std::make_shared<const Entry>(key.layer, signature_for(key, formulation).digest,
-                                             std::move(requirements), std::move(compiled), built.choice,
-                                             built.passed_over);
-  std::optional<Entries> evicted;  // unloaded after the lock is released
+void ProgramCache::store(const std::string& bucket, std::shared_ptr<const StoredProgram> program) {
+  // Of two processes that do this at once, one loses its program, and will plan it again.
+  std::vector<StoredProgram> stored = read(bucket);
+  put_first(stored, *program);
+  kernels_.write(bucket, encode(stored));
+  remember(bucket, std::move(program));
+}
+
+std::vector<StoredProgram> ProgramCache::read(const std::string& bucket) const {
+  const std::optional<std::string> bytes = kernels_.read(bucket);
+  return bytes ? decode<std::vector<StoredProgram>>(*bytes) : std::vector<StoredProgram>{};
+}
+
+void ProgramCache::remember(const std::string& bucket, std::shared_ptr<const StoredProgram> program) {
+  std::optional<Programs> evicted;  // unloaded after the lock is released
   const std::lock_guard lock(mutex_);
-  if (Entries* entries = buckets_.find(key.text)) {
-    evicted = *entries;
-    entries->insert(entries->begin(), std::move(entry));
-    entries->resize(std::min(entries->size(), kMostPerBucket));
+  if (Programs* programs = buckets_.find(bucket)) {
+    evicted = *programs;
+    put_first(*programs, std::move(program));
   } else {
-    evicted = buckets_.insert(key.text, {std::move(entry)});
+    evicted = buckets_.insert(bucket, {std::move(program)});
   }
 }
 

@@ -1,5 +1,5 @@
-// Compiled programs, kept for other sizes. A problem takes one only if planning would have made the same
-// code again, so no choice depends on what ran before.
+// Compiled programs, kept in memory and on disk for other sizes and other processes. A problem takes one only
+// if planning would have made the same code again, so no choice depends on what ran before.
 #pragma once
 
 #include <memory>
@@ -8,38 +8,29 @@
 #include <string>
 #include <vector>
 
-#include "compile/build.h"
-#include "gemm/signature.h"
+#include "compile/stored_program.h"
 #include "support/recent.h"
 
 namespace convjit {
 
 class ProgramCache {
  public:
-  // All that the choice of a plan depends on, but for the sizes' exact values.
-  struct Key {
-    // `entries` are the tilings that tables offer for the problem.
-    Key(const Problem& problem, const SearchOptions& options, const std::string& entries);
-
-    const Problem& problem;
-    bool exact_sizes;
-    Problem layer;  // without sizes, strides and the numbers of its formulas
-    Signature plain;
-    std::string text;
-  };
-
   // `capacity` counts size buckets.
-  explicit ProgramCache(size_t capacity) : buckets_(capacity) {}
+  ProgramCache(const KernelCache& kernels, size_t capacity) : kernels_(kernels), buckets_(capacity) {}
 
-  std::optional<Built> find(const Key& key, const Backend& backend);
-  void store(const Key& key, const Built& built, CompiledProgram compiled, Requirements requirements);
+  // `bucket` is a digest of the key and of all else that planning reads.
+  std::optional<FittedProgram> find(const std::string& bucket, const ProgramKey& key);
+  void store(const std::string& bucket, std::shared_ptr<const StoredProgram> program);
 
  private:
-  struct Entry;
-  using Entries = std::vector<std::shared_ptr<const Entry>>;
+  using Programs = std::vector<std::shared_ptr<const StoredProgram>>;
 
+  std::vector<StoredProgram> read(const std::string& bucket) const;
+  void remember(const std::string& bucket, std::shared_ptr<const StoredProgram> program);
+
+  const KernelCache& kernels_;
   std::mutex mutex_;
-  Recent<Entries> buckets_;
+  Recent<Programs> buckets_;
 };
 
 }  // namespace convjit

@@ -65,6 +65,9 @@ enum class Op : uint8_t {
   Cast,     // the same lanes; rounds and saturates like encode(). Between Index and S32 it wraps
   Bitcast,  // the same total bits; lane 0 holds the lowest
   Shuffle,  // lane i is lane integers[i] of all operands laid end to end; they may differ in lanes
+  // Only the host computes these, from a size: see division_magic() in sizes.h.
+  DivisionMagic,
+  DivisionShift,
 };
 
 enum class Variability : uint8_t {

@@ -249,7 +249,12 @@ Expr in_bounds(const Expr& index, const Expr& extent) {
 }  // namespace
 
 int64_t fold(Op op, int64_t a, int64_t b) {
+  // An empty tensor gives a divisor of 0, and then no thread divides.
+  const auto divisor = [&] { return static_cast<uint64_t>(std::clamp<int64_t>(a, 1, int64_t{1} << 31)); };
   switch (op) {
+    case Op::DivisionShift: return static_cast<int64_t>(std::bit_width(divisor() - 1));
+    case Op::DivisionMagic:
+      return static_cast<int32_t>(((std::bit_ceil(divisor()) - divisor()) << 32) / divisor() + 1);
     case Op::Mul: return a * b;
     case Op::Div: return b > 0 ? floor_div(a, b) : 0;
     case Op::Mod: return b > 0 ? floor_mod(a, b) : 0;

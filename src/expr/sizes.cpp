@@ -1,7 +1,6 @@
-// The values of sizes: present, typical and substituted.
+// The values of sizes: present and typical.
 #include "expr/sizes.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "expr/node.h"
@@ -47,6 +46,11 @@ Expr make_variable(std::string name, int64_t value, int64_t usual, Range range, 
   return variable;
 }
 
+Expr of_divisor(Op op, const Expr& divisor) {
+  if (const std::optional<int64_t> value = as_constant(divisor)) return detail::fold(op, *value, 0);
+  return detail::make(op, {}, {divisor, 0});
+}
+
 }  // namespace
 
 Expr size_variable(std::string name, int64_t value, Range range, int64_t multiple,
@@ -56,13 +60,14 @@ Expr size_variable(std::string name, int64_t value, Range range, int64_t multipl
   return variable;
 }
 
-Expr derived_size(std::string name, const Expr& source, Range range, int64_t (*function)(int64_t)) {
-  if (function == nullptr) function = [](int64_t same) { return same; };
-  Expr variable =
-      make_variable(std::move(name), function(present(source)), function(typical(source)), range, 1);
-  SizeTrace::derived(variable, source, function);
+Expr derived_size(std::string name, const Expr& source, Range range) {
+  Expr variable = make_variable(std::move(name), present(source), typical(source), range, 1);
+  SizeTrace::derived(variable, source);
   return variable;
 }
+
+Expr division_magic(const Expr& divisor) { return of_divisor(Op::DivisionMagic, divisor); }
+Expr division_shift(const Expr& divisor) { return of_divisor(Op::DivisionShift, divisor); }
 
 int64_t present(const Expr& e) {
   require_sizes(e);
@@ -75,11 +80,6 @@ int64_t evaluate(const Expr& e) {
   return value;
 }
 
-int64_t evaluate(const Expr& e, const SizeValues& values) {
-  require_sizes(e);
-  return value_of(e, [&](const Node& size) { return values.at(&size); });
-}
-
 int64_t typical(const Expr& e) {
   require_sizes(e);
   return value_of(e, [](const Node& size) { return size.typical; });
@@ -89,39 +89,21 @@ int64_t typical_at(const Expr& e, const Expr& variable, int64_t value) {
   return value_of(e, [&](const Node& leaf) { return &leaf == variable.get() ? value : leaf.typical; });
 }
 
-std::optional<SizeValues> Requirements::meet(std::span<const Expr> given) const {
-  SizeValues values;
-  for (const Expr& variable : given_) {
-    const auto other = std::ranges::find_if(given, [&](const Expr& e) { return e->name == variable->name; });
-    if (other == given.end() || !allows(variable, (*other)->integer)) return std::nullopt;
-    values[variable.get()] = (*other)->integer;
-  }
-  for (const Step& step : steps_) {
-    const int64_t answer = evaluate(step.e, values);
-    if (!step.derived.defined()) {
-      if (answer != step.answer) return std::nullopt;
-    } else if (!allows(step.derived, values[step.derived.get()] = step.function(answer))) {
-      return std::nullopt;
-    }
-  }
-  return values;
-}
-
 SizeTrace::SizeTrace() : outer_(std::exchange(listening, this)) {}
 
 SizeTrace::~SizeTrace() { listening = outer_; }
 
 void SizeTrace::made(const Expr& variable) {
-  if (listening != nullptr) listening->heard_.given_.push_back(variable);
+  if (listening != nullptr) listening->heard_.given.push_back(variable);
 }
 
-void SizeTrace::derived(const Expr& variable, const Expr& source, int64_t (*function)(int64_t)) {
-  if (listening != nullptr) listening->heard_.steps_.push_back({source, 0, variable, function});
+void SizeTrace::derived(const Expr& variable, const Expr& source) {
+  if (listening != nullptr) listening->heard_.steps.push_back({source, 0, variable});
 }
 
 void SizeTrace::asked(const Expr& e, int64_t answer) {
   if (listening != nullptr && listening->asked_.insert(e).second)
-    listening->heard_.steps_.push_back({e, answer});
+    listening->heard_.steps.push_back({e, answer});
 }
 
 }  // namespace convjit

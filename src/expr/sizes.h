@@ -8,8 +8,6 @@
 //   evaluate(width) + 2 < limit    is as right, but holds for this width alone
 #pragma once
 
-#include <optional>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -17,32 +15,24 @@
 
 namespace convjit {
 
-// Values for size variables, in place of those that they were made with.
-using SizeValues = std::unordered_map<const Node*, int64_t>;
+// A size whose value is that of `source`. Code sees a plain variable, and nothing of how it came about.
+Expr derived_size(std::string name, const Expr& source, Range range);
 
-int64_t evaluate(const Expr& e, const SizeValues& values);
+// The two numbers by which a kernel divides by multiplying: see ir/passes/strengthen_divisions.cpp. Unless
+// the divisor is a constant, they may only be the source of a derived size.
+Expr division_magic(const Expr& divisor);
+Expr division_shift(const Expr& divisor);
 
-// A size whose value is function(source). Code sees a plain variable, and nothing of how it came about.
-Expr derived_size(std::string name, const Expr& source, Range range, int64_t (*function)(int64_t) = nullptr);
-
-// The answers that code was built on.
-class Requirements {
- public:
-  // The values of all sizes, derived ones too, if the requirements hold. `given` are variables that stand
-  // for the traced ones of the same names.
-  std::optional<SizeValues> meet(std::span<const Expr> given) const;
-
- private:
-  friend class SizeTrace;
+// The answers that code was built on. A Tape checks them for other sizes.
+struct Requirements {
   struct Step {
     Expr e;
     int64_t answer = 0;
-    Expr derived;  // if defined, this step gives it the value function(e), and asks nothing
-    int64_t (*function)(int64_t) = nullptr;
+    Expr derived;  // If this is defined, the step gives it the value of `e`, and asks nothing.
   };
 
-  std::vector<Expr> given_;
-  std::vector<Step> steps_;
+  std::vector<Expr> given;  // the variables that size_variable() has made, in order
+  std::vector<Step> steps;
 };
 
 // Listens from its construction to its destruction. Of nested traces, only the innermost does.
@@ -53,13 +43,11 @@ class SizeTrace {
   SizeTrace& operator=(const SizeTrace&) = delete;
   ~SizeTrace();
 
-  // The variables that size_variable() has made, in order.
-  const std::vector<Expr>& given() const { return heard_.given_; }
   const Requirements& requirements() const { return heard_; }
 
   // Only this folder calls these. Each tells the thread's trace, if there is one.
   static void made(const Expr& variable);
-  static void derived(const Expr& variable, const Expr& source, int64_t (*function)(int64_t));
+  static void derived(const Expr& variable, const Expr& source);
   static void asked(const Expr& e, int64_t answer);
 
  private:

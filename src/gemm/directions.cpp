@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "problem/validate.h"
 #include "support/arithmetic.h"
 
 namespace convjit {
@@ -24,6 +25,7 @@ class Indexer {
   Indexer(const Problem& problem, bool exact_sizes, GradientAt gradient)
       : problem_(problem),
         exact_(exact_sizes),
+        buckets_(buckets_of(problem, LayerSizes(problem))),
         wide_(problem.transposed ? kDst : kSrc),
         narrow_(problem.transposed ? kSrc : kDst),
         result_(result_of(problem)),
@@ -50,8 +52,7 @@ class Indexer {
   void add_channels(int64_t pack) {
     const int64_t in = problem_.in_channels / problem_.groups;
     const int64_t out = problem_.out_channels / problem_.groups;
-    const Expr batch =
-        make_size("batch", problem_.batch, exact_, bucket_of(problem_.batch, SizeKind::Count, 1));
+    const Expr batch = make_size("batch", problem_.batch, exact_, buckets_.batch);
     const Expr g =
         add_dim_unless_one(out_.dims, "g", Role::Batch, Kind::Group, ceil_div(problem_.groups, pack));
     const Expr n = add_dim_unless_one(out_.dims, "n", pixel_role(), Kind::Sample, batch);
@@ -64,43 +65,13 @@ class Indexer {
     if (pack > 1) out_.indices[kWeights] = {g * pack + oc / out, oc % out, ic - oc / out * in};
   }
 
-  // Where a tensor's pixels are contiguous, or hold only a few channels, the width of its vectors depends on
-  // the size's factors.
-  int64_t granule(bool innermost) const {
-    const auto along_pixels = [](const TensorFormat& format) {
-      for (const Mode& mode : format.layout.modes) {
-        if (mode.stride == 1 && mode.size > 1 && mode.dim >= 2) return true;
-      }
-      return false;
-    };
-    const int64_t row = std::max(row_elements(problem_.src.type), row_elements(problem_.dst.type));
-    const bool few_channels = innermost && std::min(problem_.in_channels, problem_.out_channels) < row;
-    return few_channels || along_pixels(problem_.src) || along_pixels(problem_.dst) ? row : 1;
-  }
-
   // The sizes of src, as it is stored, and of dst.
   std::array<Expr, 2> make_sizes(const SpatialAxis& axis, const std::string& name) const {
-    const int64_t unit = granule(name == "w");
-    const bool lone = std::ranges::count_if(problem_.axes, [](const SpatialAxis& a) {
-                        return a.input > 1 || a.output > 1;
-                      }) == 1;
-    const SizeKind kind = lone ? SizeKind::Length : SizeKind::Side;
-    // The wider tensor follows the narrower one, so that together they are a problem that could be.
+    const size_t number = out_.remaps.size();
     const int64_t stored = axis.input / axis.upsample;
-    const bool from_src = problem_.transposed || upsamples(problem_);
-    const int64_t leader = from_src ? stored : axis.output;
-    const int64_t growth = bucket_of(leader, kind, unit).typical - leader;
-    const auto size = [&](const char* prefix, int64_t value, int64_t grown) {
-      return make_size(prefix + name, value, exact_,
-                       {std::max<int64_t>(value + grown, 2), bucket_of(value, kind, unit).multiple});
-    };
-    const Expr input = size("in_", stored, from_src ? growth : growth * axis.stride);
+    const Expr input = make_size("in_" + name, stored, exact_, buckets_.src[number]);
     if (axis.output == stored) return {input, input};
-    const int64_t seen_growth = growth * axis.upsample;
-    return {input, size("out_", axis.output,
-                        problem_.transposed ? seen_growth * axis.stride
-                        : from_src          ? seen_growth / axis.stride
-                                            : growth)};
+    return {input, make_size("out_" + name, axis.output, exact_, buckets_.dst[number])};
   }
 
   void add_axis(SpatialAxis axis, const std::string& name) {
@@ -203,6 +174,7 @@ class Indexer {
 
   const Problem& problem_;
   bool exact_;
+  Buckets buckets_;
   Which wide_;
   Which narrow_;
   Which result_;
@@ -215,6 +187,18 @@ class Indexer {
 
 Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes, GradientAt gradient) {
   return Indexer(problem, exact_sizes, gradient).index(pack);
+}
+
+std::optional<int64_t> size_named(std::string_view name, const LayerSizes& sizes) {
+  if (name == "batch") return sizes.batch;
+  for (size_t i = 0; i < sizes.rank; i++) {
+    const SpatialAxis& axis = sizes.padded_axes[i];
+    if (!name.ends_with(axis_letter(i, sizes.rank))) continue;
+    const std::string_view prefix = name.substr(0, name.size() - 1);
+    if (prefix == "in_") return axis.input / axis.upsample;
+    if (prefix == "out_") return axis.output;
+  }
+  return std::nullopt;
 }
 
 SymbolicTensor problem_tensor(const Problem& problem, Which which, std::vector<Expr> sizes) {

@@ -45,6 +45,9 @@ enum class GradientAt : uint8_t { Positions, Pixels };
 Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes,
                        GradientAt gradient = GradientAt::Positions);
 
+// The value that index_problem() gives the size variable of this name, if that is one of its own.
+std::optional<int64_t> size_named(std::string_view name, const LayerSizes& sizes);
+
 // The tensors as the caller has them.
 SymbolicTensor problem_tensor(const Problem& problem, Which which, std::vector<Expr> sizes);
 SymbolicTensor bias_tensor(const Problem& problem);

@@ -55,11 +55,11 @@ Signature signature_of(const Problem& problem, const Formulation& formulation, b
   for (Gemm& map : steps->before) words.add(map);
   if (std::optional<Gemm>& main = steps->main) words.add(*main);
   for (Gemm& map : steps->after) words.add(map);
-  for (const Expr& size : trace.given()) {
+  for (const Expr& size : trace.requirements().given) {
     words.add(size);
     for (const int64_t word : {size->range.max, size->multiple, size->typical}) words.add(word);
   }
-  return {words.digest(), trace.given()};
+  return {words.digest(), trace.requirements().given};
 }
 
 }  // namespace convjit

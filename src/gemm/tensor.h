@@ -15,9 +15,6 @@ namespace convjit {
 // A size as a kernel argument. It stays a constant if `exact`, or if it is 0 or 1, which change the code.
 Expr make_size(std::string name, int64_t value, bool exact, const Bucket& bucket);
 
-// The elements in 16 bytes: the widest vector of a GPU's thread, and the unit of its copies' rows.
-inline int64_t row_elements(Scalar type) { return 128 / bits(type); }
-
 struct SymbolicTensor {
   // A Mode of the layout, in variables.
   struct Digit {

@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "expr/sizes.h"
 #include "ir/statement.h"
 #include "target/tensor_map.h"
 
@@ -51,8 +50,5 @@ struct Program {
   std::vector<Kernel> kernels;
   Expr workspace_bytes = 0;
 };
-
-// Evaluates all that the host computes at other sizes, and makes it constant. The passes must have run.
-Program with_sizes(Program program, const SizeValues& sizes);
 
 }  // namespace convjit

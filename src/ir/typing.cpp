@@ -206,6 +206,8 @@ bool is_well_typed(const Node& node) {
     case Op::Max: return has_arithmetic(scalar) && takes(2, node.type);
     case Op::Div: return (is_index || is_real) && takes(2, node.type);
     case Op::Mod:
+    case Op::DivisionMagic:
+    case Op::DivisionShift:
     case Op::MulHigh: return is_index && takes(2, node.type);
     case Op::Fma: return has_arithmetic(scalar) && takes(3, node.type);
     case Op::Abs:

@@ -9,7 +9,7 @@
 
 namespace convjit {
 
-enum class Origin : uint8_t { Forced, UserTable, BuiltinTable, Model };
+enum class Origin : uint8_t { Forced, UserTable, BuiltinTable, Model, Exported };
 
 // A tiling that might be used. Once it is planned it is a Choice, and once that is compiled it is Built.
 struct Candidate {

@@ -34,6 +34,26 @@ std::string chip_field(std::string_view chip) {
   return std::string(trim(field));
 }
 
+std::string filter_text(const Problem& problem) {
+  std::string text = format("{} {} {}", problem.groups, problem.in_channels, problem.out_channels);
+  for (const SpatialAxis& axis : problem.axes)
+    text += format(" {} {} {} {}", axis.taps, axis.stride, axis.dilation, axis.pad);
+  return text;
+}
+
+TableEntry make_entry(std::string_view chip, std::string_view target, const Problem& problem, double us,
+                      std::string_view tiling) {
+  const LayerSizes sizes(problem);
+  return {chip_field(chip),
+          std::string(target),
+          to_string(problem),
+          us,
+          std::string(tiling),
+          filter_text(problem),
+          sizes,
+          buckets_of(problem, sizes)};
+}
+
 // The same layer in other types, where the same tiling is likely to be the best.
 std::vector<Problem> twins_of(const Problem& problem) {
   const Scalar input = problem.src.type;
@@ -70,8 +90,7 @@ void Table::parse_entry(std::string_view line) {
   if (trim(line).empty()) fail_input("the tiling is missing");
   const Problem problem = parse_case(fields[2]).problem;
   const Key key = key_of(fields[0], fields[1], problem);
-  insert(key,
-         {chip_field(fields[0]), std::string(fields[1]), to_string(problem), us, std::string(trim(line))});
+  insert(key, make_entry(fields[0], fields[1], problem, us, trim(line)));
   lines_.emplace_back(key);
 }
 
@@ -123,11 +142,12 @@ Table::Key Table::key_of(std::string_view chip, std::string_view target, const P
   Problem same = problem;
   for (Surroundings& around : same.around)
     around.formula = formula::without_numbers(std::move(around.formula));
-  std::string layer = to_string(same);
-  const std::string batch = format("mb{}", problem.batch);
-  const size_t position = layer.find(batch, layer.rfind(' ') + 1);
-  if (position != std::string::npos) layer.erase(position, batch.size());
-  return {std::string(target), layer, chip_field(chip), problem.batch};
+  const std::string text = to_string(same);
+  std::vector<int64_t> sizes;
+  for (const SpatialAxis& axis : problem.axes) sizes.insert(sizes.end(), {axis.input, axis.output});
+  sizes.push_back(problem.batch);
+  return {std::string(target), text.substr(0, text.rfind(' ') + 1) + filter_text(problem), chip_field(chip),
+          sizes};
 }
 
 bool Table::insert(const Key& key, const TableEntry& entry) {
@@ -141,8 +161,7 @@ bool Table::insert(const Key& key, const TableEntry& entry) {
 
 bool Table::add(std::string_view chip, std::string_view target, const Problem& problem, double us,
                 std::string_view tiling) {
-  return insert(key_of(chip, target, problem),
-                {chip_field(chip), std::string(target), to_string(problem), us, std::string(tiling)});
+  return insert(key_of(chip, target, problem), make_entry(chip, target, problem, us, tiling));
 }
 
 void Table::merge(const Table& other) {
@@ -167,23 +186,37 @@ void Table::remove(std::string_view chip, std::string_view target, const Problem
 std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_view target,
                                            const Problem& problem, double batch_ratio) const {
   if (entries_.empty()) return {};
-  const auto [wanted_target, wanted_layer, wanted_chip, wanted_batch] = key_of(chip, target, problem);
-  std::multimap<double, const TableEntry*> by_ratio;
-  for (auto at = entries_.lower_bound({wanted_target, wanted_layer, "", 0}); at != entries_.end(); ++at) {
-    const auto& [entry_target, entry_layer, entry_chip, entry_batch] = at->first;
+  const auto [wanted_target, wanted_layer, wanted_chip, wanted_sizes] = key_of(chip, target, problem);
+  const LayerSizes sizes(problem);
+  const Buckets buckets = buckets_of(problem, sizes);
+  std::multimap<std::pair<bool, double>, const TableEntry*> by_distance;
+  for (auto at = entries_.lower_bound({wanted_target, wanted_layer, "", {}}); at != entries_.end(); ++at) {
+    const auto& [entry_target, entry_layer, entry_chip, entry_sizes] = at->first;
+    const TableEntry& entry = at->second;
     if (entry_target != wanted_target || entry_layer != wanted_layer) break;
     if (!wanted_chip.empty() && entry_chip != wanted_chip) continue;
+    if (entry.buckets.src != buckets.src || entry.buckets.dst != buckets.dst) continue;
     const auto size = [](int64_t batch) { return std::max(0.5, static_cast<double>(batch)); };
     const double ratio =
-        std::max(size(entry_batch) / size(wanted_batch), size(wanted_batch) / size(entry_batch));
-    if (ratio <= batch_ratio) by_ratio.emplace(ratio, &at->second);
+        std::max(size(entry.sizes.batch) / size(sizes.batch), size(sizes.batch) / size(entry.sizes.batch));
+    if (ratio <= batch_ratio)
+      by_distance.insert({{entry.sizes.padded_axes != sizes.padded_axes, ratio}, &entry});
   }
   std::vector<const TableEntry*> found;
-  for (const auto& [ratio, entry] : by_ratio) found.push_back(entry);
+  for (const auto& [distance, entry] : by_distance) found.push_back(entry);
   for (const Problem& twin : twins_of(problem)) {
     if (found.empty()) found = find(chip, target, twin, batch_ratio);
   }
   return found;
+}
+
+std::vector<LayerSizes> Table::listed_sizes(const Problem& layer) const {
+  const std::string filter = filter_text(layer);
+  std::vector<LayerSizes> listed;
+  for (const auto& [key, entry] : entries_) {
+    if (entry.filter == filter) listed.push_back(entry.sizes);
+  }
+  return listed;
 }
 
 std::string Table::text() const {

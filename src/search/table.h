@@ -18,7 +18,7 @@
 #include <variant>
 #include <vector>
 
-#include "problem/problem.h"
+#include "gemm/buckets.h"
 
 namespace convjit {
 
@@ -28,6 +28,9 @@ struct TableEntry {
   std::string problem;  // its text
   double us = 0;
   std::string tiling;
+  std::string filter;  // the channels, taps and steps
+  LayerSizes sizes;
+  Buckets buckets;
 };
 
 class Table {
@@ -51,16 +54,20 @@ class Table {
   void merge(const Table& other);
   void remove(std::string_view chip, std::string_view target, const Problem& problem);
 
-  // The entries for this problem at any batch size within a factor of `batch_ratio`, nearest first. An
-  // empty `chip` matches all.
+  // The entries for this layer whose spatial sizes share the problem's buckets, at any batch size within a
+  // factor of `batch_ratio`. Those of its own spatial sizes come first, and then the nearest batch. An empty
+  // `chip` matches all.
   std::vector<const TableEntry*> find(std::string_view chip, std::string_view target, const Problem& problem,
                                       double batch_ratio = kAnyBatch) const;
+  // The sizes of all entries that find() might give for this layer at any size.
+  std::vector<LayerSizes> listed_sizes(const Problem& layer) const;
 
   size_t size() const { return entries_.size(); }
   std::string text() const;
 
  private:
-  using Key = std::tuple<std::string, std::string, std::string, int64_t>;  // target, layer, chip, batch
+  // The target, the layer, the chip, and the batch and spatial sizes.
+  using Key = std::tuple<std::string, std::string, std::string, std::vector<int64_t>>;
   static Key key_of(std::string_view chip, std::string_view target, const Problem& problem);
   bool insert(const Key& key, const TableEntry& entry);
   void parse_entry(std::string_view line);

@@ -102,18 +102,10 @@ ForkGuard::ForkGuard() {
   ++gate().guards;
 }
 
-ForkGuard::ForkGuard(std::nothrow_t) {
-  const std::lock_guard lock(gate().mutex);
-  ++own_guards;
-  ++gate().guards;
-}
-
 ForkGuard::~ForkGuard() {
   const std::lock_guard lock(gate().mutex);
   --own_guards;
   if (--gate().guards == 0) gate().changed.notify_all();
 }
-
-bool ForkGuard::is_torn() { return torn; }
 
 }  // namespace convjit

@@ -1,8 +1,6 @@
 // What keeps the child of a fork usable, though it has only the forking thread.
 #pragma once
 
-#include <new>
-
 namespace convjit {
 
 // The number of forks between the process that loaded convjit and this one. State that other threads or a
@@ -21,13 +19,9 @@ bool lost_threads_in_fork();
 class ForkGuard {
  public:
   ForkGuard();
-  // For destructors, which another guard may be waiting for. They must ask `is_torn`.
-  explicit ForkGuard(std::nothrow_t);
   ~ForkGuard();
   ForkGuard(const ForkGuard&) = delete;
   ForkGuard& operator=(const ForkGuard&) = delete;
-
-  static bool is_torn();
 };
 
 }  // namespace convjit

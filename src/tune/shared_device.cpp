@@ -110,10 +110,10 @@ std::shared_ptr<const Module> SharedDevice::load(const Binary& binary, const Ker
   return {module.get(), [this, module](const Module*) mutable { use([&] { module.reset(); }); }};
 }
 
-std::unique_ptr<const Launch> SharedDevice::bind(std::shared_ptr<const Module> module,
-                                                 const Kernel& kernel) const {
+std::unique_ptr<const Launch> SharedDevice::bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                                 Cells cells) const {
   std::unique_ptr<const Launch> launch;
-  use([&] { launch = device_->bind(std::move(module), kernel); });
+  use([&] { launch = device_->bind(std::move(module), call, cells); });
   return launch;
 }
 

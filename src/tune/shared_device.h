@@ -38,8 +38,8 @@ class SharedDevice final : public Backend {
   std::string print(const Kernel& kernel) const override { return device_->print(kernel); }
   Binary compile(const std::string& source) const override { return device_->compile(source); }
   std::shared_ptr<const Module> load(const Binary& binary, const Kernel& kernel) const override;
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override;
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                     Cells cells) const override;
   std::shared_ptr<void> allocate(size_t bytes) const override;
   void upload(void* device, const void* host, size_t bytes) const override;
   void download(void* host, const void* device, size_t bytes) const override;

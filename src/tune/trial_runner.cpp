@@ -138,7 +138,7 @@ Trial TrialRunner::examine(int64_t index, const Case& layer, const BuildOptions&
     return trial;
   }
   record(trial, built->choice, built->executable);
-  trial.note = join(built->passed_over, "\n");
+  trial.note = join(built->program.stored->passed_over, "\n");
   attempt(trial, layer.problem, [&] { examination(trial, *built); });
   return trial;
 }

@@ -1,7 +1,9 @@
 // The C interface, through the shared library. tests/python/test_onnx.py runs ONNX's cases through it too.
 #include <convjit/convjit.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <thread>
 
@@ -48,6 +50,76 @@ class CInterface : public ::testing::Test {
   convjit_arguments arguments{
       .struct_size = sizeof arguments, .src = x.data(), .weights = w.data(), .dst = y.data()};
 };
+
+TEST_F(CInterface, NamesItsVersionAndDevice) {
+  EXPECT_THAT(convjit_version(), testing::MatchesRegex("[0-9]+\\.[0-9]+\\.[0-9]+"));
+  const char *name = nullptr, *target = nullptr;
+  ASSERT_EQ(convjit_device_query(device, &name, nullptr, &target), CONVJIT_OK);
+  EXPECT_STREQ(name, "cpu");
+  EXPECT_THAT(std::string(target), testing::AnyOf("avx2", "avx512", "neon"));
+}
+
+TEST_F(CInterface, PlansForTheThreadsOfTheCallersPool) {
+  convjit_device_destroy(device);
+  convjit_device_options options{.struct_size = sizeof options, .name = "cpu", .threads = -1};
+  EXPECT_EQ(convjit_device_open(&options, &device), CONVJIT_BAD_INPUT);
+  options.threads = 7;
+  ASSERT_EQ(convjit_device_open(&options, &device), CONVJIT_OK);
+  constexpr int64_t kLength = 1 << 20;
+  layer.src.sizes[2] = kLength;
+  create();
+  std::vector<float> signal(kLength, 1), result(kLength - 1);
+  arguments.src = signal.data();
+  arguments.dst = result.data();
+  int64_t tasks = 0;
+  const auto in_turn = [](void* pool, int64_t count, void (*task)(void*, int64_t), void* closure) {
+    *static_cast<int64_t*>(pool) = count;
+    for (int64_t i = 0; i < count; i++) task(closure, i);
+  };
+  const convjit_queue queue{.struct_size = sizeof queue, .parallel_for = in_turn, .pool = &tasks};
+  ASSERT_EQ(convjit_convolution_run(conv, &arguments, &queue), CONVJIT_OK);
+  EXPECT_EQ(tasks, 7);
+  EXPECT_EQ(std::ranges::count(result, 11), kLength - 1);
+}
+
+TEST_F(CInterface, ResizesAndExplains) {
+  create();
+  const int64_t sizes[] = {1, 1, 3};
+  convjit_convolution* shorter = nullptr;
+  ASSERT_EQ(convjit_convolution_resized(conv, sizes, &shorter), CONVJIT_OK);
+  EXPECT_EQ(convjit_convolution_run(shorter, &arguments, nullptr), CONVJIT_OK);
+  EXPECT_THAT(y, ElementsAre(21, 32, 0));
+  const char* text = nullptr;
+  EXPECT_EQ(convjit_convolution_explain(shorter, &text), CONVJIT_OK);
+  EXPECT_THAT(text, testing::AllOf(HasSubstr("iw3ow2kw2"), HasSubstr("tiling chosen by the model")));
+  convjit_convolution_destroy(shorter);
+}
+
+TEST_F(CInterface, TunesARangeIntoATable) {
+  const std::string path = testing::TempDir() + "/convjit-c-table-" + std::to_string(getpid());
+  const convjit_size_range range{.least = {0, 0, 301}, .most = {0, 0, 2001}, .step = {0, 0, 100}};
+  ASSERT_EQ(convjit_tune(device, &layer, &range, nullptr, 0.2, path.c_str()), CONVJIT_OK)
+      << convjit_last_error();
+  const convjit_options options{.struct_size = sizeof options, .table = path.c_str()};
+  for (const auto& [length, origin] :
+       {std::pair{333, "tuning table"}, {1999, "tuning table"}, {9999, "model"}}) {
+    layer.src.sizes[2] = length;
+    convjit_convolution_destroy(conv);
+    ASSERT_EQ(convjit_convolution_create(device, &layer, &options, &conv), CONVJIT_OK);
+    const char* text = "";
+    convjit_convolution_explain(conv, &text);
+    EXPECT_THAT(text, HasSubstr(std::string("tiling chosen by the ") + origin)) << length;
+  }
+  std::remove(path.c_str());
+}
+
+TEST_F(CInterface, RefusesKernelsOfAnotherKind) {
+  convjit_device* other = nullptr;
+  const convjit_device_options options{
+      .struct_size = sizeof options, .name = "cpu", .kernels = "PK", .kernels_bytes = 2};
+  EXPECT_EQ(convjit_device_open(&options, &other), CONVJIT_BAD_INPUT);
+  EXPECT_THAT(convjit_last_error(), HasSubstr("no file of exported kernels"));
+}
 
 TEST_F(CInterface, AppliesBiasAndPostOps) {
   const convjit_post_op chain[] = {{.kind = CONVJIT_OP_ADD}, {.kind = CONVJIT_OP_RELU}};

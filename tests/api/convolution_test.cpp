@@ -192,6 +192,54 @@ TEST(Convolution, ResizedKeepsItsPackedWeightsAndOutputPadding) {
   EXPECT_TRUE(refuses([&] { strided.resized({1, 1, 5}); }, "describe both by tags"));
 }
 
+TEST(Convolution, ResizingMovesTheResultsAndRespectsTensorsOfFixedSizes) {
+  Description layer = kLayer;
+  layer.stride = {2};
+  layer.padding_mode = PaddingMode::Reflect;
+  layer.dst_formula = {"y = x * t0; y, mean(y, 2, 3), y + 2", {{f32, {2, 24, 1, 1}}}};
+  const Convolution conv(cpu(), layer);
+  for (const int64_t width : {70, 72, 74, 75}) {
+    layer.src.sizes = {2, 16, 20, width};
+    const Convolution resized = conv.resized(layer.src.sizes), fresh(cpu(), layer);
+    EXPECT_EQ(resized.text(), fresh.text());
+    EXPECT_EQ(resized.workspace_bytes(), fresh.workspace_bytes());
+    EXPECT_THAT(resized.results()[0].sizes, ElementsAre(2, 24, 1, 1));
+    EXPECT_THAT(resized.results()[1].sizes, ElementsAre(2, 24, 10, (width + 1) / 2));
+  }
+  EXPECT_TRUE(refuses([&] { conv.resized({3, 16, 20, 72}); }, "formula of dst"));
+  EXPECT_TRUE(refuses([&] { conv.resized({2, 16, 1, 72}); }, "allows at most 0"));
+  EXPECT_TRUE(refuses([&] { conv.resized({2, 8, 20, 72}); }, "8 channels"));
+  EXPECT_TRUE(refuses([&] { conv.resized({2, 16, -1, 72}); }, "from 0 to 2^46"));
+}
+
+TEST(Convolution, ThreadsResizeItAtOnce) {
+  const Convolution conv(cpu(), kLine);
+  std::vector<std::jthread> threads;
+  for (int64_t first = 300; first < 304; first++) {
+    threads.emplace_back([&conv, first] {
+      for (int64_t length = first; length < 400; length += 4) {
+        Floats y(length - 1);
+        const Floats x(length, 2);
+        const Convolution resized = conv.resized({1, 1, length});
+        const auto workspace = cpu().allocate(resized.workspace_bytes());
+        const auto in_turn = [](void*, int64_t count, ThreadPool::Task task, void* closure) {
+          for (int64_t i = 0; i < count; i++) task(closure, i);
+        };
+        resized.run({x.data(), kFilter.data(), nullptr, y.data(), workspace.get()}, ThreadPool{in_turn});
+        EXPECT_EQ(y, Floats(length - 1, 22));
+      }
+    });
+  }
+}
+
+TEST(Convolution, BadRangesAreRefused) {
+  const Convolution conv(cpu(), kLine);
+  EXPECT_TRUE(refuses([&] { conv.prepare({{1, 1}, {1, 1}}); }, "3 dimensions"));
+  EXPECT_TRUE(refuses([&] { conv.prepare({{1, 1, 9}, {1, 1, 8}}); }, "sizes must rise"));
+  EXPECT_TRUE(refuses([&] { conv.prepare({{1, 1, 2}, {1 << 20, 1, 1 << 20}}); }, "2^24 sizes"));
+  EXPECT_TRUE(refuses([&] { conv.prepare({{1, 1, 1}, {1, 1, 8}}); }, "leave no output"));
+}
+
 TEST(Convolution, WinogradWeightsArePackedOnceAndServeOtherSizes) {
   const Description plain{.src = {f32, {1, 10, 9, 9}, "nhwc"}, .weights = {f32, {20, 10, 3, 3}, "oihw"}};
   Description fast = changed(plain, [](auto& d) { d.algorithm = Algorithm::Winograd; });

@@ -30,7 +30,7 @@ class HostMemory : public Backend {
   std::string print(const Kernel&) const override { return ""; }
   Binary compile(const std::string&) const override { return {}; }
   std::shared_ptr<const Module> load(const Binary&, const Kernel&) const override { return {}; }
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module>, const Kernel&) const override {
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module>, const KernelCall&, Cells) const override {
     return {};
   }
   std::shared_ptr<void> allocate(size_t bytes) const override {

@@ -67,7 +67,7 @@ def test_builds_on_pocl_share_no_folder(convjit, tmp_path):
         lambda data: data[:-1],
         lambda data: data + b"\0",
         lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
-        lambda data: data.replace(b" 0\n", b" 8\n", 1),
+        lambda data: data.replace(b"\n", b"\r\n", 1),
     ],
 )
 def test_damaged_entry_is_a_miss_and_is_mended(convjit, damage):
@@ -80,10 +80,27 @@ def test_damaged_entry_is_a_miss_and_is_mended(convjit, damage):
 
 def test_entry_under_another_name_is_a_miss(convjit):
     count = compilations(convjit, *MANY)
-    first, *others = files(convjit.cache)
-    for path in others:
-        path.write_bytes(first.read_bytes())
-    assert compilations(convjit, *MANY) == count - 1 > 0
+    paths = files(convjit.cache)
+    contents = [path.read_bytes() for path in paths]
+    for path, other in zip(paths, contents[1:] + contents[:1], strict=True):
+        path.write_bytes(other)
+    assert compilations(convjit, *MANY) == count > 0
+
+
+def test_another_size_of_a_cached_bucket_is_not_planned(convjit):
+    """Planning would write the bucket's entry anew."""
+    convjit("check", "--device=cpu", "mb1ic8oc8_iw300kw3")
+    before = {path: path.stat().st_ino for path in files(convjit.cache)}
+    convjit("check", "--device=cpu", "mb1ic8oc8_iw900kw3")
+    assert {path: path.stat().st_ino for path in files(convjit.cache)} == before
+
+
+def test_a_program_whose_kernels_were_evicted_is_a_miss(convjit):
+    count = compilations(convjit)
+    for path in files(convjit.cache):
+        if b"\x7fELF" in path.read_bytes():
+            path.unlink()
+    assert compilations(convjit) == count > 0
 
 
 def test_folder_that_others_can_write_is_not_trusted(convjit):

@@ -9,6 +9,7 @@
 #include "backend/cpu/backend.h"
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/entry.h"
+#include "backend/cpu/loader.h"
 #include "schemes/tiling_kinds.h"
 #include "support/arithmetic.h"
 
@@ -55,6 +56,10 @@ struct MemoryFile final : Module {
   int descriptor = memfd_create("convjit", 0);
 };
 
+void assemble(const MemoryFile& text, const MemoryFile& object) {
+  shell(format("clang --target=aarch64-linux-gnu -c -x assembler {} -o - > {}", text.path(), object.path()));
+}
+
 class EmulatedArm final : public Backend {
  public:
   EmulatedArm(Target target, std::string processor)
@@ -65,8 +70,7 @@ class EmulatedArm final : public Backend {
            "the arena can be mapped");
     const MemoryFile text;
     text.fill(start_routine());
-    shell(
-        format("clang --target=aarch64-linux-gnu -c -x assembler {} -o - > {}", text.path(), start_.path()));
+    assemble(text, start_);
   }
   ~EmulatedArm() override { munmap(at(0), kArenaBytes); }
 
@@ -77,20 +81,26 @@ class EmulatedArm final : public Backend {
   Binary compile(const std::string& source) const override { return {.bytes = cpu::compile_llvm(source)}; }
 
   std::shared_ptr<const Module> load(const Binary& binary, const Kernel& /*kernel*/) const override {
-    const MemoryFile object;
-    object.fill(binary.bytes);
+    // The library's own linker lays the kernel out, and LLD only wraps that in a program.
+    const cpu::Image image = cpu::link_image(binary.bytes);
+    const MemoryFile bytes, text, object;
+    bytes.fill(image.bytes);
+    text.fill(format(".text\n.balign 4096\nimage:\n.incbin \"{0}\"\n.global {1}\n.set {1}, image + {2}\n",
+                     bytes.path(), cpu::kEntryName, image.entry));
+    assemble(text, object);
     auto program = std::make_shared<MemoryFile>();
     shell(format("ld.lld {} {} -o - > {}", start_.path(), object.path(), program->path()));
     return program;
   }
 
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override {
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                     Cells cells) const override {
     auto launch = std::make_unique<Emulation>();
     launch->command = format("ulimit -c 0; qemu-aarch64 -cpu {} {} 0<> {}", processor_,
                              static_cast<const MemoryFile&>(*module).path(), arena_.path());
     launch->program = std::move(module);
-    launch->kernel = kernel;
+    launch->call = call;
+    launch->cells.assign(cells.begin(), cells.end());
     return launch;
   }
 
@@ -115,17 +125,18 @@ class EmulatedArm final : public Backend {
   struct Emulation final : Launch {
     void run(std::span<void* const> arguments, const Queue& /*queue*/) const override {
       auto* pointers = static_cast<char**>(at(kPointersAt));
-      for (const Pointer& pointer : kernel.pointers)
-        *pointers++ = static_cast<char*>(arguments[pointer.argument]) + evaluate(pointer.offset);
+      for (const KernelCall::Pointer& pointer : call.pointers)
+        *pointers++ = static_cast<char*>(arguments[pointer.argument]) + cells[pointer.offset];
       auto* sizes = static_cast<int64_t*>(at(kSizesAt));
-      for (const Parameter& parameter : kernel.parameters) *sizes++ = evaluate(parameter.value);
-      *static_cast<int64_t*>(at(kBlocksAt)) = evaluate(kernel.blocks);
-      if (evaluate(kernel.blocks) > 0) shell(command);
+      for (const Cell parameter : call.parameters) *sizes++ = cells[parameter];
+      *static_cast<int64_t*>(at(kBlocksAt)) = cells[call.blocks];
+      if (cells[call.blocks] > 0) shell(command);
     }
 
     std::string command;
     std::shared_ptr<const Module> program;
-    Kernel kernel;
+    KernelCall call;
+    std::vector<int64_t> cells;
   };
 
   Target target_;

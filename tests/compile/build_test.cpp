@@ -38,7 +38,7 @@ TEST_F(Build, MovesOnWhenTheCompilerFails) {
   };
   const Built built = build(cache, layer.problem, options);
   EXPECT_NE(built.choice.candidate.tiling, favourite);
-  EXPECT_THAT(built.passed_over.at(0), HasSubstr("planted"));
+  EXPECT_THAT(built.program.stored->passed_over.at(0), HasSubstr("planted"));
   // The failure is not cached.
   EXPECT_EQ(build(cache, layer.problem, options).choice.candidate.tiling, favourite);
 }

@@ -16,7 +16,7 @@ TEST(DiskCache, StaysUnderItsLimitAndKeepsWhatIsUsed) {
   const std::string root = format("{}/convjit-{}", ::testing::TempDir(), ::getpid());
   constexpr int64_t kLimit = 16 * 5000;
   const DiskCache cache(root, kLimit);
-  const Binary binary{std::string(1000, 'x'), 7, 3};
+  const std::string binary(1000, 'x');
   const std::string used = digest({"used"});
   cache.store(used, binary);
   for (int i = 0; i < 200; ++i) {
@@ -32,8 +32,7 @@ TEST(DiskCache, StaysUnderItsLimitAndKeepsWhatIsUsed) {
   }
   EXPECT_LE(total, kLimit);
   EXPECT_FALSE(cache.find(digest({"0"})));
-  const Binary found = cache.find(digest({"199"})).value();
-  EXPECT_TRUE(found.bytes == binary.bytes && found.registers == 7 && found.spilled_bytes == 3);
+  EXPECT_EQ(cache.find(digest({"199"})), binary);
   std::filesystem::remove_all(root);
 }
 

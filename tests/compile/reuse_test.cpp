@@ -4,99 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 #include <random>
-#include <set>
 
-#include "compile/build.h"
-#include "compile/devices.h"
-#include "compile/kernel_cache.h"
 #include "compile/random_draws.h"
+#include "compile/recorder.h"
 #include "problem/formats.h"
 #include "problem/validate.h"
 #include "text/batch.h"
 
 namespace convjit {
 namespace {
-
-// Runs nothing, and writes down what a device would get.
-class Recorder final : public Backend {
- public:
-  explicit Recorder(std::string_view target) : target_(find_target(target)) {}
-
-  mutable int printed = 0;
-  mutable std::set<std::string> compiled;
-  mutable std::string launches;
-
-  const Target& target() const override { return target_; }
-  std::string chip() const override { return "recorder"; }
-  std::string compiler() const override { return ""; }
-  std::string print(const Kernel& kernel) const override {
-    const std::lock_guard lock(mutex_);
-    printed++;
-    return print_source(kernel, target_).text;
-  }
-  Binary compile(const std::string& source) const override {
-    const std::lock_guard lock(mutex_);
-    compiled.insert(source);
-    return {source};
-  }
-  std::shared_ptr<const Module> load(const Binary& binary, const Kernel&) const override {
-    return std::make_shared<Text>(binary.bytes);
-  }
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override {
-    const auto note = [&](const std::vector<Expr>& values) {
-      for (const Expr& value : values) launches += format("{} ", evaluate(value));
-    };
-    launches += format("\ntext {}: ", std::hash<std::string>()(static_cast<const Text&>(*module).text));
-    note({kernel.blocks});
-    for (const Pointer& pointer : kernel.pointers) note({pointer.argument, pointer.offset, pointer.span});
-    for (const Parameter& parameter : kernel.parameters) note({parameter.value});
-    for (const TensorMap& map : kernel.tensor_maps) {
-      note(map.extents);
-      note(map.strides);
-      note(map.im2col.value_or(Im2col{}).upper);
-    }
-    return nullptr;
-  }
-  std::shared_ptr<void> allocate(size_t) const override { return nullptr; }
-  void upload(void*, const void*, size_t) const override {}
-  void download(void*, const void*, size_t) const override {}
-  void copy(void*, const void*, size_t) const override {}
-  void synchronize(const Queue&) const override {}
-  std::vector<double> time(const std::function<void(const Queue&)>&, int) const override { return {}; }
-
- private:
-  struct Text final : Module {
-    explicit Text(std::string source) : text(std::move(source)) {}
-    std::string text;
-  };
-
-  Target target_;
-  mutable std::mutex mutex_;
-};
-
-struct Station {
-  explicit Station(std::string_view target) : recorder(std::make_shared<Recorder>(target)), cache(recorder) {}
-
-  // The tiling, the workspace and every launch; or the refusal of a forced tiling.
-  std::string outcome(const Problem& problem, const SearchOptions& options = {}) const {
-    recorder->launches.clear();
-    try {
-      const Built built = build(cache, problem, {.search = options});
-      const Choice& choice = built.choice;
-      return format("{} {} {}{}", to_string(choice.problem), to_string(choice.candidate.tiling),
-                    choice.workspace_bytes, recorder->launches);
-    } catch (const Error& error) {
-      if (error.kind() != Error::Kind::Input) throw;
-      return error.what();
-    }
-  }
-
-  std::shared_ptr<Recorder> recorder;
-  KernelCache cache;
-};
 
 // In the same order of dimensions, and with the same gaps between them.
 void refit(TensorFormat& tensor, const std::vector<int64_t>& before, const std::vector<int64_t>& after) {
@@ -217,6 +134,24 @@ TEST(Buckets, AThousandLengthsTakeFewKernelsAndPlans) {
     }
     EXPECT_LE(station.recorder->compiled.size(), most) << tags;
     EXPECT_LE(plans, 2 * most) << tags;
+  }
+}
+
+TEST(Buckets, FiveHundredImagesTakeFewKernels) {
+  for (const auto& [target, type] : {std::pair{"sm_90a", "bf16"}, {"avx2", "f32"}}) {
+    for (const auto& [tag, most] : {std::pair{"axb", 6}, {"abx", 12}}) {
+      const Station station(target);
+      std::mt19937 random(1);
+      const auto side = [&] { return 32 + random() % 2017; };
+      for (int i = 0; i < 500; i++) {
+        const auto height = side();
+        station.outcome(
+            parse_case(format("--dt={0} --stag={1} --wtag={1} --dtag={1} mb1ic64oc64_ih{2}kh3ph1_iw{3}kw3pw1",
+                              type, tag, height, side()))
+                .problem);
+      }
+      EXPECT_LE(station.recorder->compiled.size(), most) << target << " " << tag;
+    }
   }
 }
 

@@ -34,15 +34,15 @@ class TamperedBackend final : public Backend {
   std::shared_ptr<const Module> load(const Binary& binary, const Kernel& kernel) const override {
     return cpu_->load(binary, kernel);
   }
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override {
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                     Cells cells) const override {
     struct StandIn final : Launch {
       explicit StandIn(RunConvolution work) : action(std::move(work)) {}
       void run(std::span<void* const> arguments, const Queue&) const override { action(arguments); }
       RunConvolution action;
     };
     return instead_of_kernels ? std::make_unique<StandIn>(instead_of_kernels)
-                              : cpu_->bind(std::move(module), kernel);
+                              : cpu_->bind(std::move(module), call, cells);
   }
   std::shared_ptr<void> allocate(size_t bytes) const override { return cpu_->allocate(bytes); }
   void upload(void* to, const void* from, size_t bytes) const override { cpu_->upload(to, from, bytes); }

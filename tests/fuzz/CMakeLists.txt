@@ -11,11 +11,13 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 configure_file(${root}/cmake/builtin_table.cpp.in builtin_table.cpp @ONLY)
 file(GLOB expressions CONFIGURE_DEPENDS ${root}/src/expr/*.cpp)
 add_library(plain STATIC ${expressions} ${PROJECT_BINARY_DIR}/builtin_table.cpp ${root}/src/support/text.cpp
-                         ${root}/src/support/hash.cpp ${root}/src/support/log.cpp)
+                         ${root}/src/support/hash.cpp ${root}/src/support/log.cpp
+                         ${root}/src/support/parallel.cpp ${root}/src/support/cpu_quota.cpp)
 set_source_files_properties(${root}/src/support/text.cpp ${root}/src/support/hash.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 set(parsers
-    cli/npy.cpp src/layout/*.cpp src/problem/*.cpp src/text/*.cpp src/compile/disk_cache.cpp src/search/table.cpp
+    cli/npy.cpp src/formula/*.cpp src/layout/*.cpp src/problem/*.cpp src/text/*.cpp src/compile/disk_cache.cpp
+    src/compile/kernel_file.cpp src/gemm/buckets.cpp src/search/table.cpp
     src/support/elements.cpp src/support/error.cpp src/support/files.cpp
     src/support/scalar.cpp src/support/words.cpp src/tiling/tiling.cpp)
 list(TRANSFORM parsers PREPEND ${root}/)

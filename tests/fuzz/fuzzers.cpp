@@ -12,9 +12,10 @@ namespace convjit {
 
 std::span<const Fuzzer> fuzzers() {
   static constexpr Fuzzer kAll[] = {
-      {"batch", fuzz_batch}, {"cache", fuzz_cache},  {"descriptor", fuzz_descriptor},
-      {"log", fuzz_log},     {"npy", fuzz_npy},      {"table", fuzz_table},
-      {"tag", fuzz_tag},     {"tiling", fuzz_tiling}};
+      {"batch", fuzz_batch},     {"cache", fuzz_cache}, {"descriptor", fuzz_descriptor},
+      {"kernels", fuzz_kernels}, {"log", fuzz_log},     {"npy", fuzz_npy},
+      {"range", fuzz_range},     {"table", fuzz_table}, {"tag", fuzz_tag},
+      {"tiling", fuzz_tiling}};
   return kAll;
 }
 
@@ -38,6 +39,17 @@ bool has_long_lists(std::string_view text) {
 bool has_byte_order_mark(std::string_view text) {
   return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
          text.find("\xEF\xBB\xBF") != std::string_view::npos;
+}
+
+std::string damage(std::string entry, std::string_view choice) {
+  const auto byte = [&](size_t i) -> size_t { return static_cast<unsigned char>(choice[i]); };
+  const size_t at = (byte(1) | byte(2) << 8) % entry.size();
+  switch (byte(0) % 4) {
+    case 0: return entry.erase(at);
+    case 1: return entry.erase(at, byte(3));
+    case 2: return entry.insert(at + 1, 1, choice[3]);
+    default: return entry.replace(at, 1, 1, choice[3]);
+  }
 }
 
 const std::string& scratch_folder() {

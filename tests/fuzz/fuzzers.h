@@ -14,8 +14,10 @@ namespace convjit {
 void fuzz_batch(std::string_view text);
 void fuzz_cache(std::string_view bytes);
 void fuzz_descriptor(std::string_view text);
+void fuzz_kernels(std::string_view bytes);
 void fuzz_log(std::string_view text);
 void fuzz_npy(std::string_view bytes);
+void fuzz_range(std::string_view text);
 void fuzz_table(std::string_view text);
 void fuzz_tag(std::string_view text);
 void fuzz_tiling(std::string_view text);
@@ -46,6 +48,9 @@ bool has_long_lists(std::string_view text);
 
 // Whether `text` has a byte-order mark, which means something else once other text is put before it.
 bool has_byte_order_mark(std::string_view text);
+
+// One edit to `entry`, chosen by `choice`, of four bytes or more.
+std::string damage(std::string entry, std::string_view choice);
 
 // This process's own, and removed when it ends.
 const std::string& scratch_folder();

@@ -151,10 +151,9 @@ def compare(
     keys: dict[_plans.Key, None] = {}
 
     def collect(tensors: Tensors, arguments: Sequence[Any], wanted: Any, _: Route) -> None:
-        outlines = [] if wanted else _warmup.outlines_of(tensors, arguments, Route.convjit, backward)
-        if not outlines:
+        kind = () if wanted else tuple(_warmup.keys_of(tensors, arguments, Route.convjit, backward))
+        if not kind:
             return
-        kind = tuple(key for outline in outlines for key, _ in outline.steps)
         keys.update(dict.fromkeys(kind))
         with _private.without_torch_function():
             if kind not in examples:

@@ -27,6 +27,7 @@ def install() -> None:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         _native.set_hooks(
             _plans.plan,
+            _plans.gives_channels_last,
             _private.allows_tf32,
             _private.running_node,
             _private.wrap_tensor,

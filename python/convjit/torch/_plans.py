@@ -17,8 +17,8 @@ from .._devices import open_device
 from .._errors import Error, InputError
 from .._geometry import Format, Geometry, Sizes
 from .._native import Direction, Route
-from .._problem import Problem
-from . import _log, _policy, _private
+from .._problem import Problem, first_of_layer
+from . import _background, _log, _policy, _private
 
 # As the kernels hand a call over. The third tensor is the bias, or backward the output's gradient.
 Tensors: TypeAlias = tuple[Tensor, Tensor, Tensor | None]
@@ -41,6 +41,7 @@ class Key(NamedTuple):
     geometry: Geometry
     alignment: int
     tf32: bool
+    exact_sizes: bool = False
 
 
 class Outline(NamedTuple):
@@ -68,11 +69,13 @@ def describe(key: Key) -> _native.Description:
 def convolution_of(key: Key | Problem) -> _native.Convolution:
     if isinstance(key, Problem):
         return key.create(table)
-    return _native.Convolution(open_device(key.device, key.threads), describe(key), table)
+    return _native.Convolution(open_device(key.device, key.threads), describe(key), table, key.exact_sizes)
 
 
 def extend_table(entries: _native.TuningTable) -> None:
+    _background.finish()
     table.merge(entries)
+    first_of_layer.cache_clear()
     convolution_of.cache_clear()
     _native.forget_plans()
 
@@ -98,6 +101,15 @@ def _alignment(*tensors: Tensor | None) -> int:
     return min(_geometry.alignment_of(one.data_ptr()) for one in tensors if one is not None)
 
 
+def gives_channels_last(tensors: Tensors, arguments: Sequence[Any]) -> bool | None:
+    """Of a forward call; None if PyTorch refuses it. Sizes can change this, so each new one asks."""
+    try:
+        with _private.without_torch_function():
+            return _private.gives_channels_last(*tensors, arguments)
+    except (RuntimeError, ValueError):
+        return None
+
+
 def _forward_key(tensors: Tensors, arguments: Sequence[Any], route: Route) -> tuple[Key, bool]:
     """Also says whether the results are channels-last. Whatever PyTorch might refuse is declined."""
     x, weight, bias = tensors
@@ -105,10 +117,9 @@ def _forward_key(tensors: Tensors, arguments: Sequence[Any], route: Route) -> tu
         raise _Declined(reason)
     if any(one is not None and (one.dtype, one.device) != (x.dtype, x.device) for one in tensors):
         raise _Declined("its tensors differ in type or device")
-    try:
-        channels_last = _private.gives_channels_last(x, weight, bias, arguments)
-    except (RuntimeError, ValueError) as error:
-        raise _Declined("PyTorch refuses its arguments") from error
+    channels_last = gives_channels_last(tensors, arguments)
+    if channels_last is None:
+        raise _Declined("PyTorch refuses its arguments")
     geometry = _geometry.make_geometry(weight.shape, *arguments)
     sizes = _geometry.output_sizes(x.shape, weight.shape, geometry)
     limits = map(max, geometry.stride, geometry.dilation) if geometry.transposed else [1] * (x.dim() - 2)
@@ -139,9 +150,9 @@ def _backward_outline(tensors: Tensors, forward: Key, channels_last: bool, wante
     outline = Outline([], [])
 
     def add_buffer(slot: int, sizes: Sizes) -> Format:
-        made = _dense(y, sizes, channels_last and len(sizes) > 1)
-        outline.buffers.append(_native.Buffer(slot, made.sizes, made.strides))
-        return made
+        last = channels_last and len(sizes) > 1
+        outline.buffers.append(_native.Buffer(slot, sizes, last))
+        return _dense(y, sizes, last)
 
     if gradient is not None:
         if (gradient.shape, gradient.dtype, gradient.device) != (y.sizes, x.dtype, x.device):
@@ -186,7 +197,7 @@ def outline_of(tensors: Tensors, arguments: Sequence[Any], wanted: Wanted, route
             key, last = _forward_key(tensors if wanted is None else (*tensors[:2], None), arguments, route)
             if wanted is None:
                 slots = (_INPUT, _WEIGHT, _THIRD if key.bias else _NONE, _FIRST_RESULT)
-                outline = Outline([_native.Buffer(_FIRST_RESULT, *key.y[1:])], [(key, slots)])
+                outline = Outline([_native.Buffer(_FIRST_RESULT, key.y.sizes, last)], [(key, slots)])
             else:
                 outline = _backward_outline(tensors, key, last, wanted)
         except (_Declined, InputError) as reason:
@@ -197,11 +208,21 @@ def outline_of(tensors: Tensors, arguments: Sequence[Any], wanted: Wanted, route
     return outline
 
 
+def gradient_keys(tensors: Tensors, arguments: Sequence[Any], route: Route) -> list[Key]:
+    """Of the backward call that would follow this forward call."""
+    with _private.without_torch_function():
+        learning = [tensor is not None and tensor.requires_grad for tensor in tensors]
+    outline = outline_of((*tensors[:2], None), arguments, learning, route) if any(learning) else None
+    return [key for key, _ in outline.steps] if outline else []
+
+
 def plan(tensors: Tensors, arguments: Sequence[Any], wanted: Wanted, route: Route) -> _native.Plan | None:
     """What the kernels call for each kind of call that they have not seen."""
     outline = outline_of(tensors, arguments, wanted, route)
     if outline is None:
         return None
+    if wanted is None and torch.is_grad_enabled():
+        _background.start(convolution_of, gradient_keys(tensors, arguments, route))
     try:
         steps = [_native.Step(convolution_of(key), slots) for key, slots in outline.steps]
     except Error as error:

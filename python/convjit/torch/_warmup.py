@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeAlias
 
@@ -17,8 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import _native
-from .._devices import open_device
+from .._devices import open_device, use_threads
 from .._errors import Error, InputError
+from .._geometry import without_sizes
 from .._native import Route
 from . import _kernels, _plans, _private
 from ._plans import Key, Tensors
@@ -89,14 +90,25 @@ def _for_each(
             pool.shutdown(cancel_futures=True)
 
 
-def outlines_of(tensors: Tensors, arguments: Any, route: Route, backward: bool) -> list[_plans.Outline]:
+def keys_of(tensors: Tensors, arguments: Any, route: Route, backward: bool) -> list[Key]:
     """Of a forward call and the backward call that will follow it. Empty if they are PyTorch's."""
     forward = _plans.outline_of(tensors, arguments, None, route)
-    learning = [tensor is not None and tensor.requires_grad for tensor in tensors]
-    if forward is None or not (backward and any(learning)):
-        return [forward] if forward else []
-    gradients = _plans.outline_of((*tensors[:2], None), arguments, learning, route)
-    return [forward, gradients] if gradients else [forward]
+    keys = [key for key, _ in forward.steps] if forward else []
+    return keys + _plans.gradient_keys(tensors, arguments, route) if keys and backward else keys
+
+
+def _ranges(keys: Iterable[Key]) -> dict[Key, _native.SizeRange | None]:
+    """One key for each layer, with the range that its sizes span. A tensor with gaps has only its own."""
+    layers: dict[Hashable, list[Key]] = {}
+    for key in keys:
+        layer = key._replace(x=key.weight, y=key.weight), without_sizes(key.x), without_sizes(key.y)
+        layers.setdefault(layer, []).append(key)
+    ranges: dict[Key, _native.SizeRange | None] = {}
+    for some in layers.values():
+        by_dimension = list(zip(*(key.x.sizes for key in some), strict=True))
+        spanned = _native.SizeRange(list(map(min, by_dimension)), list(map(max, by_dimension)))
+        ranges[some[0]] = spanned if len(some) > 1 else None
+    return ranges
 
 
 def compile_all(keys: Sequence[Key], progress: bool) -> None:
@@ -107,13 +119,24 @@ def compile_all(keys: Sequence[Key], progress: bool) -> None:
     _for_each(keys, compile_one, len(os.sched_getaffinity(0)), "prepared", progress)
 
 
-def _tune(keys: Sequence[Key], seconds: float, progress: bool) -> None:
+def _prepare(ranges: Mapping[Key, _native.SizeRange | None], progress: bool) -> None:
+    def prepare_one(key: Key) -> None:
+        if sizes := ranges[key]:
+            use_threads(key.threads)
+            _plans.convolution_of(key).prepare(sizes)
+
+    _for_each(list(ranges), prepare_one, len(os.sched_getaffinity(0)), "prepared all sizes of", progress)
+
+
+def _tune(ranges: Mapping[Key, _native.SizeRange | None], seconds: float, progress: bool) -> None:
     found = _native.TuningTable()
 
     def tune_one(key: Key) -> None:
-        found.merge(_native.tune(open_device(key.device, key.threads), _plans.describe(key), seconds))
+        found.merge(
+            _native.tune(open_device(key.device, key.threads), _plans.describe(key), ranges[key], seconds)
+        )
 
-    _for_each(keys, tune_one, 1, "tuned", progress)
+    _for_each(list(ranges), tune_one, 1, "tuned", progress)
     _plans.extend_table(found)
 
 
@@ -121,6 +144,7 @@ def warmup(
     model: nn.Module,
     inputs: Sample | Iterable[Sample],
     *,
+    between: bool = False,
     backward: bool | None = None,
     progress: bool | None = None,
     tune: float = 0,
@@ -132,8 +156,9 @@ def warmup(
     state as they were.
 
     Args:
-        inputs: A tensor, a tuple of arguments or a dictionary of them. A list or generator of those covers a
-            range of sizes.
+        inputs: A tensor, a tuple of arguments or a dictionary of them. A list or generator of those covers
+            several sizes.
+        between: Whether to cover all sizes between those too, so that the shortest and the longest suffice.
         backward: Whether to compile the gradients too; by default, if the model is being trained.
         progress: Whether to count on standard error; by default, if that is a terminal.
         tune: Seconds to spend on timing candidates for each convolution. Nothing is timed without it.
@@ -148,15 +173,13 @@ def warmup(
     needed: dict[Key, None] = {}
     compiled: set[Key] = set()
 
-    def note(tensors: Tensors, arguments: Any, wanted: Any, route: Route) -> _plans.Outline | None:
-        if wanted:  # the model takes a gradient in its forward pass
-            return None
-        outlines = outlines_of(tensors, arguments, route, backward)
-        needed.update(dict.fromkeys(key for outline in outlines for key, _ in outline.steps))
-        return outlines[0] if outlines else None
+    def note(tensors: Tensors, arguments: Any, wanted: Any, route: Route) -> None:
+        if not wanted:  # Otherwise the model takes a gradient in its forward pass.
+            needed.update(dict.fromkeys(keys_of(tensors, arguments, route, backward)))
 
-    def answer_with_zeros(*call: Any) -> _native.Plan | None:
-        outline = note(*call)
+    def answer_with_zeros(tensors: Tensors, arguments: Any, wanted: Any, route: Route) -> _native.Plan | None:
+        note(tensors, arguments, wanted, route)
+        outline = None if wanted else _plans.outline_of(tensors, arguments, None, route)
         return None if outline is None else _native.Plan(outline.buffers, [])
 
     def answer(*call: Any) -> _native.Plan | None:
@@ -181,9 +204,12 @@ def warmup(
         warnings.warn(
             "warmup met no convolution that runs on convjit; call convert first, or enable", stacklevel=2
         )
+    ranges = _ranges(needed) if between else dict.fromkeys(needed)
     if tune:
-        _tune(list(needed), tune, progress)
+        _tune(ranges, tune, progress)
         if table is not None:
             _plans.table.save(os.fspath(table))
         compiled.clear()
         compile_missing()
+    if between:
+        _prepare(ranges, progress)

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "backend/cpu/compiler.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/launch.h"
 #include "support/error.h"
@@ -30,11 +31,11 @@ class CpuBackend final : public Backend {
     return std::make_shared<LoadedObject>(binary.bytes);
   }
 
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override {
-    ensure(kernel.shared_bytes <= target_.scratch_bytes(), "a kernel's shared memory fits the target");
-    return make_launch(std::static_pointer_cast<const LoadedObject>(std::move(module)), kernel, target_.units,
-                       kernel.shared_bytes > 0 ? scratch() : nullptr);
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                     Cells cells) const override {
+    ensure(call.shared_bytes <= target_.scratch_bytes(), "a kernel's shared memory fits the target");
+    return make_launch(std::static_pointer_cast<const LoadedObject>(std::move(module)), call, cells,
+                       target_.units, call.shared_bytes > 0 ? scratch() : nullptr);
   }
 
   std::shared_ptr<void> allocate(size_t bytes) const override {
@@ -80,8 +81,10 @@ class CpuBackend final : public Backend {
 }  // namespace
 }  // namespace cpu
 
-std::shared_ptr<const Backend> make_cpu_backend(std::string_view target) {
-  return std::make_shared<cpu::CpuBackend>(cpu::host_target(target));
+std::shared_ptr<const Backend> make_cpu_backend(std::string_view target, int threads) {
+  Target chosen = cpu::host_target(target);
+  if (threads > 0) chosen.units = threads;
+  return std::make_shared<cpu::CpuBackend>(std::move(chosen));
 }
 
 }  // namespace convjit

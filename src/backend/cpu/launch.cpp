@@ -16,16 +16,15 @@ alignas(4096) char zeros[kZeroBytes];
 
 class CpuLaunch final : public Launch {
  public:
-  CpuLaunch(std::shared_ptr<const LoadedObject> code, const Kernel& kernel, int threads,
+  CpuLaunch(std::shared_ptr<const LoadedObject> code, const KernelCall& call, Cells cells, int threads,
             std::shared_ptr<ScratchPool> scratch)
-      : code_(std::move(code)),
-        scratch_(std::move(scratch)),
-        blocks_(evaluate(kernel.blocks)),
-        threads_(threads) {
-    ensure(kernel.pointers.size() <= kMaxPointers, "a CPU kernel has at most 128 pointers");
-    for (const Pointer& pointer : kernel.pointers)
-      pointers_.push_back({pointer.argument, evaluate(pointer.offset)});
-    for (const Parameter& parameter : kernel.parameters) sizes_.push_back(evaluate(parameter.value));
+      : code_(std::move(code)), scratch_(std::move(scratch)), blocks_(cells[call.blocks]), threads_(threads) {
+    ensure(call.pointers.size() <= kMaxPointers, "a CPU kernel has at most 128 pointers");
+    pointers_.reserve(call.pointers.size());
+    for (const KernelCall::Pointer& pointer : call.pointers)
+      pointers_.push_back({pointer.argument, cells[pointer.offset]});
+    sizes_.reserve(call.parameters.size());
+    for (const Cell parameter : call.parameters) sizes_.push_back(cells[parameter]);
   }
 
   void run(std::span<void* const> arguments, const Queue& queue) const override {
@@ -73,9 +72,9 @@ class CpuLaunch final : public Launch {
 
 }  // namespace
 
-std::unique_ptr<const Launch> make_launch(std::shared_ptr<const LoadedObject> code, const Kernel& kernel,
-                                          int threads, std::shared_ptr<ScratchPool> scratch) {
-  return std::make_unique<CpuLaunch>(std::move(code), kernel, threads, std::move(scratch));
+std::unique_ptr<const Launch> make_launch(std::shared_ptr<const LoadedObject> code, const KernelCall& call,
+                                          Cells cells, int threads, std::shared_ptr<ScratchPool> scratch) {
+  return std::make_unique<CpuLaunch>(std::move(code), call, cells, threads, std::move(scratch));
 }
 
 }  // namespace convjit::cpu

@@ -1,7 +1,6 @@
 #include "backend/cpu/llvm_library.h"
 
 #include <array>
-#include <atomic>
 #include <cstdlib>
 #include <vector>
 
@@ -11,11 +10,8 @@ namespace convjit::cpu {
 namespace {
 
 constexpr unsigned kOldestVersion = 16;
-constexpr unsigned kOldestWithJitLink = 18;
 constexpr unsigned kTestedVersion = 19;
 constexpr unsigned kNewestVersionSought = 26;
-
-std::atomic<bool> gone = false;
 
 // Version 18 changed the pattern of the library's name.
 std::string library_name(unsigned version) {
@@ -66,8 +62,6 @@ Llvm load() {
   const auto [major, minor, patch] = checked_version(library);
   Llvm api{.version = format("{}.{}.{}", major, minor, patch)};
   library.bind(api.dispose_message, "LLVMDisposeMessage");
-  library.bind(api.get_error_message, "LLVMGetErrorMessage");
-  library.bind(api.dispose_error_message, "LLVMDisposeErrorMessage");
   library.bind(api.context_create, "LLVMContextCreate");
   library.bind(api.context_dispose, "LLVMContextDispose");
   library.bind(api.context_set_handler, "LLVMContextSetDiagnosticHandler");
@@ -88,19 +82,6 @@ Llvm load() {
   library.bind(api.layout_dispose, "LLVMDisposeTargetData");
   library.bind(api.module_set_layout, "LLVMSetModuleDataLayout");
   library.bind(api.emit, "LLVMTargetMachineEmitToMemoryBuffer");
-  library.bind(api.jit_create, "LLVMOrcCreateLLJIT");
-  library.bind(api.jit_dispose, "LLVMOrcDisposeLLJIT");
-  library.bind(api.jit_add_object, "LLVMOrcLLJITAddObjectFile");
-  library.bind(api.jit_lookup, "LLVMOrcLLJITLookup");
-  library.bind(api.jit_main_library, "LLVMOrcLLJITGetMainJITDylib");
-  library.bind(api.jit_session, "LLVMOrcLLJITGetExecutionSession");
-  library.bind(api.session_set_reporter, "LLVMOrcExecutionSessionSetErrorReporter");
-  if (major < kOldestWithJitLink) {
-    Llvm::RuntimeDyld& dyld = api.runtime_dyld.emplace();
-    library.bind(dyld.builder_create, "LLVMOrcCreateLLJITBuilder");
-    library.bind(dyld.builder_set_linker, "LLVMOrcLLJITBuilderSetObjectLinkingLayerCreator");
-    library.bind(dyld.linker_create, "LLVMOrcCreateRTDyldObjectLinkingLayerWithSectionMemoryManager");
-  }
 
   // A build of LLVM may lack the architecture that the host is not.
   for (const char* architecture : {"X86", "AArch64"}) {
@@ -109,8 +90,6 @@ Llvm load() {
       if (initialise != nullptr) reinterpret_cast<void (*)()>(initialise)();
     }
   }
-  // Registered after LLVM's destructors, so it runs before them.
-  std::atexit([] { gone = true; });
   return api;
 }
 
@@ -120,7 +99,5 @@ const Llvm& llvm() {
   static const Llvm* const api = new Llvm(load());
   return *api;
 }
-
-bool llvm_is_gone() { return gone; }
 
 }  // namespace convjit::cpu

@@ -1,6 +1,8 @@
 #include "backend/cpu/threads.h"
 
+#ifndef CONVJIT_NO_OPENMP
 #include <omp.h>
+#endif
 #include <semaphore.h>
 
 #include <algorithm>
@@ -13,6 +15,20 @@
 #include "support/fork.h"
 
 namespace convjit::cpu {
+
+int ThreadDefaults::threads_for(int count) const {
+  const bool by_default = !named_by_variable && (count == processors || count == first_count);
+  return by_default && quota < processors ? std::min(count, quota) : count;
+}
+
+#ifdef CONVJIT_NO_OPENMP
+
+int host_threads() { return 1; }
+
+void run_on_team(TeamWork work, void* closure) { work(closure, 0, 1); }
+
+#else
+
 namespace {
 
 #ifdef _OPENMP
@@ -89,11 +105,6 @@ Deputy* find_deputy() {
 
 }  // namespace
 
-int ThreadDefaults::threads_for(int count) const {
-  const bool by_default = !named_by_variable && (count == processors || count == first_count);
-  return by_default && quota < processors ? std::min(count, quota) : count;
-}
-
 int host_threads() {
   static const ThreadDefaults defaults = find_defaults();
   return std::max(1, std::min(defaults.threads_for(omp_get_max_threads()), omp_get_thread_limit()));
@@ -111,5 +122,7 @@ void run_on_team(TeamWork work, void* closure) {
 #pragma omp parallel num_threads(members)
   work(closure, omp_get_thread_num(), omp_get_num_threads());
 }
+
+#endif
 
 }  // namespace convjit::cpu

@@ -1,5 +1,6 @@
 // The threads that run kernels where the caller brings no pool. They are OpenMP's, so that the host and
-// convjit share one set, and the host's omp_set_num_threads steers both.
+// convjit share one set, and the host's omp_set_num_threads steers both. A build without OpenMP has only the
+// calling thread.
 #pragma once
 
 #include <cstdint>

@@ -105,9 +105,13 @@ Value Values::operation(const Expr& e, const std::vector<Value>& in) {
     case Op::Bitcast: return f_.bitcast(in[0], f_.shape(e->type));
     case Op::Shuffle: return print_shuffle(f_, in, e->integers, bits(scalar));
     case Op::Constant:
-    case Op::Variable: break;
+    case Op::Variable:
+    case Op::QuickExp:
+    case Op::QuickLogistic:
+    case Op::DivisionMagic:
+    case Op::DivisionShift: break;
   }
-  fail_internal("a leaf has no operation");
+  fail_internal("a CPU has no instruction for {}", to_string(e));
 }
 
 }  // namespace convjit::cpu

@@ -80,9 +80,9 @@ class CudaBackend final : public Backend {
     return load_module(context_, binary, kernel, target_.shared_bytes);
   }
 
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override {
-    return bind_kernel(std::move(module), kernel);
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                     Cells cells) const override {
+    return bind_kernel(std::move(module), call, cells);
   }
 
   std::shared_ptr<void> allocate(size_t bytes) const override {

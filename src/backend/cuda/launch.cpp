@@ -52,25 +52,28 @@ class CudaModule final : public Module {
 
 class CudaLaunch final : public Launch {
  public:
-  CudaLaunch(std::shared_ptr<const CudaModule> module, const Kernel& kernel)
-      : module_(std::move(module)), starts_early_(kernel.starts_early) {
-    const int64_t blocks = evaluate(kernel.blocks);
-    if (blocks > INT32_MAX) fail_internal("{} has {} blocks; a grid holds 2^31 - 1", kernel.name, blocks);
-    ensure(kernel.pointers.size() <= kMaxPointers, "a kernel has too many pointers");
-    ensure(kernel.tensor_maps.size() <= kMaxTensorMaps, "a kernel has too many tensor maps");
+  CudaLaunch(std::shared_ptr<const CudaModule> module, const KernelCall& call, Cells cells)
+      : module_(std::move(module)), starts_early_(call.starts_early) {
+    const int64_t blocks = cells[call.blocks];
+    if (blocks > INT32_MAX) fail_internal("{} has {} blocks; a grid holds 2^31 - 1", call.name, blocks);
+    ensure(call.pointers.size() <= kMaxPointers, "a kernel has too many pointers");
+    ensure(call.tensor_maps.size() <= kMaxTensorMaps, "a kernel has too many tensor maps");
     if (blocks <= 0) return;
     config_ = {.grid = {static_cast<unsigned>(blocks), 1, 1},
-               .block = {static_cast<unsigned>(kernel.threads), 1, 1},
-               .shared_bytes = static_cast<unsigned>(kernel.shared_bytes)};
-    for (const Pointer& pointer : kernel.pointers)
-      pointers_.push_back({pointer.argument, evaluate(pointer.offset)});
-    for (const Parameter& parameter : kernel.parameters) {
-      const auto value = static_cast<uint64_t>(evaluate(parameter.value));
+               .block = {static_cast<unsigned>(call.threads), 1, 1},
+               .shared_bytes = static_cast<unsigned>(call.shared_bytes)};
+    pointers_.reserve(call.pointers.size());
+    for (const KernelCall::Pointer& pointer : call.pointers)
+      pointers_.push_back({pointer.argument, cells[pointer.offset]});
+    parameters_.reserve(call.parameters.size() * call.index_bits / 32);
+    for (const Cell parameter : call.parameters) {
+      const auto value = static_cast<uint64_t>(cells[parameter]);
       parameters_.push_back(static_cast<uint32_t>(value));
-      if (kernel.index_bits == 64) parameters_.push_back(static_cast<uint32_t>(value >> 32));
+      if (call.index_bits == 64) parameters_.push_back(static_cast<uint32_t>(value >> 32));
     }
     const ContextScope scope(module_->context());
-    for (const TensorMap& map : kernel.tensor_maps) maps_.emplace_back(map);
+    maps_.reserve(call.tensor_maps.size());
+    for (const TensorMapOf<Cell>& map : call.tensor_maps) maps_.emplace_back(map, cells);
   }
 
   void run(std::span<void* const> arguments, const Queue& queue) const override {
@@ -125,10 +128,11 @@ std::shared_ptr<const Module> load_module(const Context& context, const Binary& 
   return module;
 }
 
-std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const Kernel& kernel) {
+std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const KernelCall& call,
+                                          Cells cells) {
   auto loaded = std::dynamic_pointer_cast<const CudaModule>(std::move(module));
   ensure(loaded != nullptr, "the module is not this back end's");
-  return std::make_unique<CudaLaunch>(std::move(loaded), kernel);
+  return std::make_unique<CudaLaunch>(std::move(loaded), call, cells);
 }
 
 }  // namespace convjit::cuda

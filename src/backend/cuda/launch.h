@@ -10,6 +10,7 @@ namespace convjit::cuda {
 std::shared_ptr<const Module> load_module(const Context& context, const Binary& binary, const Kernel& kernel,
                                           int64_t shared_limit);
 
-std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const Kernel& kernel);
+std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const KernelCall& call,
+                                          Cells cells);
 
 }  // namespace convjit::cuda

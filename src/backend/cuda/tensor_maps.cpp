@@ -16,10 +16,10 @@ constexpr uint64_t kFaultyBit = uint64_t{1} << 21;
 constexpr uintptr_t kPlaceholder = uintptr_t{1} << 32;
 
 template <class T>
-std::vector<T> evaluate_all(const std::vector<Expr>& expressions) {
+std::vector<T> values_of(const std::vector<Cell>& sizes, Cells cells) {
   std::vector<T> values;
-  values.reserve(expressions.size() + 1);
-  for (const Expr& e : expressions) values.push_back(static_cast<T>(evaluate(e)));
+  values.reserve(sizes.size() + 1);
+  for (const Cell size : sizes) values.push_back(static_cast<T>(cells[size]));
   return values;
 }
 
@@ -45,9 +45,9 @@ int swizzle_mode(int bytes) {
 
 }  // namespace
 
-BoundTensorMap::BoundTensorMap(const TensorMap& map) : pointer_(map.pointer) {
-  const auto extents = evaluate_all<uint64_t>(map.extents);
-  const auto strides = evaluate_all<uint64_t>(map.strides);
+BoundTensorMap::BoundTensorMap(const TensorMapOf<Cell>& map, Cells cells) : pointer_(map.pointer) {
+  const auto extents = values_of<uint64_t>(map.extents, cells);
+  const auto strides = values_of<uint64_t>(map.strides, cells);
   const auto rank = static_cast<uint32_t>(extents.size());
   // The driver refuses such a tensor, from which a kernel has nothing to copy.
   is_empty_ = std::ranges::find(extents, 0) != extents.end();
@@ -66,8 +66,8 @@ BoundTensorMap::BoundTensorMap(const TensorMap& map) : pointer_(map.pointer) {
   api::Status status = api::kSuccess;
   if (map.im2col) {
     // Corners are innermost first, like the extents, whatever cuda.h says.
-    const auto lower = evaluate_all<int>(map.im2col->lower);
-    const auto upper = evaluate_all<int>(map.im2col->upper);
+    const auto lower = values_of<int>(map.im2col->lower, cells);
+    const auto upper = values_of<int>(map.im2col->upper, cells);
     status = driver().cuTensorMapEncodeIm2col(&encoded_, type, rank, address, extents.data(), outer_strides,
                                               lower.data(), upper.data(), map.box[0], map.im2col->pixels,
                                               steps.data(), api::kNoInterleave, swizzle, api::kFetch128Bytes,

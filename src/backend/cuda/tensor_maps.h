@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/driver_api.h"
+#include "expr/tape.h"
 #include "target/tensor_map.h"
 
 namespace convjit::cuda {
@@ -9,7 +10,7 @@ namespace convjit::cuda {
 // A map with its sizes evaluated and no address yet. A context must be current for both calls.
 class BoundTensorMap {
  public:
-  explicit BoundTensorMap(const TensorMap& map);
+  BoundTensorMap(const TensorMapOf<Cell>& map, Cells cells);
 
   int pointer() const { return pointer_; }
   void place_at(void* address, api::EncodedMap& result) const;

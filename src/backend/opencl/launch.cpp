@@ -36,16 +36,15 @@ struct OpenClModule final : Module {
 
 class OpenClLaunch final : public Launch {
  public:
-  OpenClLaunch(std::shared_ptr<const OpenClModule> module, const Kernel& kernel)
+  OpenClLaunch(std::shared_ptr<const OpenClModule> module, const KernelCall& call, Cells cells)
       : module_(std::move(module)),
-        threads_(kernel.threads),
-        items_(threads_ * std::max<int64_t>(evaluate(kernel.blocks), 0)),
-        index_bytes_(kernel.index_bits / 8) {
+        threads_(call.threads),
+        items_(threads_ * std::max<int64_t>(cells[call.blocks], 0)),
+        index_bytes_(call.index_bits / 8) {
     if (items_ == 0) return;
-    for (const Pointer& pointer : kernel.pointers) {
-      pointers_.push_back({pointer.name, pointer.argument, evaluate(pointer.offset), evaluate(pointer.span)});
-    }
-    for (const Parameter& parameter : kernel.parameters) parameters_.push_back(evaluate(parameter.value));
+    for (const KernelCall::Pointer& pointer : call.pointers)
+      pointers_.push_back({pointer.name, pointer.argument, cells[pointer.offset], cells[pointer.span]});
+    for (const Cell parameter : call.parameters) parameters_.push_back(cells[parameter]);
   }
 
   void run(std::span<void* const> arguments, const Queue& queue) const override {
@@ -158,10 +157,11 @@ std::shared_ptr<const Module> load_module(std::shared_ptr<const Session> session
   return module;
 }
 
-std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const Kernel& kernel) {
+std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const KernelCall& call,
+                                          Cells cells) {
   auto loaded = std::dynamic_pointer_cast<const OpenClModule>(std::move(module));
   ensure(loaded != nullptr, "the module is not this back end's");
-  return std::make_unique<OpenClLaunch>(std::move(loaded), kernel);
+  return std::make_unique<OpenClLaunch>(std::move(loaded), call, cells);
 }
 
 }  // namespace convjit::opencl

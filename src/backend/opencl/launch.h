@@ -24,6 +24,7 @@ struct Session {
 Binary compile_source(const Session& session, const std::string& source, const std::string& options);
 std::shared_ptr<const Module> load_module(std::shared_ptr<const Session> session, const Binary& binary,
                                           const Kernel& kernel);
-std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const Kernel& kernel);
+std::unique_ptr<const Launch> bind_kernel(std::shared_ptr<const Module> module, const KernelCall& call,
+                                          Cells cells);
 
 }  // namespace convjit::opencl

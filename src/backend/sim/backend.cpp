@@ -17,13 +17,19 @@ struct SimModule final : Module {
   explicit SimModule(Kernel loaded) : kernel(std::move(loaded)) {}
 
   // The code that was loaded, with the sizes of another kernel of the same text.
-  Kernel launched_as(const Kernel& sizes) const {
+  Kernel launched_as(const KernelCall& call, Cells cells) const {
+    const auto value = [&](Cell cell) { return Expr(cells[cell]); };
     Kernel launched = kernel;
-    launched.blocks = sizes.blocks;
-    launched.pointers = sizes.pointers;
-    launched.tensor_maps = sizes.tensor_maps;
+    launched.blocks = value(call.blocks);
+    for (size_t i = 0; i < launched.pointers.size(); i++) {
+      const KernelCall::Pointer& given = call.pointers.at(i);
+      launched.pointers[i] = {given.name, given.argument, value(given.offset), value(given.span),
+                              kernel.pointers[i].written};
+    }
+    for (size_t i = 0; i < launched.tensor_maps.size(); i++)
+      launched.tensor_maps[i] = with_sizes(call.tensor_maps.at(i), value);
     for (size_t i = 0; i < launched.parameters.size(); i++)
-      launched.parameters[i].value = sizes.parameters.at(i).value;
+      launched.parameters[i].value = value(call.parameters.at(i));
     return launched;
   }
 
@@ -37,6 +43,7 @@ class SimLaunch final : public Launch {
     verify(kernel_);
     code_ = sim::assemble(kernel_, target_.lanes);
     sim::check_requirements(kernel_, code_, target_);
+    sim::check_promises(kernel_);
   }
 
   void run(std::span<void* const> arguments, const Queue& /*queue*/) const override {
@@ -58,7 +65,10 @@ class SimBackend final : public Backend {
   std::string chip() const override { return "simulated " + target_.name; }
   std::string compiler() const override { return ""; }
 
-  std::string print(const Kernel& kernel) const override { return to_string(kernel); }
+  // Kernels share a module only if they also rely on the same promises, which each launch is checked against.
+  std::string print(const Kernel& kernel) const override {
+    return to_string(kernel) + sim::promises_text(kernel);
+  }
   Binary compile(const std::string& source) const override { return {source}; }
 
   // The bytecode holds the sizes as constants, so all the work falls to bind().
@@ -66,12 +76,10 @@ class SimBackend final : public Backend {
     return std::make_shared<SimModule>(kernel);
   }
 
-  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module,
-                                     const Kernel& kernel) const override {
-    auto launch = std::make_unique<SimLaunch>(static_cast<const SimModule&>(*module).launched_as(kernel),
-                                              target_, seed_);
-    sim::check_promises(kernel);
-    return launch;
+  std::unique_ptr<const Launch> bind(std::shared_ptr<const Module> module, const KernelCall& call,
+                                     Cells cells) const override {
+    return std::make_unique<SimLaunch>(static_cast<const SimModule&>(*module).launched_as(call, cells),
+                                       target_, seed_);
   }
 
   std::shared_ptr<void> allocate(size_t bytes) const override {

@@ -97,11 +97,20 @@ void check_promises(const Kernel& kernel) {
   if (blocks <= 0) return;
   check_promise(kernel, kernel.block, blocks - 1);
   check_promise(kernel, kernel.thread, kernel.threads - 1);
-  for (const Parameter& parameter : kernel.parameters) {
+  for (const Parameter& parameter : kernel.parameters)
     check_promise(kernel, parameter.variable, evaluate(parameter.value));
-    for_each_variable(parameter.value,
-                      [&](const Expr& size) { check_promise(kernel, size, evaluate(size)); });
-  }
+}
+
+std::string promises_text(const Kernel& kernel) {
+  std::string text;
+  const auto add = [&](const Expr& variable) {
+    if (variable.defined())
+      text += format(" {}:{}:{}", variable->range.min, variable->range.max, variable->multiple);
+  };
+  add(kernel.block);
+  add(kernel.thread);
+  for (const Parameter& parameter : kernel.parameters) add(parameter.variable);
+  return text;
 }
 
 }  // namespace convjit::sim

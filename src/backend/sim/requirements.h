@@ -9,8 +9,9 @@ namespace convjit::sim {
 
 // Both throw an internal error.
 void check_requirements(const Kernel& kernel, const Bytecode& code, const Target& target);
-// Kernels of one text share their code, but each was derived under promises of its own about its block,
-// thread and parameters. So this takes the kernel that is launched, and not the one that was loaded.
+// Of the kernel's block, thread and parameters.
 void check_promises(const Kernel& kernel);
+// Kernels of one text may each have been derived under promises of their own, which this spells out.
+std::string promises_text(const Kernel& kernel);
 
 }  // namespace convjit::sim

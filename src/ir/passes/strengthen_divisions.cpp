@@ -4,7 +4,6 @@
 //
 // the quotient is (mul_high(n, magic) + n) >> shift. The sum stays below 2^32, and d = 1 needs no special
 // case. For d = 7: shift = 3, magic = 0x24924925, and n = 100 gives (14 + 100) >> 3 = 14.
-#include <algorithm>
 #include <bit>
 
 #include "expr/sizes.h"
@@ -21,23 +20,13 @@ struct Reciprocal {
   Expr shift;
 };
 
-// An empty tensor gives 0, and then no thread divides.
-uint64_t usable(int64_t divisor) { return std::clamp<int64_t>(divisor, 1, int64_t{1} << 31); }
-
-int64_t shift_of(int64_t divisor) { return static_cast<int64_t>(std::bit_width(usable(divisor) - 1)); }
-
-int64_t magic_of(int64_t divisor) {
-  const uint64_t d = usable(divisor);
-  return static_cast<int32_t>((((uint64_t{1} << shift_of(divisor)) - d) << 32) / d + 1);
-}
-
 // For a size, both numbers are sizes in their own right: only the host sees their values. A constant needs
 // them too, since ptxas divides by one as by any other number.
 Reciprocal reciprocal_of(const Expr& divisor) {
-  if (const std::optional<int64_t> d = as_constant(divisor)) return {magic_of(*d), shift_of(*d)};
+  if (as_constant(divisor)) return {division_magic(divisor), division_shift(divisor)};
   const std::string name = divisor->op == Op::Variable ? divisor->name : "divisor";
-  return {derived_size(name + "_magic", divisor, {INT32_MIN, INT32_MAX}, magic_of),
-          derived_size(name + "_shift", divisor, {0, 31}, shift_of)};
+  return {derived_size(name + "_magic", division_magic(divisor), {INT32_MIN, INT32_MAX}),
+          derived_size(name + "_shift", division_shift(divisor), {0, 31})};
 }
 
 class Divisions {

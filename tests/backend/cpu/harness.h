@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "backend/bind.h"
 #include "backend/cpu/backend.h"
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/host.h"
@@ -26,10 +27,6 @@ inline Kernel make_kernel(int64_t blocks, const std::function<void(Builder&, con
   return kernel;
 }
 
-inline std::unique_ptr<const Launch> make_launch(const Backend& backend, const Kernel& kernel) {
-  return backend.bind(backend.load(backend.compile(backend.print(kernel)), kernel), kernel);
-}
-
 inline void run(const Launch& launch, void* out, const void* a = nullptr, const void* b = nullptr,
                 const Queue& queue = {}) {
   void* const arguments[] = {out, const_cast<void*>(a), const_cast<void*>(b)};
@@ -47,7 +44,7 @@ inline void on_every_target(const Kernel& kernel, const std::function<void(const
   for (const std::string target : {"avx512", "avx2", "neon"}) {
     SCOPED_TRACE(target);
     if (std::ranges::count(runnable, target) > 0) {
-      check(*make_launch(*make_cpu_backend(target), kernel));
+      check(*compile_and_bind(*make_cpu_backend(target), kernel));
       continue;
     }
     const std::string text = assembly(kernel, target);

@@ -8,6 +8,8 @@
 #include "backend/cpu/architecture.h"
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/host.h"
+#include "backend/cpu/loader.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace convjit::cpu {
@@ -67,6 +69,20 @@ define void @{}(ptr %pointers) nounwind {{
   loaded.entry()(pointers, nullptr, 0, 1, nullptr, nullptr);
   EXPECT_EQ(data[0], 7);
   EXPECT_EQ(data[1], 29);
+}
+
+TEST(Loading, AnObjectThatIsCutShortOrCallsOutIsRefused) {
+  const std::string triple(architecture(host_target("")).triple);
+  const std::string object = compile_llvm(
+      format("target triple = \"{}\"\ndefine void @{}() nounwind {{ ret void }}", triple, kEntryName));
+  EXPECT_NO_THROW(link_image(object));
+  for (size_t size = 0; size < object.size(); size += 7)
+    EXPECT_THROW(link_image(object.substr(0, size)), Error);
+  const std::string caller =
+      compile_llvm(format("target triple = \"{}\"\ndeclare void @abort()\ndefine void @{}() nounwind {{ call "
+                          "void @abort()\nret void }}",
+                          triple, kEntryName));
+  EXPECT_THROW(link_image(caller), Error);
 }
 
 }  // namespace

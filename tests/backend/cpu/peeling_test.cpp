@@ -38,7 +38,7 @@ TEST(Peeling, KeepsTheValuesAtEveryWidth) {
       expected[i] = (i % width > 0 ? in[i] : 0) + in[i + 1] + (i % width + 1 < width ? in[i + 2] : 0);
     }
     std::vector<float> out(expected.size(), -1);
-    run(*make_launch(*backend, optimise(window_kernel(width))), out.data(), &in[1]);
+    run(*compile_and_bind(*backend, optimise(window_kernel(width))), out.data(), &in[1]);
     EXPECT_EQ(out, expected) << width;
   }
 }

@@ -231,17 +231,17 @@ bool numbers_its_blocks(const Launch& launch, int blocks, const Queue& queue = {
 TEST(Launches, RunEveryBlockOnce) {
   const auto backend = make_cpu_backend();
   for (const int blocks : {0, 1, 2, 37}) {
-    EXPECT_TRUE(numbers_its_blocks(*make_launch(*backend, scratch_kernel(blocks)), blocks)) << blocks;
+    EXPECT_TRUE(numbers_its_blocks(*compile_and_bind(*backend, scratch_kernel(blocks)), blocks)) << blocks;
   }
 }
 
 TEST(Launches, ManyThreadsCompileAndRunAtOnce) {
   const auto backend = make_cpu_backend();
-  const auto shared = make_launch(*backend, scratch_kernel(50));
+  const auto shared = compile_and_bind(*backend, scratch_kernel(50));
   std::vector<std::jthread> threads(12);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      EXPECT_TRUE(numbers_its_blocks(*make_launch(*backend, scratch_kernel(9)), 9));
+      EXPECT_TRUE(numbers_its_blocks(*compile_and_bind(*backend, scratch_kernel(9)), 9));
       EXPECT_TRUE(numbers_its_blocks(*shared, 50));
     });
   }
@@ -256,13 +256,13 @@ TEST(Launches, UseTheCallersPool) {
     std::vector<std::jthread> threads;
     for (int64_t i = 0; i < count; ++i) threads.emplace_back(task, closure, i);
   };
-  EXPECT_TRUE(numbers_its_blocks(*make_launch(*backend, scratch_kernel(37)), 37,
+  EXPECT_TRUE(numbers_its_blocks(*compile_and_bind(*backend, scratch_kernel(37)), 37,
                                  {.parallel_for = parallel_for, .pool = &tasks}));
   EXPECT_EQ(tasks, std::min(37, backend->target().units));
 }
 
 TEST(Launches, WorkAfterAFork) {
-  const auto launch = make_launch(*make_cpu_backend(), scratch_kernel(8));
+  const auto launch = compile_and_bind(*make_cpu_backend(), scratch_kernel(8));
   ASSERT_TRUE(numbers_its_blocks(*launch, 8));
   const pid_t child = fork();
   if (child == 0) {

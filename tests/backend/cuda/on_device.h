@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "backend/bind.h"
 #include "backend/cuda/samples.h"
 #include "ir/passes.h"
 
@@ -48,8 +49,7 @@ inline Sample optimised(Sample sample) {
 class OnGpu {
  public:
   OnGpu(const Backend& gpu, const Sample& sample) : gpu_(gpu), tensors_(tensors_of(sample)) {
-    const Kernel& kernel = sample.kernel;
-    launch_ = gpu.bind(gpu.load(gpu.compile(gpu.print(kernel)), kernel), kernel);
+    launch_ = compile_and_bind(gpu, sample.kernel);
     for (const std::vector<char>& tensor : tensors_) {
       memory_.push_back(gpu.allocate(tensor.size()));
       addresses_.push_back(memory_.back().get());

@@ -1,6 +1,7 @@
 // The printer against the simulator, and the back end's own rules.
 #include <gmock/gmock.h>
 
+#include "backend/bind.h"
 #include "backend/cuda/on_device.h"
 #include "backend/opencl/device.h"
 #include "backend/opencl/loader.h"
@@ -54,7 +55,7 @@ std::unique_ptr<const Launch> increment(const Backend& device) {
   const Address own{s.output(Scalar::F32, 4), s.thread * 4};
   s.store(s.load("x", sim_test::kF32, own) + sim_test::f32(1), own);
   const Kernel kernel = optimise(s.finish());
-  return device.bind(device.load(device.compile(device.print(kernel)), kernel), kernel);
+  return compile_and_bind(device, kernel);
 }
 
 TEST_F(OnOpenCl, AddressesOutsideItsBuffersAreRefused) {

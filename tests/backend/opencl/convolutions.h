@@ -6,6 +6,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "backend/bind.h"
 #include "backend/opencl/backend.h"
 #include "backend/sim/backend.h"
 #include "check/check.h"
@@ -38,7 +39,7 @@ inline std::string expect_right(const Backend& device, const Target& target, con
     const std::string source = opencl::print_opencl(kernel, target);
     const Binary binary = device.compile(
         device.target().name == target.name ? device.print(kernel) : prelude(target, kernel) + source);
-    launches.push_back(device.bind(device.load(binary, kernel), kernel));
+    launches.push_back(bind_binary(device, binary, kernel));
     sources += source;
   }
   const RunConvolution run = [&](std::span<void* const> arguments) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/bind.h"
 #include "backend/sim/backend.h"
 #include "ir/builder.h"
 #include "support/elements.h"
@@ -87,9 +88,7 @@ class Rig : public Builder {
     std::vector<void*> arguments;
     for (auto& data : data_) arguments.push_back(data.data());
     try {
-      const auto backend = make_sim_backend(target, seed);
-      const auto module = backend->load(backend->compile(backend->print(finish())), kernel);
-      backend->bind(module, kernel)->run(arguments, {});
+      compile_and_bind(*make_sim_backend(target, seed), finish())->run(arguments, {});
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), Error::Kind::Internal);
       return error.what();

@@ -35,6 +35,7 @@ class Fusion(NamedTuple):
     axis: int = 1  # along which the segments of x follow one another
     padding_mode: str = "zeros"
     upsample: Sizes = (1,)
+    exact_sizes: bool = False  # They never change, so the kernels are made for them alone.
 
     @property
     def text(self) -> str:
@@ -122,7 +123,14 @@ def key_of(call: Call) -> tuple[Problem | _plans.Key, list[Any]]:
         tensors = x, weight, None, operands[0]
         direction = _native.Direction.backward_weights
         return _plans.Key(
-            direction, device, call.threads, *tensors, fusion.geometry, call.alignment, call.tf32
+            direction,
+            device,
+            call.threads,
+            *tensors,
+            fusion.geometry,
+            call.alignment,
+            call.tf32,
+            fusion.exact_sizes,
         ), []
     if len(segments) > 1:
         sizes = fusion.input_shape([one.sizes for one in segments])
@@ -157,6 +165,7 @@ def key_of(call: Call) -> tuple[Problem | _plans.Key, list[Any]]:
             operands[: fusion.before_tensors],
         ),
         Around(1, (), fusion.after, operands[fusion.before_tensors :], tuple(results)),
+        fusion.exact_sizes,
     )
     return problem, layouts
 

@@ -108,6 +108,13 @@ def _batch_vectors(editor: Editor) -> None:
                 user.replace_input_with(node, editor.call(operator.getitem, together, number))
 
 
+def _fix_sizes(editor: Editor) -> None:
+    """A kernel that serves a whole bucket of sizes has tiles that fit none of them."""
+    for node in _calls(editor.graph, FUSED, WEIGHT_GRADIENT):
+        if not any(isinstance(size, SYMBOLIC) for one in node.all_input_nodes for size in shape_of(one)):
+            node.update_arg(0, parse(str(node.args[0]))._replace(exact_sizes=True).text)
+
+
 def _expected_call(editor: Editor, node: fx.Node) -> Call:
     """At the example's sizes. A wrong guess of Inductor's strides only costs a compilation later."""
     moved = channels_last_arguments(node)
@@ -165,4 +172,5 @@ def rewrite(graph: fx.Graph) -> None:
         editor.finish()
     for node in _calls(graph, FUSED):
         _report(editor, node)
+    _fix_sizes(editor)
     _compile_kernels(editor)
