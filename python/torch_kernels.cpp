@@ -138,14 +138,14 @@ nb::object kernel_on_objects(nb::handle own, bool backward, const nb::args& argu
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
-  module.def("set_hooks", [](nb::object plan, nb::object gives_channels_last, nb::object allows_tf32,
-                             nb::object running_node, nb::object wrap_tensor, nb::object unwrap_tensor,
-                             nb::object set_frame_hook) {
-    library();  // so that an unfit PyTorch is reported before any kernel is replaced
-    python_hooks = {plan.release(),          gives_channels_last.release(), allows_tf32.release(),
-                    running_node.release(),  wrap_tensor.release(),         unwrap_tensor.release(),
-                    set_frame_hook.release()};
-  });
+  module.def("set_hooks",
+             [](nb::object plan, nb::object order_of_results, nb::object allows_tf32, nb::object running_node,
+                nb::object wrap_tensor, nb::object unwrap_tensor, nb::object set_frame_hook) {
+               library();  // so that an unfit PyTorch is reported before any kernel is replaced
+               python_hooks = {plan.release(),          order_of_results.release(), allows_tf32.release(),
+                               running_node.release(),  wrap_tensor.release(),      unwrap_tensor.release(),
+                               set_frame_hook.release()};
+             });
   module.def("kernel", kernel_on_objects);
   module.def("register_stack_kernels", register_stack_kernels);
 }

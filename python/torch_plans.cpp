@@ -153,15 +153,14 @@ void keep(Plans& plans, Key key, const std::shared_ptr<const Plan>& plan) {
 
 // Nothing if the user interrupted it.
 std::optional<std::shared_ptr<const Plan>> make_plan(const Call& call, const Given& given, Route route) {
-  // 0 or 1, or 2 if PyTorch refuses the call.
-  const auto order =
+  const auto last =
       ask_python(call, call.wanted ? nullptr : call.third, [](nb::handle tensors, nb::handle geometry) {
-        const nb::object last = python_hooks.gives_channels_last(tensors, geometry);
-        return last.is_none() ? 2 : int{nb::cast<bool>(last)};
+        return nb::cast<std::optional<bool>>(python_hooks.order_of_results(tensors, geometry));
       });
-  if (!order) return std::nullopt;
+  if (!last) return std::nullopt;
+  if (!*last) return ask_planner(python_hooks.plan, call, route);
   Key layer = key_of(call, given, route, KeyOf::Layer);
-  layer.push_back(*order);
+  layer.push_back(**last);
   if (const auto relative = find(cache().layers, layer)) {
     if (std::optional<Plan> plan = resized(**relative, given))
       return std::make_shared<const Plan>(std::move(*plan));

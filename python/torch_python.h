@@ -11,13 +11,13 @@ namespace nb = nanobind;
 
 // They are never released, and calling one needs the GIL.
 struct PythonHooks {
-  nb::handle plan;                 // (tensors, geometry, wanted, route) -> Plan | None
-  nb::handle gives_channels_last;  // (tensors, geometry) -> bool | None
-  nb::handle allows_tf32;          // () -> bool
-  nb::handle running_node;         // () -> the node that autograd is evaluating, or None
-  nb::handle wrap_tensor;          // a capsule with a TensorImpl -> Tensor
-  nb::handle unwrap_tensor;        // Tensor -> the address of its TensorImpl
-  nb::handle set_frame_hook;       // replaces the hook by which torch.compile sees Python frames
+  nb::handle plan;              // (tensors, geometry, wanted, route) -> Plan | None
+  nb::handle order_of_results;  // (tensors, geometry) -> bool | None
+  nb::handle allows_tf32;       // () -> bool
+  nb::handle running_node;      // () -> the node that autograd is evaluating, or None
+  nb::handle wrap_tensor;       // a capsule with a TensorImpl -> Tensor
+  nb::handle unwrap_tensor;     // Tensor -> the address of its TensorImpl
+  nb::handle set_frame_hook;    // replaces the hook by which torch.compile sees Python frames
 };
 
 inline PythonHooks python_hooks;

@@ -55,6 +55,7 @@ layer = torch.nn.Conv2d(3, 4, 3)
 layer(torch.ones(1, 3, 5, 5)).sum().backward()
 assert convjit._native.served() == (1, 1) and (layer.weight.grad == 9).all()
 assert y.shape == (8, 16, 32, 32) and y[0, 0, :2, :2].tolist() == [[12, 18], [18, 27]]
+assert (z == 27).all() and (total == 27 * 30 * 30).all()
 """
     run(sys.executable, "-", input=one_line + arrays + checks)
 

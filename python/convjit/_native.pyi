@@ -191,7 +191,7 @@ class Plan:
 
 def set_hooks(
     plan: Callable[..., Plan | None],
-    gives_channels_last: Callable[..., bool | None],
+    order_of_results: Callable[..., bool | None],
     allows_tf32: Callable[[], bool],
     running_node: Callable[[], object],
     wrap_tensor: Callable[[object], object],

@@ -186,11 +186,13 @@ auto compile_beside(const Exported* kernels, Compile compile) {
 
 Built build_with(const KernelCache& cache, const Problem& problem, const BuildOptions& options,
                  std::string& tiling) {
-  const ProgramKey key(problem, options.search.exact_sizes);
+  const Target& target = cache.backend().target();
+  const ProgramKey key(problem, size_rule(target, options.search.exact_sizes));
   Exported::Answer answer;
   if (options.kernels) answer = options.kernels->find(cache, key, options.search);
   if (options.kernels && !answer.program && options.search.exact_sizes)
-    answer.program = options.kernels->find(cache, ProgramKey(problem, false), options.search).program;
+    answer.program =
+        options.kernels->find(cache, ProgramKey(problem, size_rule(target, false)), options.search).program;
   FittedProgram program =
       answer.program ? std::move(*answer.program) : compile_beside(options.kernels.get(), [&] {
         return find_or_make(cache, problem, key, options, tiling);

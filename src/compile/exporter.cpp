@@ -110,7 +110,7 @@ void Exporter::add(const ReorderProblem& problem) {
 std::shared_ptr<const Built> Exporter::build_and_keep(const Problem& problem, const BuildOptions& options) {
   auto built = std::make_shared<const Built>(build(cache_, problem, options));
   const StoredProgram& program = *built->program.stored;
-  const ProgramKey key(problem, options.search.exact_sizes);
+  const ProgramKey key(problem, size_rule(cache_.backend().target(), options.search.exact_sizes));
   ensure(key.cells_for(program).has_value(), "a program serves the problem that it was made for");
   const std::lock_guard lock(mutex_);
   std::vector<StoredProgram>& known = code_.programs[key.digest()];

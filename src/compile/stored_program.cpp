@@ -32,14 +32,14 @@ Problem without_sizes(Problem problem) {
 
 }  // namespace
 
-ProgramKey::ProgramKey(const Problem& problem, bool exact_sizes)
+ProgramKey::ProgramKey(const Problem& problem, const SizeRule& rule)
     : problem_(problem),
-      exact_sizes_(exact_sizes),
-      plain_(signature_of(problem, {.winograd = problem.weights.winograd}, exact_sizes)),
+      rule_(rule),
+      plain_(signature_of(problem, {.winograd = problem.weights.winograd}, rule)),
       digest_(convjit::digest({encode(without_sizes(problem)), plain_.digest})) {}
 
 Signature ProgramKey::signature(const Formulation& formulation) const {
-  return formulation == Formulation{} ? plain_ : signature_of(problem_, formulation, exact_sizes_);
+  return formulation == Formulation{} ? plain_ : signature_of(problem_, formulation, rule_);
 }
 
 std::optional<std::vector<int64_t>> ProgramKey::cells_for(const StoredProgram& program) const {

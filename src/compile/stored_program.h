@@ -23,7 +23,7 @@ struct StoredProgram {
 // All of a problem that the choice of a plan depends on, but for its sizes' exact values.
 class ProgramKey {
  public:
-  ProgramKey(const Problem& problem, bool exact_sizes);
+  ProgramKey(const Problem& problem, const SizeRule& rule);
 
   const std::string& digest() const { return digest_; }
   Signature signature(const Formulation& formulation) const;
@@ -34,7 +34,7 @@ class ProgramKey {
 
  private:
   const Problem& problem_;
-  bool exact_sizes_;
+  SizeRule rule_;
   Signature plain_;
   std::string digest_;
 };

@@ -14,7 +14,8 @@
 namespace convjit {
 namespace {
 
-constexpr int64_t kLongSide = 32;
+constexpr int64_t kLongSide = 16;
+constexpr int64_t kLargestSmallSquare = 31;
 constexpr int kRoundBits = 3;
 
 int64_t round_up_to_bits(int64_t value, int significant) {
@@ -35,9 +36,7 @@ int64_t shared_batch(int64_t batch) {
   return batch <= 1 ? batch : batch < 8 ? 4 : batch < 32 ? 16 : batch < 128 ? 64 : 256;
 }
 
-int64_t shared_short_side(int64_t side) {
-  return side <= 2 ? side : side <= 4 ? 4 : side <= 8 ? 7 : side <= 16 ? 13 : 23;
-}
+int64_t shared_short_side(int64_t side) { return side <= 2 ? side : side <= 4 ? 4 : side <= 8 ? 7 : 13; }
 
 int64_t shared_long_side(std::span<const int64_t> sides) {
   double product = 1, shortest = HUGE_VAL;
@@ -52,12 +51,13 @@ int64_t shared_long_side(std::span<const int64_t> sides) {
   const auto is_under = [&](double limit) {
     return product < limit * (count > 1 ? limit : 1) * (count > 2 ? limit : 1) || 3 * shortest < limit;
   };
-  return is_under(64) ? 43 : is_under(128) ? 85 : is_under(384) ? 213 : 683;
+  return is_under(32) ? 23 : is_under(64) ? 43 : is_under(128) ? 85 : is_under(384) ? 213 : 683;
 }
 
 // The multiples that could widen a vector, along the last axis and along the others.
 struct Granules {
   int64_t inner = 1, outer = 1;
+  int64_t shared_src = 1, shared_dst = 1;  // along the last axis of the images that share a bucket
 };
 
 int64_t widest_granule(const Problem& layer) {
@@ -66,15 +66,18 @@ int64_t widest_granule(const Problem& layer) {
 
 // Where a tensor's pixels are contiguous, or hold only a few channels, the width of its vectors depends on
 // the sizes' factors.
-Granules granules_of(const Problem& layer) {
+Granules granules_of(const Problem& layer, const SizeRule& rule) {
   const auto along_pixels = [](const TensorFormat& format) {
     return std::ranges::any_of(format.layout.modes, [](const Mode& mode) {
       return mode.stride == 1 && mode.size > 1 && mode.dim >= 2;
     });
   };
   const int64_t row = widest_granule(layer);
-  if (along_pixels(layer.src) || along_pixels(layer.dst)) return {row, row};
-  return {std::min(layer.in_channels, layer.out_channels) < row ? row : 1, 1};
+  const bool planar = along_pixels(layer.src) || along_pixels(layer.dst);
+  const int64_t src = planar || layer.in_channels < row ? row : 1,
+                dst = planar || layer.out_channels < row ? row : 1;
+  const int64_t inner = std::max(src, dst);
+  return {inner, planar ? row : 1, rule.aligned_widths ? src : 1, rule.aligned_widths ? dst : 1};
 }
 
 // The narrower tensor's sizes pick the buckets. The wider one follows it, so that together they are a problem
@@ -92,7 +95,7 @@ class Bucketing {
       varying++;
     }
     const int64_t side = leaders_[last_];
-    const bool is_round = side < kLongSide || side == round_up_to_bits(side, kRoundBits);
+    const bool is_round = side <= kLargestSmallSquare || side == round_up_to_bits(side, kRoundBits);
     kind_ = varying <= 1 ? SizeKind::Length : SizeKind::Side;
     shared_ = varying > 1 && !(is_round && side == leaders_[before_last_]);
   }
@@ -103,9 +106,19 @@ class Bucketing {
     for (size_t i = 0; i < sizes_.rank; i++) {
       const SpatialAxis& axis = sizes_.padded_axes[i];
       const int64_t granule = i + 1 == sizes_.rank ? granules.inner : granules.outer;
-      const Bucket leader = bucket(leaders_[i], i, granule);
-      const Bucket follower{std::max<int64_t>(following(axis, leaders_[i], leader.typical), 2),
-                            bucket(src_leads_ ? axis.output : axis.input, i, granule).multiple};
+      const int64_t wide = src_leads_ ? axis.output : axis.input;
+      Bucket leader, follower;
+      if (shared_) {
+        int64_t own = src_leads_ ? granules.shared_src : granules.shared_dst;
+        int64_t other = src_leads_ ? granules.shared_dst : granules.shared_src;
+        if (wide == leaders_[i]) own = other = std::max(own, other);
+        leader = shared_bucket(i, own);
+        follower.multiple = shared_multiple(wide, i, other);
+      } else {
+        leader = own_bucket(leaders_[i], i, granule);
+        follower.multiple = own_bucket(wide, i, granule).multiple;
+      }
+      follower.typical = std::max<int64_t>(following(axis, leaders_[i], leader.typical), 2);
       buckets.src[i] = src_leads_ ? leader : follower;
       buckets.dst[i] = src_leads_ ? follower : leader;
     }
@@ -113,12 +126,17 @@ class Bucketing {
   }
 
  private:
-  Bucket bucket(int64_t size, size_t axis, int64_t granule) const {
-    if (!shared_) {
-      const bool is_depth = kind_ == SizeKind::Side && axis < before_last_;
-      return is_depth ? Bucket{round_up_to_bits(size, kRoundBits)} : bucket_of(size, kind_, granule);
-    }
-    const int64_t multiple = axis == last_ && size % granule == 0 ? granule : 1;
+  Bucket own_bucket(int64_t size, size_t axis, int64_t granule) const {
+    const bool is_depth = kind_ == SizeKind::Side && axis < before_last_;
+    return is_depth ? Bucket{round_up_to_bits(size, kRoundBits)} : bucket_of(size, kind_, granule);
+  }
+
+  int64_t shared_multiple(int64_t size, size_t axis, int64_t granule) const {
+    return axis == last_ && size % granule == 0 ? granule : 1;
+  }
+
+  Bucket shared_bucket(size_t axis, int64_t granule) const {
+    const int64_t size = leaders_[axis], multiple = shared_multiple(size, axis, granule);
     return {round_up(size < kLongSide ? shared_short_side(size) : shared_long_side(leaders_), multiple),
             multiple};
   }
@@ -158,14 +176,14 @@ Bucket bucket_of(int64_t value, SizeKind kind, int64_t granule) {
   return {round_up(middle, granule) - multiple % granule, multiple};
 }
 
-Buckets buckets_of(const Problem& layer, const LayerSizes& sizes) {
-  return Bucketing(layer, sizes).with(granules_of(layer));
+Buckets buckets_of(const Problem& layer, const LayerSizes& sizes, const SizeRule& rule) {
+  return Bucketing(layer, sizes).with(granules_of(layer, rule));
 }
 
 SizeClass size_class(const Problem& layer, const LayerSizes& sizes) {
   const Bucketing bucketing(layer, sizes);
   const int64_t row = widest_granule(layer);
-  SizeClass found{bucketing.with({}), bucketing.with({row, row})};
+  SizeClass found{bucketing.with({}), bucketing.with({row, row, row, row})};
   for (size_t i = 0; i < sizes.rank; i++) {
     const SpatialAxis& axis = sizes.padded_axes[i];
     const auto [before, after] = margins_of(layer, axis);
@@ -188,7 +206,7 @@ std::vector<std::vector<int64_t>> bucket_examples(const Problem& layer, const Si
     known = std::min(known, example);
   };
   const RangeSizes all(range, layer.axes.size() + 2);
-  const Granules granules = granules_of(layer);
+  const Granules granules = granules_of(layer, {});
   std::mutex mutex;
   Nearest overall;
   parallel_pieces(all.count(), RangeSizes::kPiece, [&](int64_t begin, int64_t end) {

@@ -5,9 +5,9 @@
 // small or round, such as 7, 56 or 384: networks have those on every call, and tiles are fitted to them. All
 // other images share a few buckets, whatever their shape:
 //
-//   a side       2   3-4   5-8   9-16   17-31  |  all longer sides together, by their geometric mean:
-//                                              |  under 64   under 128   under 384   more
-//   is typically 2    4     7     13     23    |     43          85         213      683
+//   a side         2   3-4   5-8   9-15  |  all longer sides together, by their geometric mean:
+//                                        |  under 32   under 64   under 128   under 384   more
+//   is typically   2    4     7     13   |     23         43          85         213      683
 //
 // Those typical values suit no tile, so the search finds tiles that waste little at any size.
 #pragma once
@@ -45,8 +45,15 @@ struct Buckets {
   auto operator<=>(const Buckets&) const = default;
 };
 
+// What kernels may know of their sizes.
+struct SizeRule {
+  bool exact = false;  // They are constants.
+  bool aligned_widths =
+      true;  // The images that share a bucket are divided by whether their rows are whole vectors.
+};
+
 // Here and below, `sizes` stand in for the layer's own.
-Buckets buckets_of(const Problem& layer, const LayerSizes& sizes);
+Buckets buckets_of(const Problem& layer, const LayerSizes& sizes, const SizeRule& rule = {});
 
 // All that formulations read from sizes other than through size variables. So a layer of dense tensors, with
 // no blocks along the batch or the pixels, has one signature (gemm/signature.h) throughout a class.

@@ -22,10 +22,10 @@ struct AxisIndices {
 
 class Indexer {
  public:
-  Indexer(const Problem& problem, bool exact_sizes, GradientAt gradient)
+  Indexer(const Problem& problem, const SizeRule& rule, GradientAt gradient)
       : problem_(problem),
-        exact_(exact_sizes),
-        buckets_(buckets_of(problem, LayerSizes(problem))),
+        exact_(rule.exact),
+        buckets_(buckets_of(problem, LayerSizes(problem), rule)),
         wide_(problem.transposed ? kDst : kSrc),
         narrow_(problem.transposed ? kSrc : kDst),
         result_(result_of(problem)),
@@ -185,8 +185,8 @@ class Indexer {
 
 }  // namespace
 
-Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes, GradientAt gradient) {
-  return Indexer(problem, exact_sizes, gradient).index(pack);
+Indexing index_problem(const Problem& problem, int64_t pack, const SizeRule& rule, GradientAt gradient) {
+  return Indexer(problem, rule, gradient).index(pack);
 }
 
 std::optional<int64_t> size_named(std::string_view name, const LayerSizes& sizes) {

@@ -42,7 +42,7 @@ struct Indexing {
 enum class GradientAt : uint8_t { Positions, Pixels };
 
 // `pack` groups share one b index, with their weights on the diagonal of a larger matrix.
-Indexing index_problem(const Problem& problem, int64_t pack, bool exact_sizes,
+Indexing index_problem(const Problem& problem, int64_t pack, const SizeRule& rule,
                        GradientAt gradient = GradientAt::Positions);
 
 // The value that index_problem() gives the size variable of this name, if that is one of its own.

@@ -44,22 +44,22 @@ std::optional<Rejection> check_bias(const Problem& problem, const Formulation& f
   return std::nullopt;
 }
 
-Indexing index_in_places(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+Indexing index_in_places(const Problem& problem, const Formulation& formulation, const SizeRule& rule) {
   const Places& places = formulation.places;
-  if (places.fold) return index_problem(folded_geometry(problem), formulation.pack, exact_sizes);
+  if (places.fold) return index_problem(folded_geometry(problem), formulation.pack, rule);
   const bool at_pixels = result_of(problem) == kSrc && places.inlined[kSrc];
-  return index_problem(problem, formulation.pack, exact_sizes,
+  return index_problem(problem, formulation.pack, rule,
                        at_pixels ? GradientAt::Pixels : GradientAt::Positions);
 }
 
 class Formulator {
  public:
-  Formulator(const Problem& problem, const Formulation& formulation, bool exact_sizes)
+  Formulator(const Problem& problem, const Formulation& formulation, const SizeRule& rule)
       : problem_(problem),
         formulation_(formulation),
         places_(formulation.places),
         result_(result_of(problem)),
-        indexing_(index_in_places(problem, formulation, exact_sizes)),
+        indexing_(index_in_places(problem, formulation, rule)),
         tensors_{tensor(kSrc), tensor(kWeights), tensor(kDst)},
         results_(problem, tensors_[result_], places_.partials ? Reductions::InEpilogue : Reductions::ByMaps,
                  steps_.workspace) {}
@@ -316,9 +316,9 @@ class Formulator {
 };
 
 // A problem without weights reads each element as if it were a sum of one term.
-Steps formulate_map(Problem problem, bool exact_sizes) {
+Steps formulate_map(Problem problem, const SizeRule& rule) {
   problem.groups = 1;
-  const Indexing indexing = index_problem(problem, 1, exact_sizes);
+  const Indexing indexing = index_problem(problem, 1, rule);
   const SymbolicTensor src = input_tensor(problem, kSrc, indexing.sizes[kSrc], indexing.remaps);
   const SymbolicTensor dst = problem_tensor(problem, kDst, indexing.sizes[kDst]);
   SymbolicTensor source = dst;
@@ -390,11 +390,11 @@ Problem with_layouts(Problem problem, const Formulation& formulation) {
   return problem;
 }
 
-Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+Result<Steps> formulate(const Problem& problem, const Formulation& formulation, const SizeRule& rule) {
   if (problem.weights.winograd != 0 && problem.weights.winograd != formulation.winograd && problem.batch > 0)
     return reject("the weights are transformed for winograd={}", problem.weights.winograd);
-  if (formulation.winograd != 0) return formulate_winograd(problem, formulation, exact_sizes);
-  if (problem.map) return formulate_map(problem, exact_sizes);
+  if (formulation.winograd != 0) return formulate_winograd(problem, formulation, rule);
+  if (problem.map) return formulate_map(problem, rule);
   if (formulation.places.fold && !can_fold_upsampling(problem))
     return reject("only upsampling before a dense filter at stride 1, with zeros for padding, can be folded");
   if (formulation.places.partials && problem.batch == 0) return reject("there is nothing to sum");
@@ -409,7 +409,7 @@ Result<Steps> formulate(const Problem& problem, const Formulation& formulation, 
   if (formulation.bias) {
     if (std::optional<Rejection> rejection = check_bias(problem, formulation)) return *rejection;
   }
-  return Formulator(with_layouts(problem, formulation), formulation, exact_sizes).run();
+  return Formulator(with_layouts(problem, formulation), formulation, rule).run();
 }
 
 std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,

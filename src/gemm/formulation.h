@@ -65,7 +65,7 @@ struct Steps {
 // `problem` with the layouts and the algorithm that the formulation chooses.
 Problem with_layouts(Problem problem, const Formulation& formulation);
 
-Result<Steps> formulate(const Problem& problem, const Formulation& formulation, bool exact_sizes);
+Result<Steps> formulate(const Problem& problem, const Formulation& formulation, const SizeRule& rule);
 
 // The maps of a reorder from argument::kSrc to argument::kDst.
 std::vector<Gemm> formulate_reorder(const std::vector<int64_t>& sizes, const TensorFormat& from,

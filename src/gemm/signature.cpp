@@ -47,9 +47,9 @@ class Words {
 
 }  // namespace
 
-Signature signature_of(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+Signature signature_of(const Problem& problem, const Formulation& formulation, const SizeRule& rule) {
   const SizeTrace trace;
-  Result<Steps> steps = formulate(problem, formulation, exact_sizes);
+  Result<Steps> steps = formulate(problem, formulation, rule);
   if (!steps) return {};
   Words words;
   for (Gemm& map : steps->before) words.add(map);

@@ -15,6 +15,6 @@ struct Signature {
   std::vector<Expr> sizes;  // the variables
 };
 
-Signature signature_of(const Problem& problem, const Formulation& formulation, bool exact_sizes);
+Signature signature_of(const Problem& problem, const Formulation& formulation, const SizeRule& rule);
 
 }  // namespace convjit

@@ -35,14 +35,14 @@ SymbolicTensor transformed_tensor(std::string name, const Problem& problem, cons
 
 class WinogradFormulator {
  public:
-  WinogradFormulator(const Problem& problem, const Formulation& formulation, bool exact_sizes)
+  WinogradFormulator(const Problem& problem, const Formulation& formulation, const SizeRule& rule)
       : problem_(problem),
         formulation_(formulation),
         tile_(formulation.winograd),
         points_(winograd_points(tile_)),
         forward_(problem.direction == Direction::Forward),
         mirrored_(forward_ == problem.transposed),
-        indexing_(index_problem(problem, 1, exact_sizes)),
+        indexing_(index_problem(problem, 1, rule)),
         input_(tensor(indexing_.operands[0])),
         result_(tensor(indexing_.operands[2])),
         grid_{result_.sizes[0], ceil_div(result_.sizes[2], tile_), ceil_div(result_.sizes[3], tile_)},
@@ -177,7 +177,8 @@ TensorFormat winograd_weights(const Problem& problem, const Formulation& formula
   return format;
 }
 
-Result<Steps> formulate_winograd(const Problem& problem, const Formulation& formulation, bool exact_sizes) {
+Result<Steps> formulate_winograd(const Problem& problem, const Formulation& formulation,
+                                 const SizeRule& rule) {
   if (!allows_winograd(problem)) {
     return reject(
         "Winograd needs --alg=wino or auto, a dense 3x3 filter at stride 1, one group, f32 factors, and a "
@@ -186,7 +187,7 @@ Result<Steps> formulate_winograd(const Problem& problem, const Formulation& form
   if (formulation != Formulation{.weights = formulation.weights, .winograd = formulation.winograd})
     return reject("winograd goes with no other formulation than the layout of the weights");
   if (problem.batch == 0) return Steps{};
-  return WinogradFormulator(with_layouts(problem, formulation), formulation, exact_sizes).run();
+  return WinogradFormulator(with_layouts(problem, formulation), formulation, rule).run();
 }
 
 Gemm transform_weights(const SymbolicTensor& from, SymbolicTensor to, int tile) {

@@ -15,7 +15,8 @@ namespace convjit {
 // The format in which the multiplication reads the weights.
 TensorFormat winograd_weights(const Problem& problem, const Formulation& formulation);
 
-Result<Steps> formulate_winograd(const Problem& problem, const Formulation& formulation, bool exact_sizes);
+Result<Steps> formulate_winograd(const Problem& problem, const Formulation& formulation,
+                                 const SizeRule& rule);
 
 // Writes F W F' to `to`, block padding included. `from` is [oc, ic, 3, 3], or has a group dimension of one.
 Gemm transform_weights(const SymbolicTensor& from, SymbolicTensor to, int tile);

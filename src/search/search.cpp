@@ -73,7 +73,7 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
   const Tiling& tiling = candidate.tiling;
   if (tiling.reduction == Reduction::Atomic && problem.attributes.deterministic)
     return reject("atomic sums are not deterministic");
-  const Result<Steps> steps = formulate(problem, tiling.formulation, options.exact_sizes);
+  const Result<Steps> steps = formulate(problem, tiling.formulation, size_rule(target, options.exact_sizes));
   if (!steps) return steps.rejection();
   if (std::optional<Rejection> rejection = check_workspace(steps->workspace, options)) return *rejection;
   Sequencer sequencer(target, options, steps->workspace);
@@ -116,7 +116,7 @@ Choice first_plan(const Problem& problem, const Target& target, const SearchOpti
   }
   // Without copies, a formulation needs a workspace only for its reductions.
   const Result<Steps> least =
-      formulate(problem, {.places = places_without_copies(problem)}, options.exact_sizes);
+      formulate(problem, {.places = places_without_copies(problem)}, size_rule(target, options.exact_sizes));
   if (least && check_workspace(least->workspace, options)) {
     fail_input("the reductions of this problem need at least {} bytes of workspace, and the limit is {}",
                present(least->workspace.bytes()), options.workspace_limit);

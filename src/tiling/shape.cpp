@@ -67,7 +67,7 @@ Shape make_shape(Gemm gemm, const Target& target) {
 
 std::shared_ptr<const Shape> make_shape(const Problem& problem, const Formulation& formulation,
                                         const Target& target, bool exact_sizes) {
-  Result<Steps> steps = formulate(problem, formulation, exact_sizes);
+  Result<Steps> steps = formulate(problem, formulation, size_rule(target, exact_sizes));
   if (!steps || !steps->main) return nullptr;
   auto shape = std::make_shared<Shape>(make_shape(std::move(*steps->main), target));
   shape->formulation = formulation;

@@ -54,4 +54,9 @@ std::vector<T> concat(std::vector<T> a, const std::vector<T>& b) {
   return a;
 }
 
+// Where vectors need no alignment, a width's factors are not worth another kernel.
+inline SizeRule size_rule(const Target& target, bool exact_sizes) {
+  return {exact_sizes, !target.unaligned_vectors};
+}
+
 }  // namespace convjit

@@ -102,7 +102,7 @@ TEST_F(CInterface, TunesARangeIntoATable) {
       << convjit_last_error();
   const convjit_options options{.struct_size = sizeof options, .table = path.c_str()};
   for (const auto& [length, origin] :
-       {std::pair{333, "tuning table"}, {1999, "tuning table"}, {9999, "model"}}) {
+       {std::pair{333, "tuning table"}, {1997, "tuning table"}, {9999, "model"}}) {
     layer.src.sizes[2] = length;
     convjit_convolution_destroy(conv);
     ASSERT_EQ(convjit_convolution_create(device, &layer, &options, &conv), CONVJIT_OK);

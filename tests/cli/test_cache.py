@@ -19,7 +19,7 @@ def compilations(convjit, *words, **options):
 
 
 def test_second_run_compiles_nothing(convjit):
-    assert compilations(convjit) == len(files(convjit.cache)) > 0
+    assert compilations(convjit) == len(files(convjit.cache)) - 1 > 0  # One entry is the program.
     assert compilations(convjit) == 0
     assert all(path.stat().st_mode & 0o077 == 0 for path in convjit.cache.rglob("*"))
 

@@ -79,7 +79,9 @@ INSTANTIATE_TEST_SUITE_P(Targets, Families, testing::Values("sm_90a", "avx2"),
                          [](const auto& info) { return std::string(info.param); });
 
 TEST(Family, ATablesEntryServesItsBucketAndItsOwnSizesFirst) {
-  const auto layer = [](int length) { return parse_case(format("mb1ic16oc16_iw{}kw3pw1", length)).problem; };
+  const auto layer = [](int length) {
+    return parse_case(format("--wtag=oiw mb1ic16oc16_iw{}kw3pw1", length)).problem;
+  };
   const std::string shorter = "blocks=w,oc/loop=kw,ic", longer = "blocks=oc,w/loop=kw,ic";
   const auto table = std::make_shared<Table>();
   table->add("recorder", "avx2", layer(300), 1, shorter);

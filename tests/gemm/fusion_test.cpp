@@ -42,7 +42,8 @@ TEST_P(Fusions, ANormAndAnActivationBeforeAndStatisticsAfter) {
              "mb2ic64oc64_ih10iw12kh3kw3ph1pw1",
              kChannelsLast, kNormAndSilu));
   EXPECT_THAT(tilings, HasSubstr("inline=src/partials/"));
-  if (target().tma) EXPECT_THAT(tilings, HasSubstr("transform=2"));
+  if (!target().tma) return;
+  EXPECT_THAT(tilings, HasSubstr("transform=2"));
 }
 
 TEST_P(Fusions, BothGradientsWithFormulasOnEveryTensor) {

@@ -24,7 +24,7 @@ Result<Planned> plan(std::string_view problem, std::string_view text, const char
                      StructuralZeros zeros = StructuralZeros::Allowed) {
   const Tiling tiling = parse_tiling(text);
   Result<Steps> steps =
-      formulate(parse_case(format("{}{}", kChannelsLast, problem)).problem, tiling.formulation, false);
+      formulate(parse_case(format("{}{}", kChannelsLast, problem)).problem, tiling.formulation, {});
   return make_plan(steps->main.value(), tiling, find_target(target), zeros, steps->workspace);
 }
 

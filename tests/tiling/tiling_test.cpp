@@ -25,7 +25,7 @@ TEST(Tiling, BadTextNamesItsItem) {
 }
 
 TEST(Nest, CountsWhatIsLeftAndRejectsWhatIsMissing) {
-  const Gemm gemm = formulate(parse_case("mb2ic16oc40_iw30kw3pw1").problem, {}, false)->main.value();
+  const Gemm gemm = formulate(parse_case("mb2ic16oc40_iw30kw3pw1").problem, {}, {})->main.value();
   const Result<Nest> nest =
       resolve(gemm, parse_tiling("blocks=oc/walk=n,w/loop=ic,kw3/unroll=w4/columns=oc16"));
   ASSERT_TRUE(nest) << nest.rejection().reason;

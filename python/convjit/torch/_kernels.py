@@ -27,7 +27,7 @@ def install() -> None:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         _native.set_hooks(
             _plans.plan,
-            _plans.gives_channels_last,
+            _plans.order_of_results,
             _private.allows_tf32,
             _private.running_node,
             _private.wrap_tensor,

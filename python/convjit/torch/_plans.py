@@ -101,13 +101,18 @@ def _alignment(*tensors: Tensor | None) -> int:
     return min(_geometry.alignment_of(one.data_ptr()) for one in tensors if one is not None)
 
 
-def gives_channels_last(tensors: Tensors, arguments: Sequence[Any]) -> bool | None:
-    """Of a forward call; None if PyTorch refuses it. Sizes can change this, so each new one asks."""
+def _gives_channels_last(tensors: Tensors, arguments: Sequence[Any]) -> bool | None:
+    """Of a forward call; None if PyTorch refuses it."""
     try:
         with _private.without_torch_function():
             return _private.gives_channels_last(*tensors, arguments)
     except (RuntimeError, ValueError):
         return None
+
+
+def order_of_results(tensors: Tensors, arguments: Sequence[Any]) -> bool | None:
+    """All that the kernels ask about new sizes of a known layer. After None they call `plan`, which logs."""
+    return None if _log.is_on() else _gives_channels_last(tensors, arguments)
 
 
 def _forward_key(tensors: Tensors, arguments: Sequence[Any], route: Route) -> tuple[Key, bool]:
@@ -117,7 +122,7 @@ def _forward_key(tensors: Tensors, arguments: Sequence[Any], route: Route) -> tu
         raise _Declined(reason)
     if any(one is not None and (one.dtype, one.device) != (x.dtype, x.device) for one in tensors):
         raise _Declined("its tensors differ in type or device")
-    channels_last = gives_channels_last(tensors, arguments)
+    channels_last = _gives_channels_last(tensors, arguments)
     if channels_last is None:
         raise _Declined("PyTorch refuses its arguments")
     geometry = _geometry.make_geometry(weight.shape, *arguments)

@@ -21,7 +21,7 @@ from .._devices import open_device, use_threads
 from .._errors import Error, InputError
 from .._geometry import without_sizes
 from .._native import Route
-from . import _kernels, _plans, _private
+from . import _background, _kernels, _plans, _private
 from ._plans import Key, Tensors
 
 Sample: TypeAlias = Tensor | tuple[Any, ...] | Mapping[str, Any]
@@ -200,6 +200,7 @@ def warmup(
                 if planner is answer or isinstance(error, Error):
                     raise
         compile_missing()
+    _background.finish()
     if not needed:
         warnings.warn(
             "warmup met no convolution that runs on convjit; call convert first, or enable", stacklevel=2

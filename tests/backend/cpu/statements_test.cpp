@@ -300,7 +300,7 @@ TEST(Failures, AMissingLibraryIsNamed) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto report = [] {
     setenv("CONVJIT_LLVM", "libabsent.so", 1);
-    std::fputs(failure([] { make_cpu_backend()->compiler(); }).c_str(), stderr);
+    std::fputs(failure([] { make_cpu_backend()->compile(""); }).c_str(), stderr);
     _exit(0);
   };
   EXPECT_EXIT(report(), ::testing::ExitedWithCode(0), "CONVJIT_LLVM.*libabsent.so");
