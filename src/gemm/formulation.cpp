@@ -25,7 +25,7 @@ void append(std::vector<Gemm>& maps, std::vector<Gemm> more) {
 
 // Whether converting keeps every value, or the math mode allows the rounding.
 bool may_convert(Scalar from, Scalar to, MathMode math) {
-  if (from == to || (is_float(from) && bits(from) <= 8)) return true;
+  if (from == to || (is_float(from) && (bits(from) <= 8 || to == Scalar::F32))) return true;
   return from == Scalar::F32 &&
          (math == MathMode::Any || math == (to == Scalar::F16 ? MathMode::F16 : MathMode::Bf16));
 }
@@ -134,7 +134,9 @@ class Formulator {
 
   void fold_upsampling() {
     const std::vector<Expr>& sizes = indexing_.sizes[kWeights];
-    const Scalar type = result_ == kWeights ? accumulator_type(problem_) : problem_.weights.type;
+    // Sums of 16-bit weights keep the precision of f32 activations.
+    const bool widened = problem_.direction == Direction::Forward && problem_.src.type == Scalar::F32;
+    const Scalar type = result_ == kWeights || widened ? accumulator_type(problem_) : problem_.weights.type;
     SymbolicTensor folded = steps_.workspace.allocate(
         "folded_weights", type, sizes, channels_last_order(std::ssize(sizes), weights_channel(type)));
     if (result_ == kWeights) return take_detour(folded, unfold_map(problem_, folded));

@@ -93,7 +93,10 @@ void check_types(const Problem& problem) {
       format("in {} with {} {} ", name(problem.direction), name(first.type), first.field);
   const Types same = family(first.type);
   const bool fp8 = same.front() == E4M3;
-  check_type(second.field, second.type, fp8 && !forward ? with(same, {F32}) : same, condition);
+  Types partners = same;
+  if (fp8 && !forward) partners.push_back(F32);
+  if (first.type == F32 && forward) partners = with(same, {F16, BF16});
+  check_type(second.field, second.type, partners, condition);
 
   Types any_width = first.type == F64 ? same : with(same, {F32, F16, BF16});
   if (!is_float(first.type)) any_width.push_back(S32);

@@ -12,7 +12,9 @@ std::optional<Scalar> matrix_conversion(const Shape& shape, MathMode math, const
   if (a == Scalar::F32 || b == Scalar::F32) {
     if (math == MathMode::Strict) return std::nullopt;
     if (math == MathMode::Tf32) return a == b ? std::nullopt : std::optional(Scalar::F32);
-    return math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
+    const Scalar narrow = math == MathMode::F16 ? Scalar::F16 : Scalar::BF16;
+    // Weights of the other 16-bit type fit tf32 alone.
+    return bits(b) == 16 && b != narrow ? Scalar::F32 : narrow;
   }
   if (!is_float(a) || bits(a) > 8) return std::nullopt;
   // Instructions take 8-bit operands only with k innermost, which pixels seldom are.
