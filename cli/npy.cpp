@@ -21,8 +21,10 @@ struct NumpyType {
   char kind;
   Scalar scalar;
 };
-constexpr NumpyType kTypes[] = {{'f', Scalar::F64}, {'f', Scalar::F32}, {'f', Scalar::F16},
-                                {'i', Scalar::S32}, {'i', Scalar::S8},  {'u', Scalar::U8}};
+// ml_dtypes saves float8_e5m2 as a float of one byte.
+constexpr NumpyType kTypes[] = {{'f', Scalar::F64},  {'f', Scalar::F32}, {'f', Scalar::F16},
+                                {'f', Scalar::E5M2}, {'i', Scalar::S32}, {'i', Scalar::S8},
+                                {'u', Scalar::U8}};
 
 // What follows `key` and its colon in the header, which is a Python dictionary.
 std::string_view value_of(std::string_view header, std::string_view key) {
@@ -38,10 +40,10 @@ bool parse_type(std::string_view value, Array& array) {
     fail_input("it holds records, but only plain numbers can be convolved");
   const std::string_view text = value.substr(1, value.find(value[0], 1) - 1);
   const std::string_view code = text.substr(text.find_first_of("<>|=") == 0 ? 1 : 0);
-  constexpr std::string_view kCodes[] = {"f2", "f4", "f8", "i1", "i2", "i4",
-                                         "i8", "u1", "u2", "u4", "u8", "b1"};
+  constexpr std::string_view kCodes[] = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1",
+                                         "u2", "u4", "u8", "b1", "f1", "V1", "V2"};
   if (std::find(std::begin(kCodes), std::end(kCodes), code) == std::end(kCodes)) {
-    fail_input("its type is {}, but only real floats of 16 to 64 bits, integers and booleans are read",
+    fail_input("its type is {}, but only real floats of up to 64 bits, integers and booleans are read",
                quote(text));
   }
   array.kind = code[0];
@@ -127,7 +129,7 @@ Array read_array(InputFile& file, std::string_view start) {
 Array Array::zeros(Scalar type, std::vector<int64_t> sizes) {
   Array array{.sizes = std::move(sizes)};
   for (const NumpyType& known : kTypes) {
-    if (known.scalar != type) continue;
+    if (known.scalar != type || type == Scalar::E5M2) continue;
     array.kind = known.kind;
     array.element_bytes = bytes(type);
   }
@@ -136,6 +138,7 @@ Array Array::zeros(Scalar type, std::vector<int64_t> sizes) {
 }
 
 std::optional<Scalar> Array::scalar() const {
+  if (kind == 'V') return named;
   for (const NumpyType& known : kTypes) {
     if (known.kind == kind && bytes(known.scalar) == element_bytes) return known.scalar;
   }
@@ -144,11 +147,13 @@ std::optional<Scalar> Array::scalar() const {
 
 std::string Array::type_name() const {
   if (kind == 'b') return "bool";
+  if (kind == 'V') return format("void{}", 8 * element_bytes);
   return format("{}{}", kind == 'f' ? "float" : kind == 'i' ? "int" : "uint", 8 * element_bytes);
 }
 
 double Array::element(int64_t offset) const {
-  if (const std::optional<Scalar> type = scalar()) return load_element(*type, data.data(), offset);
+  if (const std::optional<Scalar> type = scalar())
+    return load_element(*type, &data[offset * element_bytes], 0);
   uint64_t pattern = 0;
   std::memcpy(&pattern, &data[offset * element_bytes], element_bytes);
   const int unused_bits = 64 - 8 * element_bytes;

@@ -13,11 +13,13 @@ namespace convjit::cli {
 constexpr size_t kMaxNpyHeaderBytes = 1 << 20;
 
 struct Array {
-  char kind = 'f';  // as NumPy has it: f, i, u or b
+  char kind =
+      'f';  // as NumPy has it: f, i, u or b, or V for a type of ml_dtypes, which the file does not name
   int element_bytes = 4;
   std::vector<int64_t> sizes;
   std::vector<int64_t> strides;  // in elements
   std::string data;              // in the host's byte order
+  std::optional<Scalar> named;   // what the user says that the kind V is
 
   // Zeros in C order, of `type` if NumPy has that and otherwise of f32.
   static Array zeros(Scalar type, std::vector<int64_t> sizes);

@@ -25,10 +25,29 @@ struct Inputs {
 
 std::string shape_of(const Array& array) { return format("({})", join(array.sizes, ", ")); }
 
+// ml_dtypes saves bfloat16 and most of its narrower floats as bare bytes, one element in each.
+void name_bare_type(Array& array, std::string_view option, std::span<const std::string_view> given) {
+  if (array.kind != 'V') return;
+  for (const std::string_view word : given) {
+    const std::optional<Scalar> type = to_scalar(word);
+    if (array.element_bytes == 2 ? type == Scalar::BF16 : type && is_float(*type) && bits(*type) <= 8) {
+      array.named = type;
+      return;
+    }
+  }
+  fail_input(
+      "{} holds {}-byte elements of a type that the file does not name; if ml_dtypes saved it, give --dt={}",
+      option, array.element_bytes, array.element_bytes == 2 ? "bf16" : "f8_e4m3 or the like");
+}
+
 // Gives the arrays the problem's dimensions: a batch for src, and [g, oc/g, ic/g, taps...] for weights.
 Inputs read_inputs(const Settings& settings) {
   Inputs in{read_npy(settings.src), read_npy(settings.weights)};
   if (!settings.bias.empty()) in.bias = read_npy(settings.bias);
+  const std::vector<std::string_view> types = split(settings.types, ':');
+  name_bare_type(in.src, "--src", {types.data(), 1});
+  name_bare_type(in.weights, "--wei", {&types[types.size() / 2], 1});
+  if (in.bias) name_bare_type(*in.bias, "--bias", types);
   const size_t rank = in.weights.sizes.size();
   const std::string_view axes = settings.transposed ? "[ic, oc/groups, taps...]" : "[oc, ic/groups, taps...]";
   if (rank < 3 || rank > 5) {
@@ -142,7 +161,7 @@ Case make_case(const Inputs& in, const Settings& settings) {
   if (in.bias) {
     // These hold every value of a narrower file, and go with every type of kernel.
     const Scalar src = parse_scalar(split(types, ':').front());
-    const bool integers = !is_float(src) && in.bias->kind != 'f';
+    const bool integers = !is_float(src) && in.bias->kind != 'f' && in.bias->kind != 'V';
     words.push_back(format("--bia-dt={}", src == Scalar::F64 ? "f64" : integers ? "s32" : "f32"));
   }
   words.insert(words.end(), settings.problem_words.begin(), settings.problem_words.end());

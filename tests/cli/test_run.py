@@ -5,6 +5,7 @@ import resource
 import signal
 import struct
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -200,3 +201,22 @@ def test_failure_while_writing_keeps_the_old_output(convjit, run, tmp_path):
     assert "cannot write" in convjit("run", *FILES, "--stride=2", code=2, preexec_fn=fill_the_disk).stderr
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), earlier)
     assert not list(tmp_path.rglob("*.tmp"))
+
+
+@pytest.mark.parametrize(
+    "name, dt",
+    [
+        ("bfloat16", "bf16"),
+        ("float8_e4m3fn", "f8_e4m3"),
+        ("float8_e5m2", "f8_e5m2"),
+        ("float4_e2m1fn", "f4_e2m1"),
+    ],
+)
+def test_the_types_of_ml_dtypes_are_read_when_named(convjit, tmp_path, name, dt):
+    x, w, b = (integers(*shape) / 2 for shape in ((1, 4, 7), (2, 4, 3), (2,)))
+    for file, array in (("x", x), ("w", np.asfortranarray(w)), ("b", b)):
+        np.save(tmp_path / file, array.astype(getattr(ml_dtypes, name)))
+    convjit("run", *FILES, "--device=cpu", "--bias=b.npy", f"--dt={dt}:{dt}:f32")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), convolve(x, w) + b[:, None])
+    if name != "float8_e5m2":  # which the file names
+        assert "ml_dtypes" in convjit("run", *FILES, "--dt=f32", code=2).stderr
