@@ -16,7 +16,7 @@ class Survey final : public TrialJob {
   explicit Survey(const Settings& settings)
       : settings_(settings),
         timed_(settings.command == Command::Bench),
-        cases_(problems_in_range(settings)),
+        cases_(problems_in_range(settings, &skipped_)),
         options_(build_options(settings)),
         log_(settings.csv) {}
 
@@ -29,7 +29,8 @@ class Survey final : public TrialJob {
                             std::exp(log_us_ / timings_),
                             100 * std::exp((log_floor_us_ - log_us_) / timings_)));
     }
-    console_.write(format("{} passed, {} failed\n", shown_ - failed_, failed_));
+    console_.write(format("{} passed, {} failed{}\n", shown_ - failed_, failed_,
+                          skipped_ > 0 ? format(", {} skipped", skipped_) : ""));
     return code_;
   }
 
@@ -95,6 +96,7 @@ class Survey final : public TrialJob {
 
   const Settings& settings_;
   bool timed_;
+  int64_t skipped_ = 0;
   std::vector<Case> cases_;
   BuildOptions options_;
   TrialLog log_;

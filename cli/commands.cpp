@@ -11,19 +11,24 @@
 
 namespace convjit::cli {
 
-std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words) {
+std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words,
+                                int64_t* skipped) {
   const std::vector<std::string_view> names(settings.option_names.begin(), settings.option_names.end());
   const Outputs outputs(settings);
-  std::vector<Case> cases =
-      read_cases(words, names, warn, [&](const std::string& path) { outputs.spare("--batch", path); });
+  const auto count_and_warn = [&](const std::string& text, int64_t cases) {
+    if (skipped != nullptr) *skipped += cases;
+    warn(text);
+  };
+  std::vector<Case> cases = read_cases(words, names, count_and_warn,
+                                       [&](const std::string& path) { outputs.spare("--batch", path); });
   if (cases.empty()) {
     fail_input("there is no problem to work on; give a descriptor, such as ic8oc8ih16kh3, or --batch=FILE");
   }
   return cases;
 }
 
-std::vector<Case> problems_in_range(const Settings& settings) {
-  std::vector<Case> given = read_problems(settings, settings.problem_words);
+std::vector<Case> problems_in_range(const Settings& settings, int64_t* skipped) {
+  std::vector<Case> given = read_problems(settings, settings.problem_words, skipped);
   if (settings.range.empty()) return given;
   std::vector<Case> examples;
   for (const Case& layer : given) {

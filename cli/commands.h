@@ -19,10 +19,12 @@ ExitCode emit_problems(const Settings& settings);
 ExitCode tune_problems(const Settings& settings);
 ExitCode export_problems(const Settings& settings);
 
-// There is at least one. A batch file that the command would overwrite is refused.
-std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words);
+// There is at least one. A batch file that the command would overwrite is refused. `skipped` counts the cases
+// that were left out with a warning.
+std::vector<Case> read_problems(const Settings& settings, const std::vector<std::string>& words,
+                                int64_t* skipped = nullptr);
 // The command line's problems. With --range, each is taken at one size of every bucket in the range.
-std::vector<Case> problems_in_range(const Settings& settings);
+std::vector<Case> problems_in_range(const Settings& settings, int64_t* skipped = nullptr);
 BuildOptions build_options(const Settings& settings);
 // That of --device and --target. With --kernels, the target is by default the file's.
 OpenDevice open_device(const Settings& settings);

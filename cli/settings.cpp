@@ -8,6 +8,7 @@
 #include "support/error.h"
 #include "support/words.h"
 #include "text/batch.h"
+#include "text/pasted.h"
 
 namespace convjit::cli {
 namespace {
@@ -131,10 +132,14 @@ std::string problem_help() {
       "Problems are descriptors, such as mb8_ic64oc64_ih56kh3ph1, or --batch=FILE. These options apply\n"
       "to the problems after them, and a comma separates alternatives:\n";
   for (const OptionHelp& option : problem_options()) {
+    if (option.meaning.empty()) continue;
     const std::string usage = format("{}{}{}", option.name, option.value.empty() ? "" : "=", option.value);
     text += format("  {:<27} {}\n", usage, option.meaning);
   }
-  return text;
+  return text +
+         "benchdnn's own options, such as --engine and --mode, change nothing. A pasted command of benchdnn "
+         "or\n"
+         "MIOpenDriver is read as it is.\n";
 }
 
 void add_command(CLI::App& app, Settings& s, Command command, const std::string& name,
@@ -200,7 +205,9 @@ void refuse_unknown_options(const CLI::App& app, const CLI::App& command,
   if (command.get_allow_extras()) {
     for (const OptionHelp& option : problem_options()) known.emplace_back(option.name);
   }
-  for (const std::string& word : words) {
+  // A pasted command has options of its own.
+  const size_t pasted = find_command(words).value_or(PastedCommand{}).arguments.size();
+  for (const std::string& word : std::span(words).first(words.size() - pasted)) {
     const std::string name = option_name(word);
     if (!name.starts_with("--") || std::ranges::count(known, name) > 0) continue;
     const auto owners = app.get_subcommands(

@@ -15,6 +15,7 @@ convjit_find_header(CONVJIT_FMT_INCLUDE fmt/core.h libfmt-dev)
 convjit_find_header(CONVJIT_XXHASH_INCLUDE xxhash.h libxxhash-dev)
 convjit_find_header(CONVJIT_CLI11_INCLUDE CLI/App.hpp libcli11-dev)
 convjit_find_header(CONVJIT_CEREAL_INCLUDE cereal/cereal.hpp libcereal-dev)
+convjit_find_header(CONVJIT_JSON_INCLUDE nlohmann/json.hpp nlohmann-json3-dev)
 
 if(missing_packages)
   list(JOIN missing_packages "\n  " missing_lines)

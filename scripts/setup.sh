@@ -40,7 +40,7 @@ need() {
 }
 
 need_build_tools() {
-  need g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libcli11-dev libcereal-dev \
+  need g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libcli11-dev libcereal-dev nlohmann-json3-dev \
     'libllvm19|libllvm20|libllvm18|libllvm17|libllvm16' "$@"
 }
 

@@ -116,7 +116,7 @@ Layout tag_layout(std::string_view text, std::span<const int64_t> sizes) {
   const Tag tag = parse_tag(text);
   const int rank = static_cast<int>(sizes.size());
   const bool fits =
-      tag.has_rest() ? (rank == 1 ? tag.named == 0 : tag.named >= 2 && tag.named < rank) : tag.named == rank;
+      tag.has_rest() ? (rank == 1 ? tag.named == 0 : tag.named >= 2 && tag.named <= rank) : tag.named == rank;
   if (!fits) fail_tag(text, format("it does not fit a tensor of {} dimensions", rank));
 
   Layout layout;

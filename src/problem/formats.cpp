@@ -143,7 +143,8 @@ TensorFormat operand_format(const FormatSpec& spec, std::span<const int64_t> siz
   result.any = false;
   for (int dim = 0; dim < std::ssize(sizes); ++dim) {
     if (sizes[dim] != dst_sizes[dim] && result.layout.size(dim) != 1) {
-      fail_input("{}: layout tag {} blocks dimension {}, which is broadcast", field, quote(spec.tag), dim);
+      fail_not_offered("{}: layout tag {} blocks dimension {}, which is broadcast", field, quote(spec.tag),
+                       dim);
     }
   }
   return result;

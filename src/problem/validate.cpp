@@ -54,8 +54,9 @@ void check_reach(const SpatialAxis& axis, int64_t windows, char letter) {
 void check_type(std::string_view field, Scalar type, const Types& allowed,
                 const std::string& condition = "") {
   if (std::ranges::count(allowed, type) > 0) return;
-  fail_input("{} has type {}; {}it must be {}{}", field, name(type), condition,
-             allowed.size() > 1 ? "one of " : "", join(allowed, ", ", [](Scalar one) { return name(one); }));
+  fail_not_offered("{} has type {}; {}it must be {}{}", field, name(type), condition,
+                   allowed.size() > 1 ? "one of " : "",
+                   join(allowed, ", ", [](Scalar one) { return name(one); }));
 }
 
 // The types that may be multiplied with `type`.
@@ -113,7 +114,8 @@ void check_types(const Problem& problem) {
   }
   const int64_t channels = problem.in_channels / problem.groups;
   if ((src.type == E2M1 || weights.type == E2M1) && channels % 2 != 0) {
-    fail_input("there are {} input channels per group; f4_e2m1 src or weights need an even number", channels);
+    fail_not_offered("there are {} input channels per group; f4_e2m1 src or weights need an even number",
+                     channels);
   }
 }
 
@@ -122,10 +124,12 @@ void check_quantities(const Problem& problem) {
   const auto check = [&](const char* field, const std::optional<Quantity>& quantity, bool zero_point) {
     if (!quantity) return;
     if (problem.direction != Direction::Forward) {
-      fail_input("{} is given in {}; only the forward direction takes one", field, name(problem.direction));
+      fail_not_offered("{} is given in {}; only the forward direction takes one", field,
+                       name(problem.direction));
     }
     if (zero_point && is_float(problem.src.type)) {
-      fail_input("{} is given with {} src; zero points need s8 or u8 inputs", field, name(problem.src.type));
+      fail_not_offered("{} is given with {} src; zero points need s8 or u8 inputs", field,
+                       name(problem.src.type));
     }
     Types allowed = zero_point ? Types{S32, S8, U8} : Types{F32, F16, BF16, E8M0, E4M3, E5M2};
     if (problem.src.type == F64) allowed.push_back(F64);
@@ -138,14 +142,15 @@ void check_quantities(const Problem& problem) {
   check("weights zero point", attributes.weights_zero_point, true);
   check("dst zero point", attributes.dst_zero_point, true);
   if (attributes.src_scale && attributes.src_scale->per_channel) {
-    fail_input("src scale is per channel; it must be one value, since it scales the finished sum");
+    fail_not_offered("src scale is per channel; it must be one value, since it scales the finished sum");
   }
 }
 
 void check_post_op(const Problem& problem, const PostOp& post_op) {
   const PostOpKind kind = post_op.kind;
   if (problem.direction != Direction::Forward) {
-    fail_input("the direction is {}; only the forward direction takes post-ops", name(problem.direction));
+    fail_not_offered("the direction is {}; only the forward direction takes post-ops",
+                     name(problem.direction));
   }
   const bool needs_operand = kind == PostOpKind::Sum || kind >= PostOpKind::Add;
   if (post_op.operand.has_value() != needs_operand)
@@ -171,12 +176,14 @@ void check_post_op(const Problem& problem, const PostOp& post_op) {
 
   const Scalar old = post_op.operand->type;
   if (bits(old) != bits(problem.dst.type)) {
-    fail_input("it reads dst as {}; that must be as wide as dst's {}", name(old), name(problem.dst.type));
+    fail_not_offered("it reads dst as {}; that must be as wide as dst's {}", name(old),
+                     name(problem.dst.type));
   }
   if (post_op.beta != 0 &&
       (is_float(old) || is_float(problem.src.type) || post_op.beta != std::rint(post_op.beta))) {
-    fail_input("its zero point is {}; one other than 0 must be whole, with integer inputs and an integer dst",
-               post_op.beta);
+    fail_not_offered(
+        "its zero point is {}; one other than 0 must be whole, with integer inputs and an integer dst",
+        post_op.beta);
   }
 }
 
@@ -189,7 +196,7 @@ void check_algorithm(const Problem& problem) {
   }
   if (problem.attributes.algorithm != Algorithm::Winograd) return;
   if (!has_winograd_geometry(problem) || !is_float(problem.src.type) || bits(problem.src.type) < 16) {
-    fail_input(
+    fail_not_offered(
         "the algorithm is Winograd; it needs a dense 3x3 filter at stride 1, one group and floats of 16 bits "
         "or more");
   }

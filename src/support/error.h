@@ -17,6 +17,17 @@ template <class... Args>
   fail(Error::Kind::Input, convjit::format(pattern, arguments...));
 }
 
+// The input error of a request that is well formed, but for something that convjit lacks. A batch skips such
+// a case and goes on, whereas a mistake in typing stops it.
+struct NotOffered : Error {
+  explicit NotOffered(const std::string& message) : Error(Kind::Input, message) {}
+};
+
+template <class... Args>
+[[noreturn]] void fail_not_offered(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  throw NotOffered(convjit::format(pattern, arguments...));
+}
+
 template <class... Args>
 [[noreturn]] void fail_device(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
   fail(Error::Kind::Device, convjit::format(pattern, arguments...));
@@ -38,6 +49,8 @@ template <class Place, class Work>
 decltype(auto) in_context(Place place, Work work) {
   try {
     return work();
+  } catch (const NotOffered& error) {
+    fail_not_offered("{}: {}", place(), error.what());
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::Input) throw;
     fail_input("{}: {}", place(), error.what());

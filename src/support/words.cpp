@@ -124,6 +124,9 @@ std::optional<Scalar> to_scalar(std::string_view word) {
 Scalar parse_scalar(std::string_view word) {
   if (const auto type = to_scalar(word)) return *type;
   if (lower_case(word) == "tf32") fail_input("tf32 is not a storage type; use f32 with the math mode tf32");
+  for (const std::string_view known_to_onednn : {"s4", "u4", "f4_e3m0"}) {
+    if (lower_case(word) == known_to_onednn) fail_not_offered("there is no kernel for the type {}", word);
+  }
   std::vector<std::string_view> spellings;
   std::vector<std::string_view> names;
   for (const auto& [spelling, type] : kScalarSpellings) {

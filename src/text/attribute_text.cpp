@@ -1,5 +1,6 @@
 #include "text/attribute_text.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "problem/arguments.h"
@@ -21,7 +22,12 @@ int first_index(QuantityKind kind) {
 }
 Scalar default_type(QuantityKind kind) { return kind == QuantityKind::Scale ? Scalar::F32 : Scalar::S32; }
 
+[[noreturn]] void refuse_fused_depthwise() {
+  fail_not_offered("the fused depthwise post-op is not supported; run it as a convolution of its own");
+}
+
 QuantitySpec parse_quantity(QuantityKind kind, std::string_view item) {
+  if (item.starts_with("attr_post_op_dw_")) refuse_fused_depthwise();
   Fields fields(item, ':');
   const int tensor = static_cast<int>(parse_choice("tensor", fields.next(), kTensorNames) % 3);
   const std::string_view mask_word = fields.next();
@@ -30,12 +36,15 @@ QuantitySpec parse_quantity(QuantityKind kind, std::string_view item) {
   const bool per_channel =
       tensor == 1 ? mask == 1 || mask == 3 || lower_case(mask_word) == "per_oc" : mask == 2;
   if (mask != 0 && (!per_channel || lower_case(mask_word) == "per_ocic")) {
-    fail_input("the mask in {} must be common or per_oc", quote(item));
+    fail_not_offered("the mask in {} must be common or per_oc", quote(item));
   }
   QuantitySpec spec{.index = first_index(kind) + tensor, .quantity = {default_type(kind), per_channel}};
   std::string_view field = fields.next();
-  spec.value = to_real(field);
+  // In old versions, a star marked a value that is given at run time, and any mask had such a value.
+  const bool starred = field.ends_with('*');
+  spec.value = to_real(field.substr(0, field.size() - (starred ? 1 : 0)));
   if (spec.value) field = fields.next();
+  if (starred && per_channel) spec.value.reset();
   if (!field.empty()) spec.quantity.type = parse_scalar(field);
   const std::string_view last = fields.next();
   if (!last.empty() && last != "host_scalar")
@@ -64,9 +73,7 @@ PostOpKind parse_post_op_kind(std::string_view word) {
   }
   if (lower == "srelu") return PostOpKind::SoftRelu;
   if (lower == "sigmoid") return PostOpKind::Logistic;
-  if (lower == "dw" || lower.starts_with("dw_")) {
-    fail_input("the fused depthwise post-op is not supported; run it as a convolution of its own");
-  }
+  if (lower == "dw" || lower.starts_with("dw_")) refuse_fused_depthwise();
   return static_cast<PostOpKind>(parse_choice("post-op", lower, kPostOpNames));
 }
 
@@ -94,7 +101,8 @@ OperandSpec parse_typed_operand(Fields& fields, Scalar type, int64_t mask) {
   return operand;
 }
 
-PostOpSpec parse_post_op(std::string_view item) {
+// A function's third number is a factor on its result, which takes a second post-op.
+std::vector<PostOpSpec> parse_post_op(std::string_view item) {
   Fields fields(item, ':');
   PostOpSpec spec{.kind = parse_post_op_kind(fields.next())};
   if (spec.kind == PostOpKind::Sum) {
@@ -119,9 +127,11 @@ PostOpSpec parse_post_op(std::string_view item) {
   } else {
     spec.alpha = fields.next_real(0);
     spec.beta = fields.next_real(0);
-    fields.finish("NAME[:ALPHA[:BETA]]");
+    const double factor = fields.next_real(1);
+    fields.finish("NAME[:ALPHA[:BETA[:FACTOR]]]");
+    if (factor != 1) return {spec, {.kind = PostOpKind::Linear, .alpha = factor}};
   }
-  return spec;
+  return {spec};
 }
 
 TensorFormat resolve_operand(const OperandSpec& spec, const Problem& problem, const std::string& field) {
@@ -181,6 +191,12 @@ std::vector<QuantitySpec> parse_quantities(QuantityKind kind, std::string_view t
   return specs;
 }
 
+std::vector<QuantitySpec> parse_output_scale(std::string_view text) {
+  const std::string_view mask = text.substr(0, text.find(':'));
+  if (mask == "none") return {};
+  return parse_quantities(QuantityKind::Scale, format("wei:{}", parse_mask(mask, 0) == 0 ? text : "per_oc"));
+}
+
 void apply_quantities(const std::vector<QuantitySpec>& specs, Case& target) {
   for (const QuantitySpec& spec : specs) {
     target.problem.attributes.*kQuantities[spec.index - argument::kSrcScale] = spec.quantity;
@@ -203,12 +219,16 @@ std::string quantities_text(QuantityKind kind, const Attributes& attributes, con
 }
 
 std::vector<PostOpSpec> parse_post_ops(std::string_view text) {
-  const std::vector<std::string_view> items = split_items(text);
+  // Old versions of benchdnn joined them by semicolons.
+  const std::string joined = join(split(text, ';'), "+");
+  const std::vector<std::string_view> items = split_items(joined);
   if (items.size() > kMaxPostOps)
     fail_input("there are {} post-ops; the limit is {}", items.size(), kMaxPostOps);
   std::vector<PostOpSpec> specs;
-  specs.reserve(items.size());
-  for (const std::string_view item : items) specs.push_back(parse_post_op(item));
+  for (const std::string_view item : items) std::ranges::move(parse_post_op(item), std::back_inserter(specs));
+  if (specs.size() > kMaxPostOps)
+    fail_not_offered("each factor takes a post-op, which makes {}; the limit is {}", specs.size(),
+                     kMaxPostOps);
   return specs;
 }
 

@@ -38,6 +38,8 @@ struct PostOpSpec {
 
 // "src:common:0.5+wei:per_oc"
 std::vector<QuantitySpec> parse_quantities(QuantityKind kind, std::string_view text);
+// "per_oc:2.25". The output scale of oneDNN 1 and 2 is the same work as a scale of the weights.
+std::vector<QuantitySpec> parse_output_scale(std::string_view text);
 void apply_quantities(const std::vector<QuantitySpec>& specs, Case& target);
 std::string quantities_text(QuantityKind kind, const Attributes& attributes, const GivenValues& values);
 

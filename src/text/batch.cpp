@@ -8,8 +8,12 @@
 
 #include "support/error.h"
 #include "support/words.h"
+#include "text/foreign.h"
+#include "text/miopen.h"
+#include "text/pasted.h"
 #include "text/settings.h"
 #include "text/tokens.h"
+#include "text/trace.h"
 #include "text/verbose_log.h"
 
 namespace convjit {
@@ -36,12 +40,26 @@ std::string place(const std::string& file, int64_t line) {
   return file.empty() ? format("line {}", line) : format("{}:{}", file, line);
 }
 
-// What is known of the log being read.
+std::string prefix(const std::string& file, int64_t line) {
+  return line == 0 ? "" : place(file, line) + ": ";
+}
+
+// benchdnn's -v5.
+bool is_verbosity(Text token) { return token.starts_with("-v") && to_integer(token.substr(2)); }
+
+// The cases that were skipped for one reason.
+struct Skipped {
+  std::string first;  // its place and the reason
+  int64_t count = 0;
+};
+
+// What is known of the log or trace being read.
 struct Log {
   std::string file;
   Settings start;                                                           // for each line
   std::map<std::string, std::optional<std::vector<size_t>>> cases_of_line;  // nothing if it was refused
   std::map<std::string, size_t> position_of_case;
+  int64_t line = 1;
   bool replayed = false;
   int64_t left_out = 0;
   std::vector<std::string> reasons;  // the first few
@@ -56,7 +74,11 @@ class BatchReader {
       : may_include_(may_include), other_options_(other_options), warn_(warn), opening_(std::move(opening)) {}
 
   void read_command_line(std::span<const std::string> words) {
-    read_tokens(tokens_of(words, 0), "", cases_);
+    if (const std::optional<PastedCommand> command = find_command(words)) {
+      read_command(*command, "", 0);
+    } else {
+      read_tokens(tokens_of(words, 0), "", cases_);
+    }
     if (!unused_option_.empty() && problems_seen_) {
       fail_input(
           "{} has no effect where it stands; options apply to the descriptors and batch files after them",
@@ -66,10 +88,16 @@ class BatchReader {
 
   // Whether a file is a log shows only at its first log line, so the text before that is kept until then.
   void read_lines(LineReader lines, const std::string& file) {
+    const Text start = in_context([&] { return place(file, 1); }, [&] { return lines.start(); });
+    in_context([&] { return place(file, 1); }, [&] { refuse_foreign_file(start); });
+    if (starts_as_trace(start)) return replay_all(file, [&](Log& log) { read_events(lines, log); });
     std::string text;
+    std::optional<bool> is_batch;
     while (const auto line =
                in_context([&] { return place(file, lines.number()); }, [&] { return lines.next(); })) {
-      if (is_log_line(*line)) return read_log(lines, *line, file);
+      if (!is_batch && is_miopen_log_line(*line)) is_batch = starts_as_batch(text);
+      if (is_log_line(*line) || is_batch == false)
+        return replay_all(file, [&](Log& log) { read_log(lines, *line, log); });
       text.append(*line).push_back('\n');
       if (bytes_ + std::ssize(text) > kMaxBatchBytes) {
         fail_input("{}: the batch is longer than the limit of {} bytes", place(file, lines.number()),
@@ -77,45 +105,129 @@ class BatchReader {
       }
     }
     bytes_ += std::ssize(text);
-    TokenReader tokens(text);
-    read_tokens(
-        [&] { return in_context([&] { return place(file, tokens.line()); }, [&] { return tokens.next(); }); },
-        file, cases_);
+    read_passages(text, file);
   }
 
-  std::vector<Case> take_cases() { return std::move(cases_); }
+  std::vector<Case> finish() {
+    if (skipped_.empty()) return std::move(cases_);
+    if (cases_.empty()) fail_not_offered("{}", skipped_.front().first);
+    int64_t count = 0;
+    for (const Skipped& some : skipped_) count += some.count;
+    const auto line = [](const Skipped& some) { return format("{} like {}", some.count, some.first); };
+    warn_(format("skipped {} of the cases, which convjit does not offer:\n  {}", count,
+                 join(skipped_, "\n  ", line)),
+          count);
+    return std::move(cases_);
+  }
 
  private:
+  void read_passages(Text text, const std::string& file) {
+    std::optional<int64_t> output;
+    for (const Passage& passage : split_passages(text)) {
+      if (passage.kind == Passage::Kind::Command) read_command(passage.command, file, passage.line);
+      if (passage.kind == Passage::Kind::Output && !output) output = passage.line;
+      if (passage.kind != Passage::Kind::Batch) continue;
+      TokenReader tokens(passage.text, passage.line - 1);
+      read_tokens(
+          [&] {
+            return in_context([&] { return place(file, tokens.line()); }, [&] { return tokens.next(); });
+          },
+          file, cases_);
+    }
+    if (output && warn_)
+      warn_(
+          format("{}: the text after a command is taken for its output, and left out", place(file, *output)),
+          0);
+  }
+
+  // A command starts from the options in force, and its own end with it.
+  void read_command(const PastedCommand& command, const std::string& file, int64_t line) {
+    read_tokens(tokens_of(command.before, line), file, cases_);
+    const Settings outer = settings_;
+    const size_t first = cases_.size();
+    LoggedCase own{command.arguments};
+    if (command.program == PastedCommand::Program::Convjit)
+      own = without_other_options(own.tokens, file, line);
+    if (command.program == PastedCommand::Program::MiOpenDriver) {
+      const auto where = [&] { return prefix(file, line) + "MIOpenDriver"; };
+      try {
+        own.tokens = in_context(where, [&] { return translate_miopen(command.arguments); });
+      } catch (const NotOffered& reason) {
+        return skip("", reason.what());
+      }
+    }
+    read_tokens(tokens_of(own.tokens, line), file, cases_);
+    for (size_t i = first; i < cases_.size() && !own.tiling.empty(); ++i) cases_[i].tiling = own.tiling;
+    settings_ = outer;
+  }
+
+  // A file must not choose the device, nor the files that the command writes.
+  LoggedCase without_other_options(std::span<const std::string> words, const std::string& file,
+                                   int64_t line) {
+    LoggedCase own;
+    for (const std::string& word : words) {
+      const std::string name = option_name(word);
+      if (name == "--tiling" && word.size() > name.size()) {
+        own.tiling = word.substr(name.size() + 1);
+      } else if (std::ranges::count(other_options_, name) == 0) {
+        own.tokens.push_back(word);
+      } else if (warn_) {
+        warn_(format("{}{} is left out of the pasted command; give it on the command line",
+                     prefix(file, line), quote(word)),
+              0);
+      }
+    }
+    return own;
+  }
+
   void read_tokens(const NextToken& next, const std::string& file, std::vector<Case>& cases) {
     while (const auto token = next()) {
-      const auto where = [&] {
-        return (token->line == 0 ? "" : place(file, token->line) + ": ") + quote(token->text);
-      };
+      const auto where = [&] { return prefix(file, token->line) + quote(token->text); };
+      // A whole command may come as one argument.
+      if (const auto command = token->line == 0 ? pasted_as_one_word(token->text) : std::nullopt) {
+        read_command(*command, file, 0);
+        continue;
+      }
       std::optional<std::string> included;
+      std::vector<std::string> reasons;
       in_context(where, [&] {
         if (token->text.starts_with('-')) {
           included = read_option(token->text, next);
-        } else if (token->text.starts_with("\u2013") || token->text.starts_with("\u2014")) {
+        } else if (has_typographic_dash(token->text)) {
           fail_input("this starts with a typographic dash; an option starts with two hyphens, --");
         } else {
-          read_descriptor(token->text, cases);
+          reasons = read_descriptor(token->text, cases);
         }
       });
+      for (const std::string& reason : reasons) skip(where() + ": ", reason);
       // Outside the context, so that an error names the included file alone.
       if (included) include(*included, where);
     }
   }
 
+  static std::optional<PastedCommand> pasted_as_one_word(Text word) {
+    std::optional<PastedCommand> command = word.starts_with('-') ? std::nullopt : find_command(word);
+    return command && command->before.empty() && !command->arguments.empty() ? command : std::nullopt;
+  }
+
+  // A log leaves out whole lines, and counts each time that one occurs.
+  void skip(const std::string& where, const std::string& reason) {
+    if (!warn_ || replaying_) fail_not_offered("{}{}", where, reason);
+    const auto [entry, is_new] = position_of_reason_.try_emplace(reason, skipped_.size());
+    if (is_new) skipped_.push_back({where + reason});
+    ++skipped_[entry->second].count;
+  }
+
   // Returns the path of a file to include.
   std::optional<std::string> read_option(Text token, const NextToken& next) {
+    if (is_verbosity(token)) return std::nullopt;
     const size_t equals = token.find('=');
     const std::string name = option_name(token);
-    const auto options = problem_options();
-    const auto option = std::ranges::find(options, Text(name), &OptionHelp::name);
-    if (option == options.end()) {
+    const OptionHelp* option = find_option(token);
+    if (option == nullptr) {
       std::vector<Text> known(other_options_.begin(), other_options_.end());
       if (std::ranges::count(known, name) > 0) fail_input("this option belongs on the command line");
-      for (const OptionHelp& one : options) known.push_back(one.name);
+      for (const OptionHelp& one : problem_options()) known.push_back(one.name);
       fail_input("unknown option{}", suggestion(name, known));
     }
     std::string value(equals == Text::npos ? "" : token.substr(equals + 1));
@@ -126,23 +238,23 @@ class BatchReader {
         fail_input("a value is missing: {}={}", name, option->value);
       value = following->text;
     }
-    if (value.size() >= 2 && value.starts_with('"') && value.ends_with('"'))
-      value = value.substr(1, value.size() - 2);
+    value = std::string(unquoted(value));
     if (name == "--batch") return find_file(value);
     apply_option(settings_, name, value);
-    if (unused_option_.empty()) unused_option_ = token;
+    if (unused_option_.empty() && !option->meaning.empty()) unused_option_ = token;
     return std::nullopt;
   }
 
-  void read_descriptor(Text token, std::vector<Case>& cases) {
+  // Returns the reason for each case that it left out.
+  std::vector<std::string> read_descriptor(Text token, std::vector<Case>& cases) {
     combinations_ += count_combinations(settings_);
     if (combinations_ > kMaxCases) fail_input("the batch has more than the limit of {} cases", kMaxCases);
     const bool is_path =
-        may_include_ && !Text(token).ends_with('"') && token.find_first_of("./") != Text::npos;
+        may_include_ && !replaying_ && !Text(token).ends_with('"') && token.find_first_of("./") != Text::npos;
     if (is_path && identify(std::string(token)))
       fail_input("this is a file, not a descriptor; put --batch= before it");
-    expand_cases(settings_, parse_descriptor(token, settings_.transposed), cases);
     note_problems();
+    return expand_cases(settings_, parse_descriptor(token, settings_.transposed), cases);
   }
 
   void note_problems() {
@@ -151,7 +263,7 @@ class BatchReader {
   }
 
   std::string find_file(const std::string& name) const {
-    if (!may_include_) fail_input("this text may not include files");
+    if (!may_include_ || replaying_) fail_input("this text may not include files");
     if (name.empty() || name.find('\0') != std::string::npos) fail_input("a file name is missing");
     if (identify(name) || name.starts_with('/')) return name;
     for (auto directory = directories_.rbegin(); directory != directories_.rend(); ++directory) {
@@ -181,32 +293,56 @@ class BatchReader {
   }
 
   // Each distinct problem is replayed once. Of the options in force, only --mb and --match apply.
-  void read_log(LineReader& lines, Text first, const std::string& file) {
+  void replay_all(const std::string& file, const std::function<void(Log&)>& read) {
     Log log{.file = file, .start = {.match = settings_.match, .batch = settings_.batch}};
     const Settings outer = settings_;
-    const bool may_include = std::exchange(may_include_, false);
-    const auto where = [&] { return place(file, lines.number()); };
-    for (std::optional<Text> line = first; line; line = in_context(where, [&] { return lines.next(); })) {
-      try {
-        const auto logged = in_context(where, [&] { return parse_log_line(*line); });
-        if (logged) replay(*logged, lines.number(), log);
-      } catch (const Error& error) {
-        const bool past_limit = combinations_ > kMaxCases || std::ssize(log.cases_of_line) > kMaxCases;
-        if (error.kind() != Error::Kind::Input || !warn_ || past_limit) throw;
-        if (log.reasons.size() < kMostReasons) log.reasons.emplace_back(error.what());
-        ++log.left_out;
-      }
-    }
+    replaying_ = true;
+    read(log);
     if (!log.replayed && log.left_out > 0) fail_input("{}", log.reasons.front());
-    if (!log.replayed) fail_input("{}: the log ends without an executed convolution", where());
+    if (!log.replayed) fail_input("{}: the file ends without an executed convolution", place(file, log.line));
     if (log.left_out > 0) {
-      warn_(format("left out {} of the log's lines:\n  {}", log.left_out, join(log.reasons, "\n  ")));
+      warn_(format("left out {} of the recorded calls:\n  {}", log.left_out, join(log.reasons, "\n  ")),
+            log.left_out);
     }
-    may_include_ = may_include;
+    replaying_ = false;
     settings_ = outer;
   }
 
-  void replay(const LoggedCase& logged, int64_t line, Log& log) {
+  void read_log(LineReader& lines, Text first, Log& log) {
+    const auto where = [&] { return place(log.file, lines.number()); };
+    for (std::optional<Text> line = first; line; line = in_context(where, [&] { return lines.next(); })) {
+      log.line = lines.number();
+      tolerate(log, [&] {
+        if (const auto logged = in_context(where, [&] { return parse_log_line(*line); }))
+          replay(*logged, log);
+      });
+    }
+  }
+
+  // A trace does not record whether PyTorch allowed tf32, so the math mode in force applies too.
+  void read_events(LineReader& bytes, Log& log) {
+    log.start.math = settings_.math;
+    const auto where = [&] { return place(log.file, log.line); };
+    read_trace(bytes, log.line, where, [&](const TracedCall& call) {
+      tolerate(log, [&] {
+        for (const LoggedCase& logged : in_context(where, call)) replay(logged, log);
+      });
+    });
+  }
+
+  void tolerate(Log& log, const std::function<void()>& replay_one) {
+    try {
+      replay_one();
+    } catch (const Error& error) {
+      const bool past_limit = combinations_ > kMaxCases || std::ssize(log.cases_of_line) > kMaxCases;
+      if (error.kind() != Error::Kind::Input || !warn_ || past_limit) throw;
+      if (log.reasons.size() < kMostReasons) log.reasons.emplace_back(error.what());
+      ++log.left_out;
+    }
+  }
+
+  void replay(const LoggedCase& logged, Log& log) {
+    const int64_t line = log.line;
     const std::string text = join(logged.tokens, " ") + " " + logged.tiling;
     if (std::ssize(text) > kMaxTokenBytes) {
       fail_input("{}: the line is longer than the limit of {} bytes", place(log.file, line), kMaxTokenBytes);
@@ -215,7 +351,7 @@ class BatchReader {
     if (std::ssize(log.cases_of_line) > kMaxCases)
       fail_input("{}: the log has more than the limit of {} cases", place(log.file, line), kMaxCases);
     std::optional<std::vector<size_t>>& positions = entry->second;
-    if (is_new) positions = read_logged_cases(logged, line, log);
+    if (is_new) positions = read_logged_cases(logged, log);
     if (!positions) {
       ++log.left_out;
       return;
@@ -225,10 +361,10 @@ class BatchReader {
   }
 
   // Lines that differ may still give one case, as they do when --mb replaces their batch sizes.
-  std::vector<size_t> read_logged_cases(const LoggedCase& logged, int64_t line, Log& log) {
+  std::vector<size_t> read_logged_cases(const LoggedCase& logged, Log& log) {
     settings_ = log.start;
     std::vector<Case> found;
-    read_tokens(tokens_of(logged.tokens, line), log.file, found);
+    read_tokens(tokens_of(logged.tokens, log.line), log.file, found);
     std::vector<size_t> positions;
     for (Case& one : found) {
       one.repeats = 0;
@@ -242,11 +378,14 @@ class BatchReader {
   }
 
   bool may_include_;
+  bool replaying_ = false;
   std::span<const Text> other_options_;
   const Warn& warn_;
   std::function<void(const std::string&)> opening_;
   Settings settings_;
   std::vector<Case> cases_;
+  std::vector<Skipped> skipped_;
+  std::map<std::string, size_t> position_of_reason_;
   std::vector<std::string> directories_;  // of earlier batch files, the latest last
   std::vector<std::optional<FileIdentity>> open_files_;
   int includes_ = 0;
@@ -264,17 +403,23 @@ std::string option_name(Text token) {
   return name;
 }
 
+const OptionHelp* find_option(Text token) {
+  const std::span<const OptionHelp> options = problem_options();
+  const auto option = std::ranges::find(options, option_name(token), &OptionHelp::name);
+  return option == options.end() ? nullptr : &*option;
+}
+
 std::vector<Case> read_cases(std::span<const std::string> tokens, std::span<const Text> other_options,
                              const Warn& warn, const std::function<void(const std::string&)>& opening) {
   BatchReader reader(true, other_options, warn, opening);
   reader.read_command_line(tokens);
-  return reader.take_cases();
+  return reader.finish();
 }
 
 std::vector<Case> parse_cases(Text text, const Warn& warn) {
   BatchReader reader(false, {}, warn);
   reader.read_lines(LineReader::over(text), "");
-  return reader.take_cases();
+  return reader.finish();
 }
 
 Case parse_case(Text text) {

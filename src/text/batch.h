@@ -1,4 +1,4 @@
-// Reads problems from a command line, benchdnn's batch files, and oneDNN's and convjit's verbose logs.
+// Reads problems from a command line, benchdnn's batch files, pasted commands, logs and profiler traces.
 //
 // Options persist, and each descriptor yields the product of their lists:
 //   --dt=f32,bf16 --dir=fwd,bwd_d ic8oc8ih10kh3     is four cases.
@@ -18,13 +18,13 @@ namespace convjit {
 
 constexpr int kMaxIncludeDepth = 32;
 constexpr int kMaxIncludes = 10'000;
-constexpr int64_t kMaxCases = 100'000;        // counting those that --match drops
+constexpr int64_t kMaxCases = 500'000;        // counting those that --match drops
 constexpr int64_t kMaxTokenBytes = 16'384;    // also of a log line that is replayed
 constexpr int64_t kMaxBatchBytes = 32 << 20;  // over all includes; a log may be of any length
 
-// Hears of the lines of a log that were left out, since they are damaged or ask for what convjit lacks.
-// Without one, such a line is an error.
-using Warn = std::function<void(const std::string&)>;
+// Hears of what was left out, and of how many cases that is: those that convjit does not offer, and the
+// damaged lines of a log. Without one, such a case is an error, as it is when no other case is left.
+using Warn = std::function<void(const std::string& text, int64_t cases)>;
 
 // `tokens` are a command line's words. An option's value follows `=` or is the next word. Since an option
 // applies to what comes after it, one that no descriptor or --batch follows is an error.
@@ -41,9 +41,9 @@ std::vector<Case> parse_cases(std::string_view text, const Warn& warn = {});
 Case parse_case(std::string_view text);
 
 struct OptionHelp {
-  std::string_view name;   // "--dt"
-  std::string_view value;  // "SRC[:WEI:DST]", or empty for a flag
-  std::string_view meaning;
+  std::string_view name;     // "--dt"
+  std::string_view value;    // "SRC[:WEI:DST]", or empty for a flag
+  std::string_view meaning;  // empty for one of benchdnn's that changes nothing
 };
 
 // Options are read in any letter case, and with `_` for `-`: "--Bia_dt=f32" gives "--bia-dt".
@@ -51,5 +51,7 @@ std::string option_name(std::string_view token);
 
 // Every option that read_cases() knows.
 std::span<const OptionHelp> problem_options();
+// The one that `token` sets, or null.
+const OptionHelp* find_option(std::string_view token);
 
 }  // namespace convjit

@@ -63,6 +63,12 @@ std::string LineReader::decode(std::string bytes) {
   return text;
 }
 
+std::string_view LineReader::start() {
+  if (at_start_) refill();
+  while (std::string_view(buffer_).substr(next_).starts_with(kUtf8Mark)) next_ += kUtf8Mark.size();
+  return std::string_view(buffer_).substr(next_);
+}
+
 int LineReader::next_byte() {
   return next_ < buffer_.size() || refill() ? static_cast<unsigned char>(buffer_[next_++]) : EOF;
 }

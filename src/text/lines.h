@@ -28,11 +28,15 @@ class LineReader {
   // The number of the line being read, from 1.
   int64_t number() const { return number_; }
 
+  // Before any line is read, the first kilobytes of the file, which tell its kind.
+  std::string_view start();
+  // For a format that has no use for lines: the next byte, or EOF.
+  int next_byte();
+
  private:
   LineReader(std::FILE* file, size_t chunk_bytes) : file_(file, std::fclose), chunk_bytes_(chunk_bytes) {}
   bool refill();
   std::string decode(std::string bytes);
-  int next_byte();
 
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   size_t chunk_bytes_;

@@ -57,8 +57,7 @@ std::string current_option(std::string name, Text value) {
   if (name.ends_with("-mode") && (name.starts_with("attr-scratchpad") || name.starts_with("attr-fpmath")))
     name.erase(name.rfind('-'));
   if (value.starts_with("fpmath_mode_")) value.remove_prefix(value.rfind('_') + 1);
-  // The output scale of old is the same work as a scale of the weights.
-  if (name == "attr-oscale") return value == "2" ? "--attr-scales=wei:per_oc" : "--attr-scales=wei:common";
+  if (name == "attr-oscale") value = value.substr(0, value.find(':'));
   if (name == "attr-post-ops") return "--attr-post-ops=" + join(split(value, '+'), "+", current_post_op);
   // A star stands for a value that is given at run time.
   const auto without_star = [](Text item) { return item.substr(0, item.find(":*")); };

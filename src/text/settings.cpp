@@ -3,6 +3,7 @@
 #include <regex.h>
 
 #include <algorithm>
+#include <cctype>
 #include <memory>
 
 #include "formula/text.h"
@@ -11,6 +12,7 @@
 #include "support/error.h"
 #include "support/words.h"
 #include "text/batch.h"
+#include "text/tokens.h"
 
 namespace convjit {
 namespace {
@@ -19,9 +21,15 @@ using Text = std::string_view;
 
 template <class Value, class Parse>
 void set_list(Alternatives<Value>& list, Text text, Parse parse) {
-  std::vector<Value> values;
-  for (const Text item : split(text, ',')) values.push_back(item.empty() ? list.usual : parse(item));
-  list.values = std::move(values);
+  list.items.clear();
+  for (const Text quoted : split(text, ',')) {
+    const Text item = unquoted(quoted);
+    try {
+      list.items.push_back({item.empty() ? list.usual : parse(item)});
+    } catch (const NotOffered& reason) {
+      list.items.push_back({list.usual, reason.what()});
+    }
+  }
 }
 
 Settings::Pass parse_pass(Text word) {
@@ -41,6 +49,17 @@ Settings::Types parse_types(Text text) {
   const std::vector<Text> words = split(text, ':');
   if (words.size() != 1 && words.size() != 3) fail_input("{} must be one type or SRC:WEI:DST", quote(text));
   return {parse_scalar(words.front()), parse_scalar(words[words.size() / 2]), parse_scalar(words.back())};
+}
+
+// Old versions of benchdnn ran the types together, and could add a hint for the test data: u8s8s32_wino.
+Settings::Types parse_configuration(Text text) {
+  const std::string run = lower_case(text.substr(0, text.find('_')));
+  std::string types;
+  for (size_t i = 0; i < run.size(); ++i) {
+    if (i > 0 && std::isdigit(static_cast<unsigned char>(run[i - 1])) != 0 && run[i] >= 'a') types += ':';
+    types += run[i];
+  }
+  return parse_types(types);
 }
 
 std::optional<Scalar> parse_bias_type(Text word) {
@@ -99,6 +118,13 @@ void accept(Text what, Text text, std::initializer_list<Text> known) {
   for (const Text item : split(text, ',')) {
     if (!item.empty()) parse_choice(what, item, {known.begin(), known.size()});
   }
+}
+
+std::monostate parse_rounding(Text text) {
+  if (lower_case(text).find("stochastic") != std::string::npos)
+    fail_not_offered("stochastic rounding is not supported; results are rounded to nearest, ties to even");
+  accept("rounding mode", text, {"environment", "dst:environment"});
+  return {};
 }
 
 // The C library's matcher takes exponential time or memory on back-references and nested repetitions.
@@ -162,7 +188,8 @@ struct Option {
 };
 
 const Option kOptions[] = {
-    {{"--batch", "FILE", "Read a batch file, or a ONEDNN_VERBOSE or CONVJIT_VERBOSE log"}, nullptr},
+    {{"--batch", "FILE", "Read a batch file, a log of oneDNN, MIOpen or convjit, or a PyTorch trace"},
+     nullptr},
     {{"--dir", "DIR", "FWD_B (with bias; default), fwd, bwd_d, bwd_w or BWD_WB (with bias)"},
      [](Settings& s, Text text) { set_list(s.pass, text, parse_pass); }},
     {{"--dt", "SRC[:WEI:DST]", "Data types (f32)"},
@@ -230,37 +257,68 @@ const Option kOptions[] = {
     {{"--match", "REGEX", "Keep only the cases whose text or name matches"}, set_match},
     {{"--reset", "", "Restore the defaults of these options, except --deconv"},
      [](Settings& s, Text) { s = {.transposed = s.transposed}; }},
-    {{"--attr-acc-mode", "MODE", "Accepted from benchdnn; no effect"},
+    {{"--cfg", "TYPES", "--dt as old versions of benchdnn had it, such as u8s8u8"},
+     [](Settings& s, Text text) { set_list(s.types, text, parse_configuration); }},
+    {{"--attr-oscale", "MASK[:VALUE]", "Their output scale, which becomes a scale of the weights"},
+     [](Settings& s, Text text) { set_list(s.scales, text, parse_output_scale); }},
+    {{"--attr-acc-mode", "MODE"},
      [](Settings&, Text text) {
        accept("accumulation mode", text, {"strict", "relaxed", "any", "f32", "s32", "f16"});
      }},
-    {{"--attr-rounding-mode", "dst:environment", "Accepted from benchdnn; no effect"},
-     [](Settings&, Text text) {
-       if (lower_case(text).find("stochastic") != std::string::npos) {
-         fail_input("stochastic rounding is not supported; results are rounded to nearest, ties to even");
-       }
-       accept("rounding mode", text, {"environment", "dst:environment"});
-     }},
-    {{"--attr-scratchpad", "MODE", "Accepted from benchdnn; no effect"},
+    {{"--attr-rounding-mode", "dst:environment"},
+     [](Settings& s, Text text) { set_list(s.rounding, text, parse_rounding); }},
+    {{"--attr-scratchpad", "MODE"},
      [](Settings&, Text text) {
        accept("scratchpad mode", text, {"user", "library"});
      }},
-    {{"--skip-impl", "NAMES", "Accepted from benchdnn; no effect"}, [](Settings&, Text) {}},
-    {{"--impl", "NAMES", "Accepted from benchdnn; no effect"}, [](Settings&, Text) {}},
 };
+
+// These say how benchdnn runs and reports a case, and nothing about the case.
+constexpr Text kHarnessOptions[] = {"--allow-enum-tags-only",
+                                    "--attr-same-pd-check",
+                                    "--buffer-prefix",
+                                    "--canonical",
+                                    "--check-ref-impl",
+                                    "--cold-cache",
+                                    "--cpu-isa-hints",
+                                    "--ctx-exe",
+                                    "--ctx-init",
+                                    "--engine",
+                                    "--execution-mode",
+                                    "--fast-ref",
+                                    "--fast-ref-gpu",
+                                    "--fix-times-per-prb",
+                                    "--global-impl",
+                                    "--global-skip-impl",
+                                    "--impl",
+                                    "--max-ms-per-prb",
+                                    "--mem-check",
+                                    "--memory-kind",
+                                    "--mode",
+                                    "--mode-modifier",
+                                    "--num-streams",
+                                    "--perf-template",
+                                    "--repeats-per-prb",
+                                    "--skip-impl",
+                                    "--start",
+                                    "--stream-kind",
+                                    "--summary",
+                                    "--verbose"};
 
 // Takes one value from each list that it is shown, as the digits of `number`; the first list runs fastest.
 struct Odometer {
   int64_t number = 0;
   double combinations = 1;
+  Text not_offered;
 
   template <class Value>
-  typename std::vector<Value>::const_reference operator()(const Alternatives<Value>& list) {
-    const int64_t size = std::ssize(list.values);
-    const int64_t digit = number % size;
+  const Value& operator()(const Alternatives<Value>& list) {
+    const int64_t size = std::ssize(list.items);
+    const auto& item = list.items[number % size];
     number /= size;
     combinations *= static_cast<double>(size);
-    return list.values[digit];
+    if (!item.not_offered.empty()) not_offered = item.not_offered;
+    return item.value;
   }
 };
 
@@ -269,6 +327,7 @@ struct Combination {
   const Settings& settings;
   Odometer& take;
   int64_t batch = take(settings.batch);
+  std::monostate rounding = take(settings.rounding);
   int alignment = take(settings.alignment);
   bool deterministic = take(settings.deterministic);
   MathMode math = take(settings.math);
@@ -313,18 +372,26 @@ Case make_case(const Descriptor& descriptor, const Combination& chosen) {
   return result;
 }
 
+std::string matched_text(const Case& one) {
+  const std::string repeats = one.repeats == 1 ? "" : format("*{}", one.repeats);
+  return to_string(one.problem, one.values) +
+         (one.name.empty() ? "" : format("_n\"{}{}\"", one.name, repeats));
+}
+
 }  // namespace
 
 std::span<const OptionHelp> problem_options() {
   static const std::vector<OptionHelp> help = [] {
     std::vector<OptionHelp> list;
     for (const Option& option : kOptions) list.push_back(option.help);
+    for (const Text name : kHarnessOptions) list.push_back({name, "VALUE"});
     return list;
   }();
   return help;
 }
 
 void apply_option(Settings& settings, Text name, Text value) {
+  if (std::ranges::count(kHarnessOptions, name) > 0) return;
   const auto* option = std::ranges::find(kOptions, name, [](const Option& one) { return one.help.name; });
   ensure(option != std::end(kOptions) && option->apply != nullptr, "only a known option is applied");
   option->apply(settings, value);
@@ -335,20 +402,24 @@ double count_combinations(const Settings& settings) {
   return Combination{settings, odometer}.take.combinations;
 }
 
-void expand_cases(const Settings& settings, const Descriptor& descriptor, std::vector<Case>& cases) {
+std::vector<std::string> expand_cases(const Settings& settings, const Descriptor& descriptor,
+                                      std::vector<Case>& cases) {
+  std::vector<std::string> reasons;
   const auto count = static_cast<int64_t>(count_combinations(settings));
   for (int64_t number = 0; number < count; ++number) {
     Odometer odometer{.number = number};
-    Case next = make_case(descriptor, Combination{settings, odometer});
-    if (settings.match) {
-      const std::string repeats = next.repeats == 1 ? "" : format("*{}", next.repeats);
-      const std::string name = next.name.empty() ? "" : format("_n\"{}{}\"", next.name, repeats);
+    try {
+      Case next = make_case(descriptor, Combination{settings, odometer});
       // As in benchdnn, the first miss ends the descriptor's product.
-      if (!settings.match(to_string(next.problem, next.values) + name)) return;
+      if (settings.match && !settings.match(matched_text(next))) break;
+      if (!odometer.not_offered.empty()) fail_not_offered("{}", odometer.not_offered);
+      validate(next.problem);
+      cases.push_back(std::move(next));
+    } catch (const NotOffered& reason) {
+      reasons.emplace_back(reason.what());
     }
-    validate(next.problem);
-    cases.push_back(std::move(next));
   }
+  return reasons;
 }
 
 }  // namespace convjit

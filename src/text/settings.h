@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "text/attribute_text.h"
@@ -27,9 +28,13 @@ constexpr Scalar default_bias_type(Scalar weights) {
 // The values of one option, of which there is at least one.
 template <class Value>
 struct Alternatives {
-  Alternatives(Value value = {}) : usual(value), values{std::move(value)} {}
+  struct Item {
+    Value value;
+    std::string not_offered;  // the reason to skip the cases that take this item
+  };
+  Alternatives(Value value = {}) : usual(value), items{{std::move(value)}} {}
   Value usual;
-  std::vector<Value> values;
+  std::vector<Item> items;
 };
 
 struct Settings {
@@ -52,6 +57,7 @@ struct Settings {
   Alternatives<std::vector<PostOpSpec>> post_ops;
   Alternatives<MathMode> math{MathMode::Strict};
   Alternatives<bool> deterministic{true};
+  Alternatives<std::monostate> rounding;
   Alternatives<int> alignment{Problem().alignment};
   Alternatives<int64_t> batch;  // 0 keeps the descriptor's
   FusionSpec fusion;
@@ -63,7 +69,8 @@ void apply_option(Settings& settings, std::string_view name, std::string_view va
 // The size of the product of all lists, as a real since it may be vast.
 double count_combinations(const Settings& settings);
 
-// Appends the validated cases of one descriptor.
-void expand_cases(const Settings& settings, const Descriptor& descriptor, std::vector<Case>& cases);
+// Appends the validated cases of one descriptor, and returns the reason for each that convjit does not offer.
+std::vector<std::string> expand_cases(const Settings& settings, const Descriptor& descriptor,
+                                      std::vector<Case>& cases);
 
 }  // namespace convjit

@@ -15,28 +15,43 @@ size_t leading_space(std::string_view text) {
   return !text.empty() && std::string_view(" \t\v\f").find(text.front()) != std::string_view::npos ? 1 : 0;
 }
 
-size_t word_length(std::string_view text) {
+// Takes the first word off `rest`. It is empty at the end of the line or at a comment.
+std::string_view take_word(std::string_view& rest, std::string_view quotes) {
+  while (const size_t space = leading_space(rest)) rest.remove_prefix(space);
+  if (rest.starts_with('#')) return {};
   size_t length = 0;
-  while (length < text.size() && leading_space(text.substr(length)) == 0) {
-    const size_t closing = text[length] == '"' ? text.find('"', length + 1) : std::string_view::npos;
+  while (length < rest.size() && leading_space(rest.substr(length)) == 0) {
+    const bool opens = quotes.find(rest[length]) != std::string_view::npos;
+    const size_t closing = opens ? rest.find(rest[length], length + 1) : std::string_view::npos;
     length = (closing == std::string_view::npos ? length : closing) + 1;
   }
-  return length;
+  return std::exchange(rest, rest.substr(length)).substr(0, length);
 }
 
 }  // namespace
 
+std::vector<std::string_view> words_of_line(std::string_view line, std::string_view quotes) {
+  std::vector<std::string_view> words;
+  for (auto word = take_word(line, quotes); !word.empty(); word = take_word(line, quotes))
+    words.push_back(word);
+  return words;
+}
+
+std::string_view unquoted(std::string_view text) {
+  while (text.size() >= 2 && (text.front() == '"' || text.front() == '\'') &&
+         text.find(text.front(), 1) == text.size() - 1) {
+    text = text.substr(1, text.size() - 2);
+  }
+  return text;
+}
+
 std::optional<std::string_view> TokenReader::next_word() {
   while (true) {
-    while (const size_t space = leading_space(rest_)) rest_.remove_prefix(space);
-    if (!rest_.empty() && rest_.front() != '#') break;
+    if (const std::string_view word = take_word(rest_, "\""); !word.empty()) return word;
     const auto line = lines_.next();
     rest_ = line.value_or("");
     if (!line) return std::nullopt;
   }
-  const std::string_view word = rest_.substr(0, word_length(rest_));
-  rest_.remove_prefix(word.size());
-  return word;
 }
 
 std::optional<Token> TokenReader::next() {

@@ -6,6 +6,8 @@
 #include "support/error.h"
 #include "support/words.h"
 #include "text/logged_attributes.h"
+#include "text/miopen.h"
+#include "text/pasted.h"
 
 namespace convjit {
 namespace {
@@ -14,6 +16,7 @@ using Text = std::string_view;
 
 // The first is the end of "onednn_verbose," and of "mkldnn_verbose,".
 constexpr Text kOneDnnMarks[] = {"dnn_verbose,", "dnnl_verbose,"};
+constexpr Text kMiOpenMarks[] = {"MIOpen(HIP): ", "MIOpen(OpenCL): ", "MIOpen: "};
 constexpr Text kPlanMark = "convjit: plan ";
 
 // What follows `mark`, unless the line lacks it or is a batch file's comment.
@@ -74,10 +77,13 @@ std::optional<LoggedCase> parse_onednn_line(Text text) {
     kDescriptor,
     kTime
   };
-  if (fields.size() <= kPrimitive ||
-      (fields[kPrimitive] != "convolution" && fields[kPrimitive] != "deconvolution")) {
-    return std::nullopt;
-  }
+  const auto names_convolution = [&](size_t at) {
+    return at < fields.size() && (fields[at] == "convolution" || fields[at] == "deconvolution");
+  };
+  // Those versions had no field for the engine.
+  if (names_convolution(kPrimitive - 1))
+    fail_input("this is a log of MKL-DNN 0.x, which is not read, since it does not give the types");
+  if (!names_convolution(kPrimitive)) return std::nullopt;
   if (fields.size() <= kTime) fail_input("the log line is cut short, after {}", quote(fields.back()));
 
   auto tensors = parse_tensors(fields[kTensors]);
@@ -120,12 +126,18 @@ bool is_log_line(Text line) {
          std::ranges::any_of(kOneDnnMarks, [&](Text mark) { return after(line, mark).has_value(); });
 }
 
+bool is_miopen_log_line(Text line) {
+  return std::ranges::any_of(kMiOpenMarks, [&](Text mark) { return after(line, mark).has_value(); });
+}
+
 std::optional<LoggedCase> parse_log_line(Text line) {
   if (const auto rest = after(line, kPlanMark)) return parse_plan_line(*rest);
   for (const Text mark : kOneDnnMarks) {
     if (const auto rest = after(line, mark)) return parse_onednn_line(*rest);
   }
-  return std::nullopt;
+  const std::optional<PastedCommand> command = is_miopen_log_line(line) ? find_command(line) : std::nullopt;
+  if (!command || !is_miopen_convolution(command->arguments)) return std::nullopt;
+  return LoggedCase{translate_miopen(command->arguments)};
 }
 
 }  // namespace convjit

@@ -1,4 +1,4 @@
-// Turns the lines of a ONEDNN_VERBOSE or CONVJIT_VERBOSE log into options and a descriptor.
+// Turns the lines of a log of oneDNN, MIOpen or convjit into options and a descriptor.
 #pragma once
 
 #include <optional>
@@ -13,8 +13,10 @@ struct LoggedCase {
   std::string tiling;
 };
 
-// Whether one of the two libraries printed this line. Launchers and loggers may have put a prefix before it.
+// Whether oneDNN or convjit printed this line. Launchers and loggers may have put a prefix before it.
 bool is_log_line(std::string_view line);
+// The same for MIOpen, whose lines are commands, and so may also be pasted into a batch file.
+bool is_miopen_log_line(std::string_view line);
 
 // Returns nothing for a line that is not the execution or plan of a convolution.
 std::optional<LoggedCase> parse_log_line(std::string_view line);

@@ -131,7 +131,7 @@ def test_log_of_another_device_replays_without_its_tilings(convjit, tmp_path):
     log = convjit("check", "--device=sim", "--dt=bf16", "mb1_ic64oc64_ih4kh1", env=VERBOSE).stderr
     (tmp_path / "log.txt").write_text(log + "onednn_verbose,v1,primitive,exec,cpu,convolution,ji")
     result = convjit("check", CPU, "--batch=log.txt")
-    assert result.stdout.endswith("1 passed, 0 failed\n")
+    assert result.stdout.endswith("1 passed, 0 failed, 1 skipped\n")
     assert "the log's tiling is not used" in result.stderr
     assert "the log line is cut short" in result.stderr
 

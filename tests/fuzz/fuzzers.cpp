@@ -15,7 +15,7 @@ std::span<const Fuzzer> fuzzers() {
       {"batch", fuzz_batch},     {"cache", fuzz_cache}, {"descriptor", fuzz_descriptor},
       {"kernels", fuzz_kernels}, {"log", fuzz_log},     {"npy", fuzz_npy},
       {"range", fuzz_range},     {"table", fuzz_table}, {"tag", fuzz_tag},
-      {"tiling", fuzz_tiling}};
+      {"tiling", fuzz_tiling},   {"trace", fuzz_trace}};
   return kAll;
 }
 

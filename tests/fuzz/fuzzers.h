@@ -21,6 +21,7 @@ void fuzz_range(std::string_view text);
 void fuzz_table(std::string_view text);
 void fuzz_tag(std::string_view text);
 void fuzz_tiling(std::string_view text);
+void fuzz_trace(std::string_view events);
 
 struct Fuzzer {
   std::string_view name;

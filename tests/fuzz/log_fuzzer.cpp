@@ -7,7 +7,7 @@ namespace convjit {
 
 void fuzz_log(std::string_view text) {
   if (has_long_lists(text)) return;
-  const Warn ignore = [](const std::string&) {};
+  const Warn ignore = [](const std::string&, int64_t) {};
   const std::string log = format("onednn_verbose,v1,info\n{}\n", text);
   auto cases = attempt([&] { return parse_cases(log, ignore); }, "line ");
   if (!cases) return;

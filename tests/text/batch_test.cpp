@@ -123,7 +123,7 @@ TEST_F(BatchFiles, LimitsAreEnforced) {
   EXPECT_TRUE(refuses([&] { read({write("top", repeated("--batch=branch ", 200))}); }, "10000 includes"));
   const std::string list = repeated(",", 999);
   EXPECT_TRUE(
-      refuses([&] { parse_cases("--mb=" + list + " --dt=" + list + " ic1oc1iw1kw1"); }, "100000 cases"));
+      refuses([&] { parse_cases("--mb=" + list + " --dt=" + list + " ic1oc1iw1kw1"); }, "500000 cases"));
   EXPECT_TRUE(refuses([&] { parse_cases("--attr-post-ops=relu" + repeated("+relu", 32)); }, "limit is 32"));
   EXPECT_TRUE(refuses([&] { parse_cases(repeated("ic1\\\n", 9999)); }, "longer than"));
   EXPECT_TRUE(refuses([&] { read({write("line", std::string(17 << 20, '\0'))}); }, "a line is longer"));
@@ -219,15 +219,16 @@ TEST_F(BatchFiles, LogLinesThatGiveOneCaseAddUp) {
 
 TEST(Log, LinesThatCannotBeReplayedAreLeftOutWithAWarning) {
   std::string warning;
-  const Warn warn = [&](const std::string& text) { warning += text; };
+  const Warn warn = [&](const std::string& text, int64_t) { warning += text; };
   const std::string fused = executed("attr-post-ops:dw:k3s1p1");
   const auto cases = parse_cases(fused + executed("") + fused + executed("").substr(0, 90), warn);
   EXPECT_EQ(cases, parse_cases(executed("")));
-  for (const char* part : {"left out 3 ", "line 1: '--attr-post-ops=dw", "line 4: the log line is cut short"})
+  for (const char* part : {"left out 3 ", "line 1: 'mb1_ic2oc2_iw3ow3kw1sw1dw0pw0': the fused depthwise",
+                           "line 4: the log line is cut short"})
     EXPECT_NE(warning.find(part), std::string::npos) << warning;
   EXPECT_TRUE(refuses([&] { parse_cases(fused, warn); }, "depthwise post-op is not supported"));
   const std::string many = format("convjit: plan --mb={0} --dt={0} ic1oc1iw1kw1", repeated(",", 999));
-  EXPECT_TRUE(refuses([&] { parse_cases(executed("") + many, warn); }, "100000 cases"));
+  EXPECT_TRUE(refuses([&] { parse_cases(executed("") + many, warn); }, "500000 cases"));
 }
 
 TEST(Batch, TheBenchmarkSuitesAreValid) {
