@@ -229,7 +229,7 @@ struct Reorder::State {
     executable.run(addresses, queue);
   }
 
-  Demand from, to;
+  AddressDemand from, to;
   Executable executable;
 };
 

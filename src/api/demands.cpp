@@ -11,7 +11,7 @@ namespace {
 constexpr int kWorkspaceAlignment = 256;
 
 template <class Address>
-void bind_list(const char* field, std::span<const Address> given, const std::vector<Demand>& demands,
+void bind_list(const char* field, std::span<const Address> given, const std::vector<AddressDemand>& demands,
                Addresses& addresses) {
   if (given.size() != demands.size())
     fail_input("{} has {} addresses, but the description needs {}", field, given.size(), demands.size());
@@ -20,7 +20,7 @@ void bind_list(const char* field, std::span<const Address> given, const std::vec
 
 }  // namespace
 
-Demand::Demand(const Argument& argument, int promised_alignment)
+AddressDemand::AddressDemand(const Argument& argument, int promised_alignment)
     : index(argument.index), name(argument.name), written(argument.written), empty(argument.elements() == 0) {
   const int element = bytes(argument.format.type);
   // A lone element cannot be loaded as a vector.
@@ -28,7 +28,7 @@ Demand::Demand(const Argument& argument, int promised_alignment)
   negotiable = alignment > element && index != argument::kWorkspace;
 }
 
-void* Demand::check(const TensorAddress& address) const {
+void* AddressDemand::check(const TensorAddress& address) const {
   if (address.data == nullptr && !empty) fail_input("{} is null, but this operation needs it", name);
   if (written && !address.writable && !empty) fail_input("{} is a const address, but is written", name);
   if (reinterpret_cast<uintptr_t>(address.data) % alignment != 0) {
@@ -75,8 +75,8 @@ Addresses Demands::check(const Arguments& given, size_t workspace_bytes) const {
 // Later kernels read what earlier ones have read or written, so no result of a fused problem may replace
 // anything.
 void Demands::check_apart(const Addresses& addresses) const {
-  for (const Demand& result : apart_) {
-    for (const Demand& other : apart_) {
+  for (const AddressDemand& result : apart_) {
+    for (const AddressDemand& other : apart_) {
       if (result.written && &other != &result && addresses[other.index] == addresses[result.index])
         fail_input("{} and {} are the same address, but a convolution cannot run in place", other.name,
                    result.name);
@@ -97,7 +97,8 @@ void Demands::bind_named(const Arguments& given, Addresses& addresses) const {
                                                           {"src_zero_point", given.src_zero_point},
                                                           {"weights_zero_point", given.weights_zero_point},
                                                           {"dst_zero_point", given.dst_zero_point}};
-  for (const Demand& demand : named_) addresses[demand.index] = demand.check(fields[demand.index].second);
+  for (const AddressDemand& demand : named_)
+    addresses[demand.index] = demand.check(fields[demand.index].second);
   for (int i = argument::kSrc; i <= argument::kDstZeroPoint; ++i) {
     if (fields[i].second.data != addresses[i]) {
       fail_input("{} is given, but the description has none, so it would be ignored", fields[i].first);

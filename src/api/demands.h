@@ -13,8 +13,8 @@ namespace convjit {
 using Addresses = std::array<void*, argument::kCount>;
 
 // What a run demands of one address.
-struct Demand {
-  Demand(const Argument& argument, int promised_alignment);
+struct AddressDemand {
+  AddressDemand(const Argument& argument, int promised_alignment);
 
   void* check(const TensorAddress& address) const;
 
@@ -38,8 +38,8 @@ class Demands {
   void bind_named(const Arguments& given, Addresses& addresses) const;
   void check_apart(const Addresses& addresses) const;
 
-  std::vector<Demand> named_, operands_, segments_, further_, apart_;
-  Demand workspace_;
+  std::vector<AddressDemand> named_, operands_, segments_, further_, apart_;
+  AddressDemand workspace_;
   int result_;
   bool has_samples_;
 };
