@@ -1,5 +1,6 @@
 #include "cli/channel.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -44,7 +45,7 @@ bool read_exactly(int descriptor, void* data, size_t bytes) {
 
 }  // namespace
 
-int64_t thread_number() { return ::gettid(); }
+int64_t thread_number() { return ::syscall(SYS_gettid); }
 
 void send(int descriptor, const Message& message) {
   const std::string tiling = message.trial.tiling.substr(0, kMaxText / 2);

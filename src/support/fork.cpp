@@ -1,7 +1,8 @@
 #include "support/fork.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
-#include <sys/single_threaded.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -22,6 +23,12 @@ std::atomic<int> depth = 0;
 std::atomic<bool> torn = false;
 thread_local int own_guards = 0;
 
+// glibc tells this from version 2.32 on. To assume threads costs a forked child one more, and is always safe.
+bool may_have_had_threads() {
+  static const auto* const single = static_cast<const char*>(::dlsym(RTLD_DEFAULT, "__libc_single_threaded"));
+  return single == nullptr || *single == 0;
+}
+
 // A worker may load convjit only after its fork. Linux marks a process that has not called exec since one, in
 // the seventh field after its name.
 bool was_forked_unseen() {
@@ -36,9 +43,9 @@ bool was_forked_unseen() {
   return (flags & kForkedWithoutExec) != 0;
 }
 
-const bool loaded_after_fork = __libc_single_threaded == 0 && was_forked_unseen();
+const bool loaded_after_fork = may_have_had_threads() && was_forked_unseen();
 // The thread that forked is the child's first.
-thread_local bool lost_threads = loaded_after_fork && ::gettid() == ::getpid();
+thread_local bool lost_threads = loaded_after_fork && ::syscall(SYS_gettid) == ::getpid();
 
 struct Gate {
   std::mutex mutex;
@@ -54,7 +61,7 @@ void before_fork() {
   std::unique_lock lock(gate().mutex);
   ++gate().waiting_forks;
   if (own_guards == 0) gate().changed.wait_for(lock, kLongestWait, [] { return gate().guards == 0; });
-  gate().had_threads = __libc_single_threaded == 0;
+  gate().had_threads = may_have_had_threads();
   lock.release();
 }
 
