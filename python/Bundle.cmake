@@ -48,13 +48,7 @@ add_dependencies(convjit_python convjit_llvm)
 install(TARGETS convjit_llvm DESTINATION convjit/lib ${in_package})
 
 # Under its usual name, so that PyTorch and convjit share one set of threads whichever loads first.
-set(carried libllvm19 libllvm20 libllvm18 libllvm17 libllvm16 libzstd-dev libcereal-dev)
 if(OpenMP_gomp_LIBRARY)
   file(REAL_PATH ${OpenMP_gomp_LIBRARY} gomp)
   install(FILES ${gomp} DESTINATION convjit/lib RENAME libgomp.so.1 ${in_package})
-  list(APPEND carried libgomp1)
 endif()
-foreach(package ${carried})
-  file(REAL_PATH /usr/share/doc/${package}/copyright notice)
-  install(FILES ${notice} DESTINATION convjit/lib/licenses RENAME ${package}.txt OPTIONAL ${in_package})
-endforeach()

@@ -1,11 +1,12 @@
 # The Python package. `cmake --install . --component python` lays it out as the wheel holds it.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_DOMAIN convjit NB_SUPPRESS_WARNINGS native.cpp launch.cpp libtorch.cpp torch_plans.cpp
-                    torch_run.cpp torch_choice.cpp torch_kernels.cpp)
+# nanobind keeps to the stable ABI from Python 3.12 on.
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN convjit NB_SUPPRESS_WARNINGS native.cpp launch.cpp libtorch.cpp
+                    torch_plans.cpp torch_run.cpp torch_choice.cpp torch_kernels.cpp)
 target_compile_definitions(_native PRIVATE CONVJIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE convjit_api OpenMP::OpenMP_CXX)
 # The C++ interface stays inside the module, so that another copy of convjit in the process cannot mix with it.
@@ -21,6 +22,18 @@ set(in_package COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS _native DESTINATION convjit ${in_package})
 install(TARGETS convjit_command DESTINATION convjit/lib ${in_package})
 install(DIRECTORY convjit DESTINATION . ${in_package} PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY licenses DESTINATION convjit/lib ${in_package})
+
+# The package's folder is also a prefix with the C library. A wheel holds no links, so its name has no version.
+add_library(convjit_carried SHARED ${stage_objects})
+target_link_libraries(convjit_carried PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(convjit_carried PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(convjit_carried PROPERTIES OUTPUT_NAME convjit LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN)
+install(TARGETS convjit_carried DESTINATION convjit/lib ${in_package})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION convjit ${in_package})
+set(lib_to_include ../include)
+configure_file(${PROJECT_SOURCE_DIR}/cmake/convjit.pc.in convjit.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/convjit.pc DESTINATION convjit/lib/pkgconfig ${in_package})
 
 # torch.compile finds the back end by its entry point, which a wheel takes from pyproject.toml.
 if(NOT SKBUILD)
@@ -30,5 +43,5 @@ if(NOT SKBUILD)
   install(DIRECTORY ${info} DESTINATION . ${in_package})
 endif()
 
-add_custom_target(convjit_python DEPENDS _native convjit_command)
+add_custom_target(convjit_python DEPENDS _native convjit_command convjit_carried)
 include(Bundle.cmake)

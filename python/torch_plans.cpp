@@ -105,7 +105,9 @@ Key key_of(const Call& call, const Given& given, Route route, KeyOf kind) {
 class UnseenByCompiler {
  public:
   UnseenByCompiler() : previous_(python_hooks.set_frame_hook(nb::none())) {}
-  ~UnseenByCompiler() { Py_XDECREF(PyObject_CallOneArg(python_hooks.set_frame_hook.ptr(), previous_.ptr())); }
+  ~UnseenByCompiler() {
+    Py_XDECREF(PyObject_CallFunctionObjArgs(python_hooks.set_frame_hook.ptr(), previous_.ptr(), nullptr));
+  }
   UnseenByCompiler(const UnseenByCompiler&) = delete;
   UnseenByCompiler& operator=(const UnseenByCompiler&) = delete;
 

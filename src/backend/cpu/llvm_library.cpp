@@ -31,9 +31,17 @@ SharedLibrary open_library() {
     if (!library) fail_to_find("what CONVJIT_LLVM names is no use: " + library.rejection().reason);
     return *library;
   }
-  // The Python package carries its own, where its run path finds it.
-  if (const auto carried = SharedLibrary::open(std::vector<std::string>{"libconvjit_llvm.so"}))
-    return *carried;
+  // The Python package carries its own, where its run path finds it. The loader's reason starts with the bare
+  // name only if there is no such file.
+  const std::string carried_name = "libconvjit_llvm.so";
+  const Result<SharedLibrary> carried = SharedLibrary::open({&carried_name, 1});
+  if (carried) return *carried;
+  if (carried.rejection().reason.find("(" + carried_name + ":") == std::string::npos) {
+    fail_device(
+        "the LLVM that came with convjit is broken: {}. Install the package again, or set CONVJIT_LLVM to "
+        "the path of another",
+        carried.rejection().reason);
+  }
   const Result<SharedLibrary> tested = SharedLibrary::open(std::vector{library_name(kTestedVersion)});
   if (tested) return *tested;
   std::vector<std::string> names;
