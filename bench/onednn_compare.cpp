@@ -199,19 +199,18 @@ class Peer {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     const auto direct = dnnl::algorithm::convolution_direct;
-    using namespace argument;
     const dnnl::convolution_forward::primitive_desc forward(
-        engine_, dnnl::prop_kind::forward_inference, direct, forms[kSrc], forms[kWeights], forms[kBias],
-        forms[kDst], strides, gaps, before, after, attributes);
+        engine_, dnnl::prop_kind::forward_inference, direct, forms[argument::kSrc], forms[argument::kWeights],
+        forms[argument::kBias], forms[argument::kDst], strides, gaps, before, after, attributes);
     if (problem_.direction == Direction::Forward) return forward;
     if (problem_.direction == Direction::BackwardData) {
-      return dnnl::convolution_backward_data::primitive_desc(engine_, direct, forms[kSrc], forms[kWeights],
-                                                             forms[kDst], strides, gaps, before, after,
-                                                             forward, attributes);
+      return dnnl::convolution_backward_data::primitive_desc(
+          engine_, direct, forms[argument::kSrc], forms[argument::kWeights], forms[argument::kDst], strides,
+          gaps, before, after, forward, attributes);
     }
-    return dnnl::convolution_backward_weights::primitive_desc(engine_, direct, forms[kSrc], forms[kWeights],
-                                                              forms[kBias], forms[kDst], strides, gaps,
-                                                              before, after, forward, attributes);
+    return dnnl::convolution_backward_weights::primitive_desc(
+        engine_, direct, forms[argument::kSrc], forms[argument::kWeights], forms[argument::kBias],
+        forms[argument::kDst], strides, gaps, before, after, forward, attributes);
   }
 
   const Problem& problem_;

@@ -28,6 +28,7 @@ import torch_models
 from torch import Tensor, nn
 from torch_timing import DEVICE, distance, seconds
 
+CORES = len(os.sched_getaffinity(0))
 LAYOUTS = {"nhwc": torch.channels_last, "nchw": torch.contiguous_format}
 
 
@@ -113,8 +114,9 @@ def fresh_images(small: bool) -> None:
                 x = torch.randn(1, 3, draw(), draw(), device=DEVICE).contiguous(memory_format=memory_format)
                 times.append([seconds(functools.partial(model, x)) for model in (theirs, ours)])
                 torch.testing.assert_close(ours(x), theirs(x), rtol=1e-2, atol=1e-3)
-        for name, total in (("in all", sum), ("median", statistics.median)):
-            print(f"{layout} {name}  {versus(*map(total, zip(*times, strict=True)))}")
+        stock, generated = zip(*times, strict=True)
+        print(f"{layout} in all  {versus(sum(stock), sum(generated))}")
+        print(f"{layout} median  {versus(statistics.median(stock), statistics.median(generated))}")
 
 
 def first_step(small: bool) -> None:
@@ -127,9 +129,7 @@ def first_step(small: bool) -> None:
 
     step()  # which keeps PyTorch's own start out of the time
     with empty_cache(), cj.enable():
-        print(
-            f"first step {seconds(step):.2f} s on {len(os.sched_getaffinity(0))} cores, second {seconds(step):.2f} s"
-        )
+        print(f"first step {seconds(step):.2f} s on {CORES} cores, second {seconds(step):.2f} s")
 
 
 @torch.no_grad()
@@ -143,9 +143,7 @@ def cold_warmup(small: bool) -> None:
         entries = sum(len(files) for _, _, files in os.walk(cache))
         first = seconds(lambda: model(x))
         later = sum(len(files) for _, _, files in os.walk(cache)) - entries
-    print(
-        f"warmup {warming:.2f} s on {len(os.sched_getaffinity(0))} cores, {entries} cache entries, {later} after it"
-    )
+    print(f"warmup {warming:.2f} s on {CORES} cores, {entries} cache entries, {later} after it")
     print(f"first call {first * 1e3:.1f} ms  difference {distance(expected, model(x)):.1e}")
 
 

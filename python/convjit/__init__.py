@@ -17,5 +17,5 @@ __version__: str = _native.version
 
 
 def prefix() -> str:
-    """The folder that has the C library in `lib`, its headers in `include`, and `lib/pkgconfig/convjit.pc`."""
+    """The folder with the C library in `lib`, its headers in `include`, and `lib/pkgconfig/convjit.pc`."""
     return str(Path(__file__).parent)

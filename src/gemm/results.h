@@ -5,6 +5,7 @@
 // start from what has been stored, and from a copy of the sums in the workspace where that is not enough.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <span>

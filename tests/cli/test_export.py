@@ -110,7 +110,7 @@ def test_a_failure_leaves_the_earlier_file(convjit):
 
 
 def test_a_file_of_version_1_from_an_earlier_build_is_renewed_with_its_tilings(convjit):
-    """It holds iw100..3000 of one layer for the target opencl, with a tiling that the model would not choose."""
+    """It holds iw100..3000 of one layer for the target opencl, with a tiling that the model never picks."""
     old = Path(__file__).parents[1] / "data/version1.kernels"
     new = export(convjit, f"--kernels={old}").read_bytes()
     tilings = [set(re.findall(rb"^any \| .* \| (.*)$", data, re.M)) for data in (old.read_bytes(), new)]

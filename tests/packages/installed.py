@@ -7,9 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy
-
 import convjit
+import numpy
 
 CONVOLVE = "import convjit, numpy; convjit.conv(*[numpy.ones((1, 1, 3), 'f4')] * 2)"
 

@@ -127,10 +127,10 @@ class Peer {
       after.push_back((narrow - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 - wide - axis.pad);
     }
     const auto make = [&]<class Primitive>(dnnl::algorithm algorithm) -> dnnl::primitive_desc {
-      using namespace argument;
       return typename Primitive::primitive_desc(engine_, dnnl::prop_kind::forward_inference, algorithm,
-                                                forms_[kSrc], forms_[kWeights], forms_[kBias], forms_[kDst],
-                                                strides, gaps, before, after, attributes_, true);
+                                                forms_[argument::kSrc], forms_[argument::kWeights],
+                                                forms_[argument::kBias], forms_[argument::kDst], strides,
+                                                gaps, before, after, attributes_, true);
     };
     return problem_.transposed
                ? make.operator()<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct)
