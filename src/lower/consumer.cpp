@@ -73,7 +73,7 @@ class Consumer : public Visitor {
       b_.assign(turn_phase_, turn_phase_ ^ 1);
     }
     sums_.resume();
-    if (sums_bias_in_step()) when_summing_bias([&] { bias_->sums_.resume(); });
+    if (sums_bias_in_step()) when_storing_bias([&] { bias_->sums_.resume(); });
     summing_ = true;
     if (pipeline_) pipeline_->start();
     inner();
@@ -86,8 +86,8 @@ class Consumer : public Visitor {
     wait_for_multiplies(0);
     store_sums();
     if (!bias_) return;
+    if (sums_bias_in_step()) return when_storing_bias([&] { bias_->store_sums(); });
     when_summing_bias([&] {
-      if (sums_bias_in_step()) return bias_->store_sums();
       bias_->sum([&] {
         walk_inside(bias_->context_, *bias_, plan_.nest.sum_level);
         bias_->end_turn(plan_.nest.sum_level);
@@ -143,6 +143,9 @@ class Consumer : public Visitor {
 
   bool sums_bias_in_step() const { return bias_ && !plan_.bias_sum->follows; }
   void when_summing_bias(const Inner& work) { b_.when(context_(plan_.bias_sum->active), work); }
+  // PoCL miscompiles a barrier under a condition inside a loop. On the plain OpenCL target, every tile
+  // therefore adds up its threads' sums, and the mask of the store drops those that are not wanted.
+  void when_storing_bias(const Inner& work) { plan_.target.has_warps ? when_summing_bias(work) : work(); }
 
   void sum_bias() {
     if (!sums_bias_in_step()) return;

@@ -52,7 +52,7 @@ TEST_P(FusedBias, IsRightUnderEveryReduction) {
 INSTANTIATE_TEST_SUITE_P(Devices, FusedBias,
                          testing::Values(std::pair("cpu", ""), std::pair("sim", "sm_90a"),
                                          std::pair("sim", "sm_80"), std::pair("sim", "xe-hpg"),
-                                         std::pair("sim", "xe-hpc")));
+                                         std::pair("sim", "xe-hpc"), std::pair("sim", "opencl")));
 
 TEST(BiasGradient, TakesNoKernelOfItsOwnOnceFused) {
   const std::string layer = "--dt=bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb2ic64oc64_ih14kh3ph1";

@@ -22,6 +22,14 @@ TEST_F(OnOpenCl, PlainPipelineIsRight) {
   EXPECT_THAT(sources, testing::Not(HasSubstr("sub_group")));
 }
 
+TEST_F(OnOpenCl, OnlySomeTilesOfAWalkHaveABiasGradient) {
+  const Problem problem =
+      parse(kLast + "--dir=BWD_WB --dt=bf16 g2mb2ic2oc4_id1kd3sd3pd1_ih10kh2sh3dh2_iw5kw3pw1");
+  const std::string tiling = "bias/blocks=oc,kw/walk=kh,kd/loop=w,n2/threads=h2,h4/unroll=g2";
+  expect_right(*device_, device_->target(),
+               choose(problem, device_->target(), {.tiling = tiling, .exact_sizes = true}));
+}
+
 struct Emulation {
   std::string name;
   std::string target;
