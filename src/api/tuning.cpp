@@ -1,4 +1,6 @@
 // TuningTable and tune().
+#include <algorithm>
+
 #include "api/description.h"
 #include "api/handles.h"
 #include "search/table.h"

@@ -17,7 +17,7 @@ TEST(CpuFaults, MissingLlvm) {
   in_new_process([] {
     const std::string chosen = std::getenv("CONVJIT_LLVM") != nullptr ? std::getenv("CONVJIT_LLVM") : "";
     unsetenv("CONVJIT_LLVM");
-    std::vector<std::string> screens = {hide_library("libLLVM.so"), hide_library("libconvjit_llvm.so")};
+    std::vector<std::string> screens = {hide_library("libLLVM.so")};
     for (int version = 16; version < 40; ++version) {
       for (const std::string& name : {format("libLLVM.so.{}.1", version), format("libLLVM-{}.so", version),
                                       format("libLLVM-{}.so.1", version)})
@@ -25,6 +25,9 @@ TEST(CpuFaults, MissingLlvm) {
     }
     EXPECT_THAT(device_error([] { expect_usable("cpu"); }),
                 AllOf(HasSubstr("none was found"), kSaysHowToGetLlvm));
+    screens.push_back(hide_library("libconvjit_llvm.so"));
+    EXPECT_THAT(device_error([] { expect_usable("cpu"); }),
+                AllOf(HasSubstr("came with convjit is broken"), HasSubstr("file too short")));
     for (const std::string& screen : screens) unlink(screen.c_str());
     setenv("CONVJIT_LLVM", chosen.c_str(), 1);
     expect_usable("cpu");
