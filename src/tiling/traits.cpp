@@ -80,13 +80,16 @@ int vector_width(const View& view, const Expr& variable, int limit, Masks masks)
 }
 
 int64_t stride_along(const View& view, const Expr& variable, int64_t steps) {
-  int64_t distance = 0;
+  // A step may lead far out of the tensor, and all such distances are alike.
+  constexpr __int128 kFar = int64_t{1} << 56;
+  __int128 distance = 0;
   for (const Axis& axis : view.axes) {
     if (!uses(axis.index, variable)) continue;
-    distance += (typical_at(axis.unmapped(), variable, steps) - typical_at(axis.unmapped(), variable, 0)) *
-                typical(axis.stride);
+    const __int128 step =
+        typical_at(axis.unmapped(), variable, steps) - typical_at(axis.unmapped(), variable, 0);
+    distance += step * typical(axis.stride);
   }
-  return distance;
+  return static_cast<int64_t>(std::clamp(distance, -kFar, kFar));
 }
 
 ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_bytes) {
