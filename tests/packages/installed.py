@@ -11,5 +11,6 @@ loaded = Path("/proc/self/maps").read_text()
 assert (
     "convjit/lib/libconvjit_llvm.so" in loaded and "convjit/lib/libgomp" in loaded and "libLLVM" not in loaded
 )
-assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="convjit")
+(back_end,) = importlib.metadata.entry_points(group="torch_dynamo_backends", name="convjit")
+assert back_end.value == "convjit.torch._backend:compile_graph"
 assert "GNU GENERAL PUBLIC LICENSE" in Path(convjit.prefix(), "lib/licenses/gpl-3.0.txt").read_text()
