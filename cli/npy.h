@@ -13,8 +13,8 @@ namespace convjit::cli {
 constexpr size_t kMaxNpyHeaderBytes = 1 << 20;
 
 struct Array {
-  char kind =
-      'f';  // as NumPy has it: f, i, u or b, or V for a type of ml_dtypes, which the file does not name
+  // As NumPy has it: f, i, u or b, or V for a type of ml_dtypes, which the file does not name.
+  char kind = 'f';
   int element_bytes = 4;
   std::vector<int64_t> sizes;
   std::vector<int64_t> strides;  // in elements

@@ -137,9 +137,8 @@ std::string problem_help() {
     text += format("  {:<27} {}\n", usage, option.meaning);
   }
   return text +
-         "benchdnn's own options, such as --engine and --mode, change nothing. A pasted command of benchdnn "
-         "or\n"
-         "MIOpenDriver is read as it is.\n";
+         "benchdnn's own options, such as --engine and --mode, change nothing.\n"
+         "A pasted command of benchdnn or MIOpenDriver is read as it is.\n";
 }
 
 void add_command(CLI::App& app, Settings& s, Command command, const std::string& name,
