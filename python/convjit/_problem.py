@@ -1,4 +1,4 @@
-"""All that a forward convolution with its fused work depends on, as a value to look plans up by."""
+"""All that a convolution with its fused work depends on, as a value to look plans up by."""
 
 import functools
 from collections.abc import Hashable, Sequence
@@ -55,6 +55,7 @@ class Problem(NamedTuple):
     before: Around
     after: Around
     exact_sizes: bool = False
+    direction: _native.Direction = _native.Direction.forward
 
     def create(self, table: _native.TuningTable) -> _native.Convolution:
         layer = self._layer()
@@ -90,6 +91,7 @@ class Problem(NamedTuple):
     def _describe(self) -> _native.Description:
         weights = self.w or _NONE
         description = _geometry.describe(self.x, weights, self.bias, self.y, self.geometry, self.alignment)
+        description.direction = self.direction
         description.map = self.w is None
         description.math = self.math
         description.algorithm = self.algorithm

@@ -32,6 +32,7 @@ Expr tanh_of_softplus(const Expr& x);
 // The chance that a standard normal number is below x. Its relative error in the lower tail grows with x^2.
 Expr normal_distribution(const Expr& x);
 Expr erf(const Expr& x);
+Expr quick_erf(const Expr& x);  // of an F32, within 5e-6 of the result
 // Their error is a few units in the last place of 1, while |x| is below 10^6, or 10^14 for an F64. Far beyond
 // that the result is any number from -1 to 1.
 Expr sin(const Expr& x);

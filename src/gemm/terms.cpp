@@ -98,7 +98,7 @@ Expr TermValues::unary(const formula::Term& term) {
     case Tanh: return functions::tanh(x);
     case Sigmoid: return logistic(x);
     case Softplus: return functions::softplus(x);
-    case Erf: return functions::erf(x);
+    case Erf: return quick_ ? functions::quick_erf(x) : functions::erf(x);
     case Sin: return functions::sin(x);
     case Cos: return functions::cos(x);
     case Relu: return select(x < zero, zero, x);

@@ -51,7 +51,7 @@ class Consumer : public Visitor {
       bias_ = std::make_unique<Consumer>(bias_context_.emplace(*plan_.bias_sum->plan, context), warp, lane);
   }
 
-  void finish() { stores_->finish(); }
+  void finish() { stores_->finish(team_); }
 
   void item(const Inner& inner) override {
     if (plan_.resources.threads.teams == 1) return inner();
@@ -64,7 +64,11 @@ class Consumer : public Visitor {
 
   void sum(const Inner& inner) override {
     sums_.clear();
-    if (sums_bias_in_step()) bias_->sums_.clear();
+    stores_->start();
+    if (sums_bias_in_step()) {
+      bias_->sums_.clear();
+      bias_->stores_->start();
+    }
     const auto turn_signal = [&](const Expr& team) {
       return team * kSignalBytes + plan_.resources.threads.turn_signals;
     };

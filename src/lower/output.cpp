@@ -4,15 +4,15 @@
 
 #include "lower/copy.h"
 #include "lower/repair.h"
-#include "lower/result_sums.h"
-#include "lower/transfers.h"
 #include "outline/copies.h"
 
 namespace convjit {
 
 Stores::Stores(Context& context, Crew crew, Expr number, Expr lane)
-    : context_(context), crew_(std::move(crew)), number_(std::move(number)), lane_(std::move(lane)) {
+    : context_(context), crew_(std::move(crew)), number_(std::move(number)) {
   const std::optional<Output>& output = context.plan.output;
+  if (output && output->partial_sums)
+    totals_.emplace(context, output->epilogue.sums.value(), *output->partial_sums, std::move(lane));
   if (!output || output->staging_bytes() == 0) return;
   uses_tma_ = std::ranges::any_of(output->stores,
                                   [](const Output::Store& store) { return store.staging.value().by_tma; });
@@ -20,6 +20,15 @@ Stores::Stores(Context& context, Crew crew, Expr number, Expr lane)
   slot_ = output->chunks.size() * output->stores.size() % kStagingSlots == 0
               ? 0
               : context.b.mutable_variable("staging_slot", 0);
+}
+
+void Stores::start() {
+  const std::optional<Output>& output = context_.plan.output;
+  if (!output) return;
+  inputs_.clear();
+  for (size_t i = 0; i < output->inputs.size(); i++)
+    inputs_.emplace_back(context_, output->inputs[i], output->epilogue.inputs[i].variable->type.scalar);
+  for (const size_t i : output->early_inputs) inputs_[i].load_all();
 }
 
 void Stores::store(const FinishedSums& sums) {
@@ -40,24 +49,19 @@ void Stores::store(const Output& output, const FinishedSums& sums) {
   const int64_t staging_bytes = output.staging_bytes();
   b.comment(staging_bytes > 0 ? "Finish the sums, and store them a chunk at a time through shared memory"
                               : "Finish the sums and store them");
-  std::vector<Reader> inputs;
-  for (size_t i = 0; i < output.inputs.size(); i++)
-    inputs.emplace_back(context_, output.inputs[i], output.epilogue.inputs[i].variable->type.scalar);
   const auto value_at = [&](const Expr& formula, int number) {
     const Output::Piece& piece = output.pieces[number];
     ExprMap<Expr> values{{output.epilogue.sum, pieces[number]}};
     if (output.epilogue.upper.defined())
       values[output.epilogue.upper] = slice(sums.uppers[piece.sum], piece.first, piece.lanes);
-    for (size_t i = 0; i < inputs.size(); i++)
-      values[output.epilogue.inputs[i].variable] = inputs[i].group(number);
+    for (size_t i = 0; i < output.inputs.size(); i++)
+      values[output.epilogue.inputs[i].variable] = inputs_[i].group(number);
     const Expr value = evaluate_lanes(formula, values, piece.lanes);
     return value->op == Op::Shuffle ? value : b.let("result", value);
   };
-  std::optional<ThreadSums> totals;
-  if (output.partial_sums) totals.emplace(context_, output.epilogue.sums.value(), *output.partial_sums);
   const auto add_up = [&](int piece) {
-    for (size_t i = 0; totals && i < output.epilogue.sums->entries.size(); i++)
-      totals->add(i, piece, value_at(output.epilogue.sums->entries[i].value, piece));
+    for (size_t i = 0; totals_ && i < output.epilogue.sums->entries.size(); i++)
+      totals_->add(i, piece, value_at(output.epilogue.sums->entries[i].value, piece));
   };
   Expr slot = staging_bytes > 0 ? b.let("staging", slot_) : 0;
   for (const Output::Chunk& chunk : output.chunks) {
@@ -77,7 +81,7 @@ void Stores::store(const Output& output, const FinishedSums& sums) {
     }
   }
   if (staging_bytes > 0 && slot_ != 0) b.assign(slot_, slot);
-  if (totals) totals->store(lane_);
+  if (totals_) totals_->end_tile();
 }
 
 static_assert(kStagingSlots == 2);
@@ -87,7 +91,7 @@ void Stores::drain(const Output& output, const Buffer& staging, const Output::Ch
   Builder& b = context_.b;
   for (size_t d = 0; d < chunk.origin.size(); d++) context_.bind(output.origin[d], context_(chunk.origin[d]));
   if (uses_tma_) b.call(instruction::ProxyFence{});
-  finish();
+  wait_for_tma();
   crew_.synchronize(context_);
   const auto* tiles = std::get_if<TmaCopy>(&staging.copy);
   if (tiles == nullptr) return copy_by_threads(context_, std::get<ThreadCopy>(staging.copy), crew_);
@@ -97,7 +101,12 @@ void Stores::drain(const Output& output, const Buffer& staging, const Output::Ch
   });
 }
 
-void Stores::finish() {
+void Stores::finish(const Expr& team) {
+  if (totals_) context_.b.when(context_(context_.plan.reduction.owns), [&] { totals_->end_walk(team); });
+  wait_for_tma();
+}
+
+void Stores::wait_for_tma() {
   if (!uses_tma_) return;
   context_.b.when(equal(crew_.thread, 0), [&] { context_.b.call(instruction::TileStoreWait{0}); });
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "lower/context.h"
+#include "lower/result_sums.h"
 #include "lower/sums.h"
+#include "lower/transfers.h"
 
 namespace convjit {
 
@@ -11,19 +13,23 @@ class Stores {
   // `crew` multiplies together, and `number` counts such crews over the block. `lane` counts within a warp.
   Stores(Context& context, Crew crew, Expr number, Expr lane);
 
+  // Starts the loads of the epilogue that need not wait for the sums.
+  void start();
   void store(const FinishedSums& sums);
-  // Waits for TMA's stores, which must be done before the thread ends.
-  void finish();
+  // Leaves the reductions that were carried, and waits for TMA's stores. The thread may then end.
+  void finish(const Expr& team);
 
  private:
   void store(const Output& output, const FinishedSums& sums);
   void drain(const Output& output, const Buffer& staging, const Output::Chunk& chunk);
+  void wait_for_tma();
 
   Context& context_;
   Crew crew_;
   Expr number_;
-  Expr lane_;
-  Expr slot_;  // of the staging buffer
+  std::optional<ThreadSums> totals_;
+  std::vector<Reader> inputs_;  // of the tile at hand
+  Expr slot_;                   // of the staging buffer
   bool uses_tma_ = false;
 };
 

@@ -1,15 +1,26 @@
 #include "lower/result_sums.h"
 
+#include <utility>
+
 #include "expr/functions.h"
 #include "lower/transfers.h"
 
 namespace convjit {
 
-ThreadSums::ThreadSums(Context& context, const ResultSums& sums, const PartialSums& plan)
+ThreadSums::ThreadSums(Context& context, const ResultSums& sums, const PartialSums& plan, Expr lane)
     : context_(context),
       sums_(sums),
       plan_(plan),
-      running_(sums.entries.size(), std::vector<Running>(plan.write.groups.size())) {}
+      lane_(std::move(lane)),
+      keys_(static_cast<int>(plan.write.groups.size())),
+      running_(sums.entries.size(), std::vector<Running>(keys_)),
+      carried_(plan.team.defined() ? sums.planes() : 0) {
+  const ValueType type{plan.write.storage.type, static_cast<int>(plan.write.groups[0].size())};
+  for (std::vector<Expr>& plane : carried_) {
+    for (int key = 0; key < keys_; key++)
+      plane.push_back(context.b.mutable_variable("carried", constant(type, 0)));
+  }
+}
 
 void ThreadSums::add(size_t entry, int piece, const Expr& value) {
   Builder& b = context_.b;
@@ -36,7 +47,7 @@ void ThreadSums::add(size_t entry, int piece, const Expr& value) {
   running.count = b.let("count", running.count + one);
 }
 
-Expr ThreadSums::across_lanes(Expr vector, const Expr& lane) {
+Expr ThreadSums::within_thread(Expr vector) {
   Builder& b = context_.b;
   vector = shuffle({b.let("partial", vector)}, plan_.lane_order);
   int rows = plan_.repeats;
@@ -46,36 +57,54 @@ Expr ThreadSums::across_lanes(Expr vector, const Expr& lane) {
                    slice(vector, 0, rows / 2 * width) + slice(vector, rows / 2 * width, rows / 2 * width));
   Expr total = slice(vector, 0, width);
   for (int row = 1; row < rows; row++) total = total + slice(vector, row * width, width);
-  for (const int distance : plan_.lane_distances) {
-    total = b.let("partial", total);
-    total = total + from_lane(b, total, lane ^ distance);
-  }
-  return b.let("partial", total);
+  return total;
 }
 
-void ThreadSums::store(const Expr& lane) {
-  context_.b.comment("Leave this warp's part of the reductions");
-  const Scalar type = plan_.write.storage.type;
+void ThreadSums::leave(int plane, const std::function<Expr(int key)>& sum_of) {
+  Builder& b = context_.b;
+  b.comment("Leave this warp's part of a reduction");
+  context_.bind(plan_.plane, plane);
+  Writer writer(context_, plan_.write, context_(plan_.writes));
+  for (int key = 0; key < keys_; key++) {
+    Expr total = b.let("partial", sum_of(key));
+    for (const int distance : plan_.lane_distances)
+      total = b.let("partial", total + from_lane(b, total, lane_ ^ distance));
+    writer.group(key, total);
+  }
+}
+
+void ThreadSums::end_tile() {
   int plane = 0;
-  const auto write = [&](const std::vector<Running>& keys, const std::function<Expr(const Running&)>& value) {
-    context_.bind(plan_.plane, plane++);
-    Writer writer(context_, plan_.write, context_(plan_.writes));
-    for (int key = 0; key < std::ssize(keys); key++) writer.group(key, across_lanes(value(keys[key]), lane));
+  const auto pass_on = [&](const std::vector<Running>& keys,
+                           const std::function<Expr(const Running&)>& value) {
+    const auto sum_of = [&](int key) { return within_thread(value(keys[key])); };
+    if (carried_.empty()) leave(plane, sum_of);
+    for (int key = 0; !carried_.empty() && key < keys_; key++)
+      context_.b.assign(carried_[plane][key], carried_[plane][key] + sum_of(key));
+    plane++;
   };
-  const auto wide = [&](const Expr& value) { return cast(type, value); };
+  const auto wide = [&](const Expr& value) { return cast(plan_.write.storage.type, value); };
   const auto plain_sum = [&](const Running& one) {
     return fma(wide(one.count), wide(one.shift), wide(one.sum));
   };
   for (size_t entry = 0; entry < running_.size(); entry++) {
+    const std::vector<Running> keys = std::exchange(running_[entry], std::vector<Running>(keys_));
     if (!sums_.entries[entry].moments) {
-      write(running_[entry], [&](const Running& one) { return wide(one.sum); });
+      pass_on(keys, [&](const Running& one) { return wide(one.sum); });
       continue;
     }
-    write(running_[entry], plain_sum);
-    write(running_[entry], [&](const Running& one) {
+    pass_on(keys, plain_sum);
+    pass_on(keys, [&](const Running& one) {
       return fma(wide(one.shift), wide(one.sum) + plain_sum(one), wide(one.squares));
     });
   }
+}
+
+void ThreadSums::end_walk(const Expr& team) {
+  if (carried_.empty()) return;
+  context_.bind(plan_.team, team);
+  for (int plane = 0; plane < std::ssize(carried_); plane++)
+    leave(plane, [&](int key) { return carried_[plane][key]; });
 }
 
 }  // namespace convjit

@@ -1,4 +1,4 @@
-// Spells out a PartialSums, beside the epilogue of one tile.
+// Spells out a PartialSums, beside the epilogue.
 //
 // For a variance a thread sums the distances of its values from the first of them, and their squares. Those
 // stay small however large the mean is. It turns them into plain moments only in f64.
@@ -10,12 +10,13 @@ namespace convjit {
 
 class ThreadSums {
  public:
-  ThreadSums(Context& context, const ResultSums& sums, const PartialSums& plan);
+  // `lane` is the thread's number in its warp.
+  ThreadSums(Context& context, const ResultSums& sums, const PartialSums& plan, Expr lane);
 
   // Adds a piece's value to an entry.
   void add(size_t entry, int piece, const Expr& value);
-  // `lane` is the thread's number in its warp.
-  void store(const Expr& lane);
+  void end_tile();
+  void end_walk(const Expr& team);
 
  private:
   struct Running {
@@ -25,12 +26,17 @@ class ThreadSums {
     Expr count;
   };
 
-  Expr across_lanes(Expr vector, const Expr& lane);
+  Expr within_thread(Expr vector);
+  // Adds up a plane's sums over the warp, and writes them.
+  void leave(int plane, const std::function<Expr(int key)>& sum_of);
 
   Context& context_;
   const ResultSums& sums_;
   const PartialSums& plan_;
-  std::vector<std::vector<Running>> running_;  // by entry and key
+  Expr lane_;
+  int keys_;
+  std::vector<std::vector<Running>> running_;  // of the tile at hand, by entry and key
+  std::vector<std::vector<Expr>> carried_;     // of the tiles before it, by plane and key
 };
 
 }  // namespace convjit

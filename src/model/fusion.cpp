@@ -72,12 +72,16 @@ class FusionModel : Priced {
       if (is_summed(*loop)) in_warp *= slices_in_warp(distance, loop->count, target_);
       distance *= loop->count;
     }
-    // Eight lanes of a fragment share a column and four a row, and each warp has rows of its own.
+    // Each warp has rows of its own.
     for (const Binding side : {Binding::Rows, Binding::Columns}) {
       if (!matrix || !is_summed(*nest_.innermost(side))) continue;
-      const double lanes = side == Binding::Rows ? 8 : 4;
+      const double lanes = real(side == Binding::Rows ? kLanesOfColumn : kLanesOfRow);
       in_warp *= lanes;
       in_thread = std::max(1.0, in_thread / lanes / (side == Binding::Rows ? matrix->warps : 1));
+    }
+    if (at_.outline.carries_sums) {
+      const double teams = real(target_.units) * tiling_.occupancy * tiling_.teams;
+      in_thread *= std::max(1.0, turns(nest_.sum_level) / teams);
     }
     const double element = bytes(sums.view.storage.type);
     const double partials = results / in_thread * sums.planes();

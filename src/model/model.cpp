@@ -58,7 +58,10 @@ int64_t piece_steps(const Tiling& tiling, int64_t steps, int64_t tiles, int64_t 
 
 double tensor_bytes(const Gemm& gemm) {
   int64_t total = typical(gemm.c.storage.span);
-  if (gemm.a) total += typical(gemm.a->storage.span);
+  if (gemm.a && (!gemm.a->is_computed() || (gemm.a->element.defined() && gemm.a->segments == 0)))
+    total += typical(gemm.a->storage.span);
+  for (size_t i = 0; gemm.a && i < gemm.a->inputs.size(); i++)
+    total += typical(gemm.a->inputs[i].view.storage.span);
   if (gemm.b) total += typical(gemm.b->storage.span);
   for (const Stored& other : gemm.epilogue.others) total += typical(other.view.storage.span);
   // Such a map reads through its epilogue.

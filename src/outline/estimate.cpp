@@ -189,4 +189,9 @@ bool suits_tma_boxes(const ViewTraits& traits, const Target& target) {
   return traits.affine && !tma_obstacle({.alignment = traits.aligned_bytes}, target);
 }
 
+bool can_stage_residuals(const Shape& shape, const Target& target) {
+  const auto suits = [&](const ViewTraits& traits) { return suits_tma_boxes(traits, target); };
+  return !shape.residuals.empty() && std::ranges::all_of(shape.residuals, suits);
+}
+
 }  // namespace convjit

@@ -39,5 +39,7 @@ Result<Outlined> estimate_outline(const Shape& shape, const Tiling& tiling, cons
 
 // Whether TMA can move boxes of a tensor that has no windows, such as a result or a residual.
 bool suits_tma_boxes(const ViewTraits& traits, const Target& target);
+// Whether the epilogue has residuals, and TMA can bring them all.
+bool can_stage_residuals(const Shape& shape, const Target& target);
 
 }  // namespace convjit

@@ -23,6 +23,12 @@ struct Rules {
   const Multiplier& multiplier;
   const Target& target;
 
+  bool slices_k() const {
+    return std::ranges::any_of(nest.loops, [](const NestLoop& loop) {
+      return loop.binding == Binding::Threads && loop.role == Role::K && loop.count > 1;
+    });
+  }
+
   std::optional<Rejection> threads() const {
     if (tiling.teams > kMaxTeams ||
         nest.count(Binding::Threads) * multiplier.threads * tiling.teams > target.max_threads)
@@ -101,9 +107,9 @@ struct Rules {
         return reject("there are too few barriers");
     }
     if (tiling.input_slots == 0) return std::nullopt;
-    if (!multiplier.matrix || !target.tma || tiling.reduction != Reduction::Whole ||
-        nest.sum_level == nest.blocks_level)
-      return reject("a residual is staged only by TMA, for whole sums of a matrix instruction, in a walk");
+    if (!target.tma || tiling.reduction != Reduction::Whole || nest.sum_level == nest.blocks_level)
+      return reject("a residual is staged only by TMA, for whole sums, in a walk");
+    if (slices_k()) return reject("a residual is not staged for threads that slice k");
     // An mbarrier tells only the parity of its phase. A team that waited at another team's slot could mistake
     // the phase before last for its own.
     if (tiling.input_slots % tiling.teams != 0 || tiling.input_slots > kMaxInputSlots)
@@ -114,10 +120,7 @@ struct Rules {
   std::optional<Rejection> partial_sums() const {
     const std::optional<ResultSums>& sums = gemm.epilogue.sums;
     if (!sums) return std::nullopt;
-    const auto slices_k = [](const NestLoop& loop) {
-      return loop.binding == Binding::Threads && loop.role == Role::K && loop.count > 1;
-    };
-    if (tiling.reduction != Reduction::Whole || std::ranges::any_of(nest.loops, slices_k))
+    if (tiling.reduction != Reduction::Whole || slices_k())
       return reject("partials need each sum over k whole in one thread");
     if (sums->crosses)
       return reject("partials cannot tell apart the kept and the summed parts of a dimension");

@@ -13,6 +13,9 @@ namespace {
 
 // The sums of a block's slices meet in rounds, so that they take about this much shared memory at most.
 constexpr int64_t kRoundBytes = 16 * 1024;
+// Reductions are carried in at most so many registers, and so many together with the accumulators.
+constexpr int kMostCarried = 32;
+constexpr int kMostWithCarried = 200;
 
 bool all_have_role(const Nest& nest, Binding binding, Role role) {
   return std::ranges::all_of(nest.loops, [&](const NestLoop& loop) {
@@ -115,6 +118,31 @@ Result<int64_t> count_waiting_sums(const Gemm& gemm, const Nest& nest, const Mul
   return total;
 }
 
+// The registers in which a thread would carry its part of the results' reductions through a walk. It is 0 if
+// the walk moves on to other reductions, or if they are too many.
+int carried_registers(const Gemm& gemm, const Nest& nest, const Multiplier& multiplier,
+                      const Target& target) {
+  const std::optional<ResultSums>& sums = gemm.epilogue.sums;
+  if (!sums || nest.walk_level == nest.blocks_level || target.is_cpu()) return 0;
+  int64_t kept = 1;
+  std::array<int64_t, 2> sides{1, 1};  // the kept rows and columns of one instruction
+  for (int level = nest.blocks_level; level < std::ssize(nest.loops); level++) {
+    const NestLoop& loop = nest.loops[level];
+    if (loop.role == Role::K || loop.binding == Binding::Threads || !sums->keeps(gemm.dims[loop.dim]))
+      continue;
+    if (level < nest.body_level) return 0;
+    (loop.binding == Binding::Unroll ? kept : sides[loop.binding == Binding::Rows ? 0 : 1]) *= loop.count;
+  }
+  const auto in_thread = [&](int64_t side, int64_t threads) {
+    return ceil_div(side, multiplier.matrix ? threads : 1);
+  };
+  const int warps = multiplier.matrix ? multiplier.matrix->warps : 1;
+  kept *= in_thread(sides[0], kLanesOfColumn * warps) * in_thread(sides[1], kLanesOfRow);
+  const int registers = registers_for(sums->view.storage.type, kept * sums->planes(), target);
+  const int beside = accumulator_registers(multiplier, multiplier.sums, target);
+  return registers <= kMostCarried && registers + beside <= kMostWithCarried ? registers : 0;
+}
+
 }  // namespace
 
 Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest& nest, const Target& target) {
@@ -129,15 +157,18 @@ Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest&
   if (!waiting) return waiting.rejection();
   const int64_t exchanged =
       multiplier->sum_bytes() * (slices.count - 1) * slices.peers * slices.sums_per_round;
+  const int carried = carried_registers(gemm, nest, *multiplier, target);
   return Outline{
       .multiplier = *multiplier,
       .team_threads =
           static_cast<int>(round_up(nest.count(Binding::Threads) * multiplier->threads, target.lanes)),
       .slices = slices,
+      .carries_sums = carried > 0,
       .demand = {.sums = {.waiting = *waiting, .slices = exchanged},
                  .sum_registers = multiplier->accumulates
                                       ? accumulator_registers(*multiplier, multiplier->sums, target)
-                                      : 0}};
+                                      : 0,
+                 .held_registers = carried}};
 }
 
 int slices_in_warp(int64_t distance, int64_t count, const Target& target) {

@@ -73,11 +73,17 @@ struct Outline {
   Multiplier multiplier;
   int team_threads = 1;  // in whole warps
   Slices slices;
+  // A thread keeps its part of the results' reductions from one tile to the next, and leaves it only once.
+  bool carries_sums = false;
   Demand demand;  // It starts with what the loops alone decide.
 };
 
 // Rejects a tiling that no sizes or addresses could make legal.
 Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest& nest, const Target& target);
+
+// In a fragment of sums, so many lanes of a warp hold parts of one column, and of one row.
+constexpr int64_t kLanesOfColumn = 8;
+constexpr int64_t kLanesOfRow = 4;
 
 // How many of `count` slices, which lie `distance` threads apart, can be added up within a warp.
 int slices_in_warp(int64_t distance, int64_t count, const Target& target);

@@ -22,7 +22,7 @@ Result<Planned> plan_sums(Frame frame, const Schedule& schedule, Multiply multip
   if (split.slot) partial = plan_partial_output(frame, multiply, *split.slot);
   std::optional<Output> output;
   if (!is_true(schedule.partial)) {
-    Result<Output> whole = plan_output(frame, multiply, workspace);
+    Result<Output> whole = plan_output(frame, schedule, multiply, workspace);
     if (!whole) return whole.rejection();
     output = std::move(*whole);
   }
@@ -123,6 +123,12 @@ Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std:
   Result<Resources> resources = allocate(plan.outline, plan.tiling, plan.nest, plan.target);
   if (!resources) return resources.rejection();
   plan.resources = std::move(*resources);
+  if (plan.output && plan.multiplier().is_asynchronous() && !std::getenv("CONVJIT_LATE")) {
+    const auto& registers = plan.resources.registers;
+    plan.output->early_inputs = early_inputs(
+        *plan.output, registers.available - wanted_registers(registers.values, plan.multiplier()),
+        plan.target);
+  }
   plan.index_bits = index_bits(plan, partial_bytes(plan));
   if (!bias) return planned;
   bias->plan.resources = {.threads = {.per_team = plan.outline.team_threads},

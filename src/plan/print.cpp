@@ -60,7 +60,8 @@ std::string output_text(const Output& output) {
                      buffer_text(*store.staging, store.staging->asked_depth));
   }
   if (const std::optional<PartialSums>& sums = output.partial_sums)
-    text += format("  store partial sums after {} exchanges in a warp: {}\n", sums->lane_distances.size(),
+    text += format("  store partial sums {}, after {} exchanges in a warp: {}\n",
+                   sums->team.defined() ? "once" : "for each tile", sums->lane_distances.size(),
                    transfers_text(sums->write));
   return text;
 }

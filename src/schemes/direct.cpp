@@ -15,7 +15,7 @@ constexpr int64_t kThreadsPerRun = 8;     // So many neighbouring threads fill a
 constexpr int64_t kWideRead = 4;          // elements
 // Sums are split among blocks if each thread has this many terms, and the threads fill only a part of the
 // device.
-constexpr double kTermsToSplit = 64;
+constexpr double kTermsToSplit = 24;
 constexpr int kSplitOccupancy = 4;
 
 // The dimensions in `dims`, from the one that moves least in the operand.
@@ -133,7 +133,9 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
     spread(outputs[0], kThreadsPerRun);
     spread(*a_unit, room);
   }
-  const int64_t for_sums = sums_along_rows ? slices : std::min<int64_t>(slices, kThreads / kThreadsPerRun);
+  // Few sums are bound by the latency of their loads, so more threads share each, and a run is one sector.
+  const int64_t run = vectors < target.units * kThreadsPerRun / 2.0 && !shape.gemm.b ? 2 : kThreadsPerRun;
+  const int64_t for_sums = sums_along_rows ? slices : std::min(slices, kThreads / run);
   for (size_t i = 0; i < outputs.size() && !sums_along_rows; i++) spread(outputs[i], room / for_sums);
   const int64_t keep = sums_along_rows ? room / slices : 1;
   for (size_t i = 0; i < sums.size() && slices > 1; i++) spread(sums[i], room / keep);

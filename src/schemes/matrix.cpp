@@ -74,10 +74,6 @@ class MatrixScheme {
         is_weight_gradient_(shape_.is_weight_gradient()),
         a_channel_(shape_.channels(is_weight_gradient_ ? Role::M : Role::K)),
         n_channel_(shape_.channels(Role::N)) {
-    stages_residuals_ =
-        !shape_.residuals.empty() && std::ranges::all_of(shape_.residuals, [&](const ViewTraits& traits) {
-          return suits_tma_boxes(traits, proposals.target) && traits.windows.empty();
-        });
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
     // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
@@ -258,15 +254,30 @@ class MatrixScheme {
       if (phases_inside && phases_.empty()) break;
       Draft outer = draft;
       if (phases_inside) outer.rest(Binding::Loop, phases_);
-      if (resident) {
-        outer.rest(Binding::Walk, concat(phases_, places))
-            .stage(Operand::B, 1)
-            .rest(Binding::Blocks, filters);
-      } else {
-        outer.rest(Binding::Walk, concat(concat(phases_, places), filters));
-      }
-      schedules(outer.finish(), resident || !phases_.empty() ? Splits::None : Splits::Any);
+      const auto finish = [&](const std::vector<int>& blocks) {
+        std::vector<int> walk = concat(concat(phases_, places), filters);
+        std::erase_if(walk, [&](int dim) { return std::ranges::count(blocks, dim) > 0; });
+        Draft whole = Draft(outer).rest(Binding::Walk, walk);
+        if (resident) whole.stage(Operand::B, 1);
+        schedules(whole.rest(Binding::Blocks, blocks).finish(),
+                  blocks.empty() && phases_.empty() ? Splits::Any : Splits::None);
+      };
+      finish(resident ? filters : std::vector<int>{});
+      // A block whose tiles all add to the same reductions carries those along.
+      if (const std::vector<int> kept = kept_by_sums(); !kept.empty() && !(resident && kept == filters))
+        finish(kept);
     }
+  }
+
+  // The dimensions that the reductions of the results keep, if all pixels are summed and all filters kept.
+  std::vector<int> kept_by_sums() const {
+    const std::optional<ResultSums>& sums = shape_.gemm.epilogue.sums;
+    const auto keeps = [&](int dim) { return sums->keeps(shape_.gemm.dims[dim]); };
+    const std::vector<int> filters = concat(shape_.dims(Role::Batch), {n_channel_});
+    if (!sums || std::ranges::any_of(pixels_, keeps) || !std::ranges::all_of(filters, keeps)) return {};
+    std::vector<int> samples = shape_.dims(Kind::Sample);
+    std::erase_if(samples, std::not_fn(keeps));
+    return concat(samples, filters);
   }
 
   // Into how many parts k must be cut for both operands of one to fit half the cache; 1 if that takes so many
@@ -289,7 +300,7 @@ class MatrixScheme {
       tiling.stage_result = staged && reduction != Reduction::Pieces;
       tiling.input_slots = 0;
       proposals_.add(handle_, tiling);
-      if (!stages_residuals_ || reduction != Reduction::Whole) return;
+      if (!can_stage_residuals(shape_, proposals_.target) || reduction != Reduction::Whole) return;
       for (tiling.input_slots = teams; tiling.input_slots <= 2 * teams; tiling.input_slots += teams)
         proposals_.add(handle_, tiling);
     };
@@ -325,7 +336,6 @@ class MatrixScheme {
   bool is_weight_gradient_;
   int a_channel_;
   int n_channel_;
-  bool stages_residuals_ = false;
   std::vector<int> sliding_;  // taps that a halo holds
   // These describe the tile at hand.
   std::vector<Factor> threads_;

@@ -2,6 +2,7 @@
 // element serves several of them.
 #include <algorithm>
 
+#include "outline/estimate.h"
 #include "outline/registers.h"
 #include "schemes/schemes.h"
 #include "target/transfers.h"
@@ -190,7 +191,12 @@ class WindowScheme {
     Tiling tiling = draft.finish();
     tiling.occupancy = occupancy;
     proposals_.add(handle_, tiling);
-    if (!is_weight_gradient_) return;
+    if (!is_weight_gradient_) {
+      if (!staged || !can_stage_residuals(shape_, proposals_.target)) return;
+      for (tiling.input_slots = 1; tiling.input_slots <= 2; tiling.input_slots++)
+        proposals_.add(handle_, tiling);
+      return;
+    }
     tiling.reduction = Reduction::Pieces;
     proposals_.add(handle_, tiling);
   }

@@ -56,12 +56,26 @@ Shape make_shape(Gemm gemm, const Target& target) {
   if (shape.gemm.a) shape.traits[0] = view_traits(*shape.gemm.a, shape.gemm.dims, target.vector_bytes);
   if (shape.gemm.b) shape.traits[1] = view_traits(*shape.gemm.b, shape.gemm.dims, target.vector_bytes);
   shape.traits[2] = view_traits(shape.gemm.c, shape.gemm.dims, target.vector_bytes);
-  for (const Input& input : shape.gemm.epilogue.inputs) {
-    if (is_residual(shape.gemm, input.view))
-      shape.residuals.push_back(view_traits(input.view, shape.gemm.dims, target.vector_bytes));
+  // A depthwise layer's dimensions of one channel would hide that its rows are aligned.
+  ExprMap<Expr> single;
+  for (const Dim& dim : shape.gemm.dims) {
+    if (dim.extent == 1) single[dim.index] = 0;
   }
-  for (const Stored& other : shape.gemm.epilogue.others)
+  const Epilogue& epilogue = shape.gemm.epilogue;
+  for (const Input& input : epilogue.inputs) {
+    if (is_residual(shape.gemm, input.view))
+      shape.residuals.push_back(
+          view_traits(substitute(input.view, single), shape.gemm.dims, target.vector_bytes));
+  }
+  std::vector<Expr> values;
+  if (epilogue.value.defined()) values.push_back(epilogue.value);
+  for (const Stored& other : epilogue.others) {
     shape.others.push_back(view_traits(other.view, shape.gemm.dims, target.vector_bytes));
+    values.push_back(other.value);
+  }
+  for (size_t i = 0; epilogue.sums && i < epilogue.sums->entries.size(); i++)
+    values.push_back(epilogue.sums->entries[i].value);
+  shape.result_operations = count_operations(values);
   return shape;
 }
 

@@ -22,6 +22,7 @@ struct Shape {
   int64_t workspace_bytes = 0;
   std::vector<ViewTraits> residuals;  // of the epilogue
   std::vector<ViewTraits> others;     // its further results
+  int result_operations = 0;          // that it spends on each element
 
   const ViewTraits& of(Operand operand) const { return traits[static_cast<int>(operand)]; }
   // In the Gemm's order, which is outermost first.

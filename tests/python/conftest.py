@@ -55,6 +55,13 @@ def served():
 
 
 @pytest.fixture
+def compile_():
+    """With the back end."""
+    torch._dynamo.reset()
+    return lambda model, **options: torch.compile(model, backend="convjit", **options)
+
+
+@pytest.fixture
 def mesh():
     """One rank, with collectives that do nothing."""
     from torch.distributed.device_mesh import init_device_mesh

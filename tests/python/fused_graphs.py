@@ -1,9 +1,11 @@
 """Runs the back end's pass without Inductor's code generation, which would take seconds for each graph."""
 
 import torch
-from convjit.torch._backend.operators import FUSED, parse
+from convjit.torch._backend.operators import FUSED, WEIGHT_GRADIENT, parse
 from convjit.torch._backend.rewrite import rewrite
+from convjit.torch._backend.saved import steer_saving
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import detect_fake_mode
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes.post_grad import view_to_reshape
@@ -19,6 +21,7 @@ class Rewritten:
         self.graphs = []
         backend = aot_autograd(
             fw_compiler=self.compile,
+            partition_fn=self.partition,
             decompositions=select_decomp_table(),
             keep_inference_input_mutations=True,
         )
@@ -26,6 +29,12 @@ class Rewritten:
 
     def __call__(self, *arguments):
         return self.function(*arguments)
+
+    def partition(self, module, inputs, **options):
+        with V.set_fake_mode(detect_fake_mode(inputs)), torch.no_grad():
+            steer_saving(module.graph)
+        module.recompile()
+        return min_cut_rematerialization_partition(module, inputs, **options)
 
     def compile(self, module, inputs):
         view_to_reshape(module)
@@ -51,8 +60,20 @@ class Rewritten:
         return [parse(node.args[0]) for node in self.nodes() if node.target is FUSED]
 
     @property
+    def weight_gradients(self):
+        return [parse(node.args[0]) for node in self.nodes() if node.target is WEIGHT_GRADIENT]
+
+    @property
     def segments(self):
         return [len(node.args[1]) for node in self.nodes() if node.target is FUSED]
+
+    def saved(self, elements):
+        """How many tensors of at least so many elements the forward graph hands to the backward one."""
+        inputs = self.graphs[-1].find_nodes(op="placeholder")
+        values = [node.meta["val"] for node in inputs if not node.name.startswith("tangents")]
+        return sum(
+            isinstance(one, torch.Tensor) and one.numel() >= elements and len(one) <= 2 for one in values
+        )
 
     def passes(self, elements):
         """The operators left to Inductor that write or read at least so many elements."""

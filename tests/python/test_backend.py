@@ -1,6 +1,5 @@
 """torch.compile(backend="convjit"): what it fuses in small models of each family, and what users need."""
 
-import copy
 import re
 from pathlib import Path
 
@@ -8,30 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import needs_gpu
+from small_models import Function, conv, decoder_block, ready, residual_block
 from fused_graphs import Rewritten
 from torch import nn
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.testing import assert_close
-
-
-class Function(nn.Module):
-    def __init__(self, function, *layers):
-        super().__init__()
-        self.function, self.layers = function, nn.ModuleList(layers)
-
-    def forward(self, *inputs):
-        return self.function(*self.layers, *inputs)
-
-
-def conv(inputs, outputs, taps=3, **options):
-    return nn.Conv2d(inputs, outputs, taps, **{"padding": taps // 2, **options})
-
-
-def ready(model, device, *shapes, dtype=torch.float64):
-    for name, tensor in model.state_dict().items():
-        if tensor.dim() == 1:
-            tensor.uniform_(0.5, 1.5) if "var" in name else tensor.normal_()
-    return model.to(device, dtype).eval(), *(torch.randn(one, device=device).to(dtype) for one in shapes)
 
 
 @pytest.fixture
@@ -44,21 +24,6 @@ def fused(device):
         return compiled
 
     return run
-
-
-def residual_block():
-    def forward(first, norm, second, other_norm, x):
-        return other_norm(second(norm(first(x)).relu_())).add_(x).relu_()
-
-    return Function(forward, conv(8, 8), nn.BatchNorm2d(8), conv(8, 8, 1), nn.BatchNorm2d(8))
-
-
-def decoder_block():
-    def forward(first, norm, second, other_norm, third, x):
-        x = first(F.interpolate(x, scale_factor=2.0))
-        return x + third(F.silu(other_norm(second(F.silu(norm(x))))))
-
-    return Function(forward, conv(8, 8), nn.GroupNorm(2, 8), conv(8, 8), nn.GroupNorm(4, 8), conv(8, 8))
 
 
 def test_a_classifier_stores_only_what_its_layers_read(fused):
@@ -185,26 +150,41 @@ def test_a_long_chain_is_cut_at_the_limits(fused):
     assert len(fused(Function(forward, conv(3, 4)), (1, 3, 4, 4)).fusions) == 1
 
 
-def test_training_fuses_the_statistics_and_their_gradients(device):
-    model, x = ready(residual_block(), device, (2, 8, 7, 7))
-    twin = copy.deepcopy(model.train())
-    compiled = Rewritten(twin)
-    for one in (model, compiled):
-        one(x).square().sum().backward()
-    assert_close([one.grad for one in twin.parameters()], [one.grad for one in model.parameters()])
-    assert_close(twin.state_dict(), model.state_dict())
-    assert [[result.axes for result in one.results] for one in compiled.fusions] == [
-        [(), (0, 2, 3), (0, 2, 3)]
-    ] * 3
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("factor", "bias", "taps"), [(2, True, 3), (3, False, 1), (4, False, 5)])
+def test_a_pixel_shuffle_is_a_transposed_layer(fused, factor, bias, taps, dynamic):
+    def forward(first, shuffle, norm, second, x):
+        return second(norm(shuffle(F.silu(first(x)))).relu())
+
+    model = Function(
+        forward,
+        conv(3, 2 * factor**2, taps, bias=bias),
+        nn.PixelShuffle(factor),
+        nn.GroupNorm(1, 2),
+        conv(2, 3),
+    )
+    compiled = fused(model, (7, 3, 21, 23), dynamic=dynamic)
+    assert compiled.fusions[0].geometry.stride == (factor, factor)
+    assert dynamic or compiled.passes(7 * 2 * 21 * 23 * factor**2) == []
+
+
+def test_a_shuffle_along_time_is_one_too(fused):
+    model = Function(
+        lambda layer, x: layer(x).unflatten(1, (-1, 3)).mT.flatten(2), nn.Conv1d(2, 6, 4, padding=1)
+    )
+    assert [one.geometry.stride for one in fused(model, (2, 2, 9)).fusions] == [(3,)]
+
+
+def test_a_linear_layer_over_pixels_takes_its_activation(fused):
+    def forward(layer, widen, narrow, x):
+        return narrow(F.gelu(widen(layer(x).movedim(1, -1).contiguous())))
+
+    compiled = fused(Function(forward, conv(3, 4), nn.Linear(4, 16), nn.Linear(16, 4)), (2, 3, 5, 6))
+    assert ["erf" in one.after for one in compiled.fusions] == [False, True]
+    assert compiled.passes(2 * 16 * 30) == ["addmm"]
 
 
 # The rest go through Inductor.
-
-
-@pytest.fixture
-def compile_():
-    torch._dynamo.reset()
-    return lambda model, **options: torch.compile(model, backend="convjit", **options)
 
 
 @torch.no_grad()
@@ -248,16 +228,6 @@ def test_strides_aliases_and_writes_are_as_in_eager_mode(device, compile_):
     found = compile_(model)(other)
     assert_close((found, other), (model(x), x))
     assert found[-1].data_ptr() != found[-2].data_ptr()
-
-
-def test_a_step_of_training_under_autocast(device, compile_):
-    model, x = ready(residual_block(), device, (4, 8, 7, 7), dtype=torch.float32)
-    twin = copy.deepcopy(model.train())
-    model(x).square().mean().backward()
-    with torch.autocast(device, torch.bfloat16):
-        compile_(twin)(x).float().square().mean().backward()
-    found, exact = (torch.cat([p.grad.flatten() for p in one.parameters()]) for one in (twin, model))
-    assert (found - exact).norm() < 0.1 * exact.norm()
 
 
 @torch.no_grad()

@@ -41,7 +41,6 @@ class Key(NamedTuple):
     geometry: Geometry
     alignment: int
     tf32: bool
-    exact_sizes: bool = False
 
 
 class Outline(NamedTuple):
@@ -69,7 +68,7 @@ def describe(key: Key) -> _native.Description:
 def convolution_of(key: Key | Problem) -> _native.Convolution:
     if isinstance(key, Problem):
         return key.create(table)
-    return _native.Convolution(open_device(key.device, key.threads), describe(key), table, key.exact_sizes)
+    return _native.Convolution(open_device(key.device, key.threads), describe(key), table, False)
 
 
 def extend_table(entries: _native.TuningTable) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _modules
 from torch.nn.modules.conv import _ConvNd
 from torch.utils import _pytree
+from torch.utils.checkpoint import CheckpointPolicy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -126,32 +127,61 @@ def compile_with_inductor(
     inputs: Sequence[Any],
     mode: str | None,
     options: dict[str, Any],
-    rewrite: Callable[[fx.Graph], None],
+    passes: Sequence[Callable[[fx.Graph], None]],
     identity: str | None,
 ) -> Any:
-    """`rewrite` edits each ATen graph, after any pass of the user's. `identity` enters the key of Inductor's
-    caches, and None turns them off."""
+    """`passes` edit each joint graph and each ATen graph, after any of the user's. `identity` enters the key of
+    Inductor's caches, and None turns them off."""
     import torch._inductor
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
-    slot = "post_grad_custom_pre_pass"
+    class Passes(CustomGraphPass):
+        def __init__(self, theirs: Any, ours: Callable[[fx.Graph], None]) -> None:
+            self.theirs, self.ours = theirs if isinstance(theirs, (list, tuple)) else [theirs], ours
+
+        def __call__(self, graph: fx.Graph) -> None:
+            for one in (*self.theirs, self.ours):
+                one(graph)
+
+        def uuid(self) -> Any:
+            parts = [
+                identity,
+                *(one.uuid() if isinstance(one, CustomGraphPass) else None for one in self.theirs),
+            ]
+            return None if None in parts else tuple(parts)
+
     patches = dict(torch._inductor.list_mode_options(mode)) if mode else {}
     # Freezing would otherwise give a CPU's convolutions to oneDNN before the pass sees them.
     patches["cpp.weight_prepack"] = False
     patches.update({key.replace("-", "_"): value for key, value in options.items()})
-    theirs = patches.get(slot, getattr(torch._inductor.config, slot)) or []
-    earlier = theirs if isinstance(theirs, (list, tuple)) else [theirs]
+    for slot, ours in zip(("joint_custom_post_pass", "post_grad_custom_pre_pass"), passes, strict=True):
+        patches[slot] = Passes(patches.get(slot, getattr(torch._inductor.config, slot)) or [], ours)
+    return torch._inductor.compile(module, list(inputs), patches)
 
-    class Rewrite(CustomGraphPass):
-        def __call__(self, graph: fx.Graph) -> None:
-            for one in (*earlier, rewrite):
-                one(graph)
 
-        def uuid(self) -> Any:
-            parts = [identity, *(one.uuid() if isinstance(one, CustomGraphPass) else None for one in earlier)]
-            return None if None in parts else tuple(parts)
+def is_tangent(node: fx.Node) -> bool:
+    """Whether it is the gradient of an output, in a joint graph."""
+    return node.op == "placeholder" and "tangents" in str(node.target)
 
-    return torch._inductor.compile(module, list(inputs), {**patches, slot: Rewrite()})
+
+def prefer_to_recompute(nodes: Iterable[fx.Node]) -> None:
+    """What activation checkpointing has said of a node still holds."""
+    for node in nodes:
+        node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
+
+
+def prefer_to_save(node: fx.Node) -> None:
+    node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
+def has_memory_budget() -> bool:
+    from torch._functorch import config
+
+    return bool(config.activation_memory_budget < 1)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))
 
 
 def ask_inductor_for_channels_last(operator: Any, places: Callable[[fx.Node], Sequence[fx.Node]]) -> None:

@@ -102,17 +102,25 @@ double main_cycles(const GpuWork& w, const GpuCosts& c) {
                   c[kOverlap]);
 }
 
+double residual_cycles(const GpuWork& w, const GpuCosts& c) {
+  if (!w.matrix)
+    return w.input_messages * c[kFormulaVectorInput] + w.staged_input_bytes * c[kFormulaVectorStaged];
+  return w.input_messages * c[kFormulaInputMessage] + w.input_waits * c[kFormulaInputWait] +
+         w.staged_input_bytes * c[kFormulaStagedByte];
+}
+
 double epilogue_cycles(const GpuWork& w, const GpuCosts& c) {
   return (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem] : 0) +
          w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue] +
-         w.input_messages * c[kInputMessage] + w.input_waits * c[kInputWait] +
-         w.staged_input_bytes * c[kStagedInputByte] + w.summed_values * c[kFormulaSum];
+         residual_cycles(w, c) + w.summed_values * c[kFormulaSum] + w.result_operations * c[kFormulaResult];
 }
 
 double storing_cycles(const GpuWork& w, const GpuCosts& c) {
-  return w.scattered_stores * c[kScatteredStore] + w.store_sectors * c[kStoreSector] +
-         w.store_rows * c[kStoreRow] + w.split_words * c[w.is_weight_gradient ? kUnsharedWord : kSplitWord] +
-         w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
+  const double first = w.scattered_stores * c[kScatteredStore] + w.store_sectors * c[kStoreSector] +
+                       w.store_rows * c[kStoreRow] +
+                       w.split_words * c[w.is_weight_gradient ? kUnsharedWord : kSplitWord] +
+                       w.split_sectors * c[kSplitSector] + w.split_lines * c[kSplitLine];
+  return first * (1 + w.further_results * c[kFormulaFurtherResult]);
 }
 
 double start_cycles(const GpuWork& w, const GpuCosts& c) {

@@ -34,6 +34,12 @@ Result<GpuWork> WorkCounter::count() && {
   }
   if (const std::optional<ResultSums>& sums = shape_.gemm.epilogue.sums)
     work_.summed_values = sums_ * sums->planes();
+  constexpr int kUsualPostOps = 6;
+  work_.result_operations = real(tile_elements(dims_, Operand::C, thread_tile_)) /
+                            outlined_.outline.multiplier.threads * std::max(1.0, real(warps_) / 4) *
+                            std::max(0, shape_.result_operations - kUsualPostOps);
+  for (const ViewTraits& other : shape_.others)
+    work_.further_results += real(other.element_bytes) / shape_.of(Operand::C).element_bytes;
   work_.written_bytes = real(typical(shape_.gemm.c.storage.span));
   for (const Shape& map : shape_.maps) {
     work_.map_bytes += tensor_bytes(map.gemm);

@@ -68,10 +68,13 @@ struct GpuWork {
   FormulaWork formulas;
   double bytes_in_flight = 0;  // that the rings can ask for at once
 
-  double summed_values = 0;     // that each thread adds to the reductions of the results
-  double results = 0;           // elements
-  double store_messages = 0;    // per warp
-  double store_sectors = 0;     // that those of vector kernels touch
+  double summed_values = 0;  // that each thread adds to the reductions of the results
+  double result_operations =
+      0;                       // of their formulas, that each scheduler issues beyond those of usual post-ops
+  double further_results = 0;  // their bytes, over those of the first
+  double results = 0;          // elements
+  double store_messages = 0;   // per warp
+  double store_sectors = 0;    // that those of vector kernels touch
   double scattered_stores = 0;  // per warp, of matrix results whose lanes hold no neighbours
   double store_rows = 0;        // of TMA
   double split_words = 0;       // results stored nearly one by one

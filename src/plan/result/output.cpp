@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "outline/copies.h"
+#include "outline/registers.h"
 #include "plan/access/warp_access.h"
 #include "plan/guard.h"
 #include "plan/index_width.h"
@@ -49,7 +50,7 @@ class OutputPlanner {
     }
   }
 
-  Result<Output> to_result(WorkspaceSlices& workspace) && {
+  Result<Output> to_result(const Schedule& schedule, WorkspaceSlices& workspace) && {
     if (std::optional<Rejection> rejection = read_inputs()) return *rejection;
     output_.atomic = frame_.tiling.reduction == Reduction::Atomic;
     if (output_.epilogue.exact)
@@ -63,7 +64,7 @@ class OutputPlanner {
       output_.stores.back().value = stored.value;
     }
     if (output_.epilogue.sums)
-      output_.partial_sums = plan_partial_sums(frame_, sums_position(0), groups_, workspace);
+      output_.partial_sums = plan_partial_sums(frame_, schedule, sums_position(0), groups_, workspace);
     return std::move(output_);
   }
 
@@ -132,7 +133,8 @@ class OutputPlanner {
   // Moves pieces between registers and a shared tile, with ldmatrix or stmatrix where the chip has both.
   // `position` is that of the instruction's corner.
   Access fragment_access(const SharedTile& staged, Position position, std::span<const Group> groups) const {
-    if (frame_.target.load_matrices && frame_.target.store_matrices && bytes(staged.tile.storage.type) == 2) {
+    if (frame_.matrix() && frame_.target.load_matrices && frame_.target.store_matrices &&
+        bytes(staged.tile.storage.type) == 2) {
       Position warp = position;
       Matrices matrices = matrices_of(frame_, frame_.fragments.sum, {}, warp);
       for (const Group& group : groups) matrices.corners.push_back(group[0]);
@@ -195,8 +197,25 @@ int64_t Output::staging_bytes() const {
   return round_up(most, alignment);
 }
 
-Result<Output> plan_output(const Frame& frame, const Multiply& multiply, WorkspaceSlices& workspace) {
-  return OutputPlanner(frame, multiply, frame.gemm.epilogue).to_result(workspace);
+Result<Output> plan_output(const Frame& frame, const Schedule& schedule, const Multiply& multiply,
+                           WorkspaceSlices& workspace) {
+  return OutputPlanner(frame, multiply, frame.gemm.epilogue).to_result(schedule, workspace);
+}
+
+std::vector<size_t> early_inputs(const Output& output, int spare_registers, const Target& target) {
+  constexpr int kMostRegisters = 16;
+  int left = std::min(spare_registers, kMostRegisters);
+  std::vector<size_t> early;
+  for (size_t i = 0; i < output.inputs.size(); i++) {
+    const Access& input = output.inputs[i];
+    int registers = 0;
+    for (const Transfer& transfer : input.transfers)
+      registers += registers_for(input.storage.type, transfer.lanes, target);
+    if (input.storage.argument == Storage::kShared || input.value.defined() || registers > left) continue;
+    left -= registers;
+    early.push_back(i);
+  }
+  return early;
 }
 
 Output plan_partial_output(const Frame& frame, const Multiply& multiply, const View& view) {

@@ -34,8 +34,9 @@ struct Output {
   Epilogue epilogue;
   std::vector<Piece> pieces;
   std::optional<Repair> repair;
-  std::vector<Access> inputs;     // The epilogue's reads have a group for each piece.
-  std::vector<Buffer> residuals;  // Staged inputs come through these.
+  std::vector<Access> inputs;        // The epilogue's reads have a group for each piece.
+  std::vector<size_t> early_inputs;  // These are loaded before the sum, which then hides their latency.
+  std::vector<Buffer> residuals;     // Staged inputs come through these.
   std::vector<Chunk> chunks;
   std::vector<Store> stores;
   bool atomic = false;
@@ -46,7 +47,11 @@ struct Output {
 };
 
 // Stores the epilogue's results, through shared memory if the tiling says so.
-Result<Output> plan_output(const Frame& frame, const Multiply& multiply, WorkspaceSlices& workspace);
+Result<Output> plan_output(const Frame& frame, const Schedule& schedule, const Multiply& multiply,
+                           WorkspaceSlices& workspace);
+
+// The inputs that are worth loading before the sum, and that fit so many spare registers.
+std::vector<size_t> early_inputs(const Output& output, int spare_registers, const Target& target);
 
 // Stores the sums as they are to `view`, which counts from the corner of a block's tile.
 Output plan_partial_output(const Frame& frame, const Multiply& multiply, const View& view);

@@ -8,13 +8,16 @@
 namespace convjit {
 namespace {
 
+constexpr int64_t kLongestCarry = 1024;  // tiles; a longer chain of additions in f32 would lose accuracy
+
 class PartialSumsPlanner {
  public:
   explicit PartialSumsPlanner(const Frame& frame) : frame_(frame), sums_(frame.gemm.epilogue.sums.value()) {
     for (const Dim& dim : frame.gemm.dims) summed_.push_back(dim.role != Role::K && !sums_.keeps(dim));
   }
 
-  PartialSums plan(const Position& position, std::span<const Group> pieces, WorkspaceSlices& workspace) && {
+  PartialSums plan(const Schedule& schedule, const Position& position, std::span<const Group> pieces,
+                   WorkspaceSlices& workspace) && {
     View view = guarded_result(frame_, sums_.view, Reach::Products);
     made_.mask = plan_access(domain(), position, pieces, frame_.target);
     std::erase_if(view.axes, [&](const Axis& axis) { return uses_summed(axis.index); });
@@ -22,7 +25,13 @@ class PartialSumsPlanner {
     view.axes.push_back({made_.plane, sums_.planes(), sums_.elements, Bound::Ignored});
     slot_size_ = sums_.elements * sums_.planes();
     add_threads(view);
-    add_tiles(view);
+    const int64_t tiles = frame_.nest.turns(frame_.nest.walk_level, frame_.nest.sum_level);
+    if (frame_.outline.carries_sums &&
+        evaluate(schedule.item.end * tiles <= schedule.walkers * kLongestCarry) != 0) {
+      add_walkers(view, schedule);
+    } else {
+      add_tiles(view);
+    }
     view.storage = workspace.allocate("partial_totals", sums_.view.storage.type, slots_ * slot_size_);
     made_.write = plan_access(view, position, find_keys(pieces), frame_.target);
     made_.finish = finish_map(view.storage);
@@ -83,6 +92,17 @@ class PartialSumsPlanner {
     }
   }
 
+  void add_walkers(View& view, const Schedule& schedule) {
+    made_.team = index_variable("team", {0, frame_.tiling.teams - 1});
+    add_slot_digit(view, made_.team, frame_.tiling.teams, Bound::Ignored);
+    add_slot_digit(view, schedule.walker, schedule.walkers, Bound::Ignored);
+    for (int level = 0; level < frame_.nest.blocks_level; level++) {
+      const Counter& loop = frame_.loops[level];
+      if (summed_[frame_.nest.loops[level].dim])
+        add_slot_digit(view, loop.variable, loop.end, Bound::Ignored);
+    }
+  }
+
   // Returns the distinct points of each key. All pieces have the same pattern of lanes.
   std::vector<Group> find_keys(std::span<const Group> pieces) {
     std::map<Group, int> numbers;
@@ -135,9 +155,9 @@ class PartialSumsPlanner {
 
 }  // namespace
 
-PartialSums plan_partial_sums(const Frame& frame, const Position& position, std::span<const Group> pieces,
-                              WorkspaceSlices& workspace) {
-  return PartialSumsPlanner(frame).plan(position, pieces, workspace);
+PartialSums plan_partial_sums(const Frame& frame, const Schedule& schedule, const Position& position,
+                              std::span<const Group> pieces, WorkspaceSlices& workspace) {
+  return PartialSumsPlanner(frame).plan(schedule, position, pieces, workspace);
 }
 
 }  // namespace convjit

@@ -1,10 +1,15 @@
 """torch.compile(model, backend="convjit"): Inductor, with a fused region around each convolution.
 
-One pass edits the ATen graph before Inductor lowers it, in these steps:
+In training, `saved` first tells the partitioner which activations to recompute. One pass then edits each ATen
+graph before Inductor lowers it, in these steps:
 
   gradients   A convolution's backward becomes a transposed convolution and a weight gradient.
+  products    A linear layer with pointwise work after it becomes a convolution.
+  shuffles    A convolution and a pixel shuffle become a transposed convolution.
   epilogues   Each convolution becomes convjit's operator, and takes the pointwise work and sums after it.
   prologues   It then takes the padding, upsampling, concatenation and pointwise work before it.
+  passes      The pointwise work that stays with Inductor is made to write channels-last.
+  batches     The work on parameters and statistics is gathered into a few kernels.
 
 The rules know only primitives. `frames` sees through their views, `terms` and `primitives` turn them into
 formulas, and `remaps` recognises padding and upsampling by where they move each pixel.
@@ -21,6 +26,7 @@ from torch import fx
 from ... import __version__
 from .. import _log, _policy, _private
 from .rewrite import rewrite
+from .saved import steer_saving
 
 
 @functools.cache
@@ -40,4 +46,6 @@ def compile_graph(
 ) -> Any:
     # A graph from the cache would not say what was fused in it.
     identity = None if _log.is_on() else _identity()
-    return _private.compile_with_inductor(module, inputs, mode, options or {}, rewrite, identity)
+    return _private.compile_with_inductor(
+        module, inputs, mode, options or {}, (steer_saving, rewrite), identity
+    )

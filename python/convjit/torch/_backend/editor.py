@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -56,6 +56,25 @@ def arguments_of(node: fx.Node) -> dict[str, Any]:
         one.name: node.args[i] if i < len(node.args) else node.kwargs.get(one.name, one.default_value)
         for i, one in enumerate(_private.schema_of(node).arguments)
     }
+
+
+def calls(graph: fx.Graph, *targets: Any) -> list[fx.Node]:
+    return [node for node in graph.nodes if node.target in targets]
+
+
+def ancestors(nodes: Iterable[fx.Node], passes: Callable[[fx.Node], bool]) -> set[fx.Node]:
+    """Those that can be reached from `nodes`, themselves included, over nodes that all pass."""
+    pending, found = list(nodes), set()
+    while pending:
+        node = pending.pop()
+        if node not in found and passes(node):
+            found.add(node)
+            pending += node.all_input_nodes
+    return found
+
+
+def is_static(*nodes: fx.Node) -> bool:
+    return not any(isinstance(size, SYMBOLIC) for node in nodes for size in shape_of(node))
 
 
 class Editor:
@@ -125,11 +144,11 @@ class Editor:
             raise UnfusableError(f"the size {expression} cannot be computed from the inputs")
         return functools.reduce(functools.partial(self.call, function), map(self._compute, expression.args))
 
-    def add(self, target: Any, *arguments: Any) -> fx.Node:
+    def add(self, target: Any, *arguments: Any, **keywords: Any) -> fx.Node:
         with _private.among_fake_tensors():
-            value = target(*fx.map_arg(arguments, value_of))
+            value = target(*fx.map_arg(arguments, value_of), **fx.map_arg(keywords, value_of))
         with self.graph.inserting_before(self.anchor):
-            node = self.graph.call_function(target, arguments)
+            node = self.graph.call_function(target, arguments, keywords)
         node.meta["val"] = value
         return node
 
@@ -156,6 +175,13 @@ class Editor:
     def cast(self, node: fx.Node, dtype: torch.dtype) -> fx.Node:
         same = value_of(node).dtype == dtype
         return node if same else self.call(prims.convert_element_type.default, node, dtype)
+
+    def pin_strides(self, node: fx.Node, strides: Sequence[Size]) -> None:
+        """Its users get it with these, whatever layout it is computed in."""
+        self.anchor, users = node.next, list(node.users)
+        pinned = self.call(_private.force_stride_order(), node, list(strides))
+        for user in users:
+            user.replace_input_with(node, pinned)
 
     def finish(self) -> None:
         """Sorts the nodes and drops the dead ones. The writes to the graph's inputs stay last."""

@@ -12,22 +12,14 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx
 
 from ..._geometry import Geometry
-from .editor import Editor, UnfusableError, arguments_of, aten, shape_of, value_of
+from .editor import Editor, UnfusableError, arguments_of, aten, calls, shape_of, value_of
 from .frames import VIEWS, Frame, Space
-from .layers import geometry_of, nodes_for_convolutions, report, takes_as_input
-from .operators import FUSED, Fusion, Result
-from .primitives import RULES, Tracer, holds_values, is_free, is_pointwise
+from .layers import STORED_INPUT, geometry_of, nodes_for_convolutions, report, takes_as_input
+from .operators import FUSED, OPERATORS, Fusion, result_like, views_an_input
+from .primitives import REDUCTIONS, RULES, Tracer, holds_values, is_free, is_pointwise
 from .terms import Algebra, Term, fits, text_of
 
 _MOST_RESULTS = 8
-_REDUCTIONS = {
-    aten.sum.dim_IntList: ("sum",),
-    aten.sum.default: ("sum",),
-    aten.mean.dim: ("mean",),
-    aten.mean.default: ("mean",),
-    aten.var.correction: ("var",),
-    aten.var_mean.correction: ("var", "mean"),
-}
 
 
 class _Value(NamedTuple):
@@ -82,10 +74,13 @@ class _Region(Tracer):
 
     def _from_outside(self, node: fx.Node, frame: Frame) -> Term:
         """A function of one tensor is computed again, so that Inductor need not store it."""
-        if is_free(node, self.algebra) or value_of(node).dtype != self.algebra.dtype or len(node.users) == 1:
-            with contextlib.suppress(UnfusableError):
-                if len((term := self.compute(node, frame)).full_leaves()) == 1:
-                    return term
+        is_unstored = (
+            is_free(node, self.algebra) or value_of(node).dtype != self.algebra.dtype or len(node.users) == 1
+        )
+        with contextlib.suppress(UnfusableError):
+            leaves = (term := self.compute(node, frame)).full_leaves()
+            if len(leaves) == 1 and (is_unstored or views_an_input(leaves[0].value)):
+                return term
         return self.read(node, frame)
 
     def grow(self, most: int) -> None:
@@ -95,14 +90,14 @@ class _Region(Tracer):
                 try:
                     self._take(node, self.values[sources[0]])
                 except UnfusableError as reason:
-                    if node not in self.inputs:
+                    if node not in self.inputs and node.target not in OPERATORS:
                         self.refusals.append(f"{node.name} ({reason})")
 
     def _take(self, node: fx.Node, source: _Value) -> None:
         own = self.ancestry[node]
         if any(one not in self.values and self.ancestry[one] == own for one in node.all_input_nodes):
             raise UnfusableError("it waits for other work on the result")
-        if node.target in _REDUCTIONS:
+        if node.target in REDUCTIONS:
             self.sums[node] = self._reduce(node, source)
         elif node.target in VIEWS:
             self.values[node] = _Value(source.term, self.space.after(node, source.frame))
@@ -113,7 +108,7 @@ class _Region(Tracer):
             self.values[node] = _Value(self.compute(node, frame), frame)
 
     def _reduce(self, node: fx.Node, source: _Value) -> dict[fx.Node, _Value]:
-        given, functions = arguments_of(node), _REDUCTIONS[node.target]
+        given, functions = arguments_of(node), REDUCTIONS[node.target]
         parts: Any = {node: 0} if len(functions) == 1 else {user: user.args[1] for user in node.users}
         if not all(holds_values(one, self.algebra) for one in parts):
             raise UnfusableError("it has another type")
@@ -152,7 +147,7 @@ class _Region(Tracer):
         """Whether the users would compute a value on their way, at no cost in memory."""
         own = self.ancestry[self.convolution]
         return all(user in self.inputs or takes_as_input(user, used) for used, user in uses) or all(
-            self.ancestry[user] == own and (is_pointwise(user) or user.target in _REDUCTIONS)
+            self.ancestry[user] == own and (is_pointwise(user) or user.target in REDUCTIONS)
             for _, user in uses
         )
 
@@ -206,18 +201,18 @@ class _Region(Tracer):
     def replace(self, geometry: Geometry, results: dict[fx.Node, _Value]) -> None:
         editor, given = self.editor, arguments_of(self.convolution)
         kinds = {
-            node: (
-                value.term,
-                Result(str(value_of(node).dtype).removeprefix("torch."), value.axes, value.groups),
-            )
-            for node, value in results.items()
+            node: (value.term, result_like(node, value.axes, value.groups)) for node, value in results.items()
         }
         distinct = list(dict.fromkeys(kinds.values()))
         text, tensors = text_of(term for term, _ in distinct)
         fusion = Fusion(geometry, tuple(result for _, result in distinct), "" if text == "x" else text)
         fused = editor.add(FUSED, fusion.text, [given["input"]], given["weight"], given["bias"], tensors)
         fused.meta.update(
-            {key: value for key, value in self.convolution.meta.items() if key == "stack_trace"}
+            {
+                key: value
+                for key, value in self.convolution.meta.items()
+                if key in ("stack_trace", STORED_INPUT)
+            }
         )
         fused.meta["convjit"] = self.convolution.name, self.refusals
         self.ancestry.numbers[fused] = self.ancestry[self.convolution]
@@ -232,7 +227,7 @@ class _Region(Tracer):
 
 def fuse_epilogues(editor: Editor) -> None:
     ancestry, inputs = _Ancestry(editor.graph), nodes_for_convolutions(editor.graph)
-    for node in editor.graph.find_nodes(op="call_function", target=aten.convolution.default):
+    for node in calls(editor.graph, aten.convolution.default):
         editor.anchor = node
         try:
             geometry = geometry_of(editor, node)

@@ -1,5 +1,6 @@
 """Which of a graph's convolutions the back end takes, and which nodes exist only for their sake."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from ..._geometry import Geometry
 from .. import _log, _policy
 from .editor import EXAMPLE, Editor, UnfusableError, arguments_of, aten, shape_of, value_of
 from .frames import VIEWS
-from .operators import FUSED, setting_of, tensors_of
+from .operators import OPERATORS, setting_of, tensors_of
 from .primitives import RULES
 from .remaps import MOVES
+
+STORED_INPUT = "convjit_stored_input"  # in the meta of a convolution that is to take no work before it
 
 
 def report(name: str, text: str) -> None:
@@ -42,19 +45,25 @@ def geometry_of(editor: Editor, node: fx.Node) -> Geometry:
 
 
 def takes_as_input(user: fx.Node, node: fx.Node) -> bool:
-    """Whether `user` is a convolution that reads `node` as its input, and as nothing else."""
-    if user.target is FUSED:
+    """Whether `user` is a convolution that could compute `node` as its input, and reads it as nothing else."""
+    if user.target in OPERATORS:
         _, weight, bias, operands = tensors_of(user)
-        return node not in (weight, bias, *operands)
-    return user.target is aten.convolution.default and node not in user.args[1:]
+        return node not in (weight, bias, *operands) and STORED_INPUT not in user.meta
+    return (
+        user.target is aten.convolution.default
+        and node not in user.args[1:]
+        and STORED_INPUT not in user.meta
+    )
 
 
-def nodes_for_convolutions(graph: fx.Graph) -> set[fx.Node]:
+def nodes_for_convolutions(graph: fx.Graph, stored: Collection[fx.Node] = ()) -> set[fx.Node]:
     """Those that nobody would need if convolutions computed their own inputs."""
     found: set[fx.Node] = set()
     for node in reversed(graph.nodes):
-        if (node.target in RULES or node.target in VIEWS or node.target in MOVES) and all(
-            user in found or takes_as_input(user, node) for user in node.users
+        if (
+            (node.target in RULES or node.target in VIEWS or node.target in MOVES)
+            and node not in stored
+            and all(user in found or takes_as_input(user, node) for user in node.users)
         ):
             found.add(node)
     return found

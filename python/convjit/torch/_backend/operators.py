@@ -1,6 +1,8 @@
 """The operators that stand for a fused convolution and for a weight gradient in a compiled graph.
 
-All that is not a tensor is in one argument, the JSON of a `Fusion`, so that a cached graph needs no state.
+All that is not a tensor is in one argument, the JSON of a `Fusion`, so that a cached graph needs no state. A
+weight gradient takes the output's gradient as its last operand, and the weight only for its shape. Its results
+are the gradients of the weight and perhaps of the bias.
 """
 
 import functools
@@ -16,7 +18,7 @@ from ... import _geometry, _native
 from ..._geometry import Format, Geometry, Sizes
 from ..._problem import Around, Problem
 from .. import _plans, _policy, _private
-from .editor import aten, is_one, shape_of
+from .editor import aten, is_one, shape_of, value_of
 from .frames import VIEWS
 
 
@@ -36,6 +38,7 @@ class Fusion(NamedTuple):
     padding_mode: str = "zeros"
     upsample: Sizes = (1,)
     exact_sizes: bool = False  # They never change, so the kernels are made for them alone.
+    weights_last: bool | None = None  # of a weight gradient alone: whether it is channels-last
 
     @property
     def text(self) -> str:
@@ -56,18 +59,33 @@ class Fusion(NamedTuple):
             shape.append((size - 1) * step + lost + extra[i] if transposed else (size - lost) // step + 1)
         return tuple(shape)
 
-    def result_layouts(self, whole: Sequence[Any]) -> list[tuple[torch.dtype, list[Any], list[Any]]]:
-        """Types, sizes and strides. Pointwise results are channels-last."""
+    def result_layouts(self, segments: Sequence[Sequence[Any]], weight: Sequence[Any]) -> list["Layout"]:
+        """Pointwise results are channels-last."""
+        whole = self.output_shape(self.input_shape(segments), weight)
+        if self.weights_last is not None:
+            shapes = [(weight, self.weights_last), (whole[1:2], False)]
+            return [_dense(one.dtype, *shape) for one, shape in zip(self.results, shapes, strict=False)]
         layouts = []
         for dtype, axes, groups in self.results:
             sizes = [1 if axis in axes else size for axis, size in enumerate(whole)]
             sizes[1] = groups or sizes[1]
-            order = list(range(len(sizes))) if axes else [0, *range(2, len(sizes)), 1]
-            strides, step = [0] * len(sizes), 1
-            for axis in reversed(order):
-                strides[axis], step = step, step * sizes[axis]
-            layouts.append((getattr(torch, dtype), sizes, strides))
+            layouts.append(_dense(dtype, sizes, not axes))
         return layouts
+
+
+Layout = tuple[torch.dtype, Sequence[Any], Sequence[Any]]  # with sizes and strides
+
+
+def _dense(dtype: str, sizes: Sequence[Any], channels_last: bool) -> Layout:
+    order = [0, *range(2, len(sizes)), 1] if channels_last else range(len(sizes))
+    strides, step = [0] * len(sizes), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * sizes[axis]
+    return getattr(torch, dtype), sizes, strides
+
+
+def result_like(node: fx.Node, axes: Sizes = (), groups: int = 0) -> Result:
+    return Result(str(value_of(node).dtype).removeprefix("torch."), axes, groups)
 
 
 def _tuples(value: Any) -> Any:
@@ -78,9 +96,6 @@ def _tuples(value: Any) -> Any:
 def parse(text: str) -> Fusion:
     geometry, results, *rest = _tuples(json.loads(text))
     return Fusion(Geometry(*geometry), tuple(Result(*one) for one in results), *rest)
-
-
-Layout = tuple[torch.dtype, Sequence[int], Sequence[int]]
 
 
 class Call(NamedTuple):
@@ -114,41 +129,30 @@ def setting_of(x: Tensor) -> tuple[torch.device, int | None, bool]:
 
 
 @functools.lru_cache(maxsize=8192)
-def key_of(call: Call) -> tuple[Problem | _plans.Key, list[Any]]:
-    """With the layouts of the results. A call with no results of its own is a weight gradient."""
+def key_of(call: Call) -> tuple[Problem, list[Layout]]:
+    """With the layouts of the results."""
     fusion, device = parse(call.text), str(call.device)
     segments, operands = (tuple(_format(*one) for one in some) for some in (call.x, call.operands))
-    weight, x = _format(*call.weight), segments[0]
-    if not fusion.results:
-        tensors = x, weight, None, operands[0]
-        direction = _native.Direction.backward_weights
-        return _plans.Key(
-            direction,
-            device,
-            call.threads,
-            *tensors,
-            fusion.geometry,
-            call.alignment,
-            call.tf32,
-            fusion.exact_sizes,
-        ), []
+    x, weight, bias = segments[0], _format(*call.weight), call.bias and _format(*call.bias)
+    layouts = fusion.result_layouts([one.sizes for one in segments], weight.sizes)
+    results, direction = [_format(*one) for one in layouts], _native.Direction.forward
     if len(segments) > 1:
         sizes = fusion.input_shape([one.sizes for one in segments])
         x = Format(x.type, sizes, _geometry.dense_strides(sizes, True))
-    sizes = fusion.output_shape(x.sizes, weight.sizes)
-    layouts = fusion.result_layouts(sizes)
-    results = [_format(*one) for one in layouts]
-    y = (
-        Format(x.type, sizes, _geometry.dense_strides(sizes, True))
-        if fusion.results[0].axes
-        else results.pop(0)
-    )
+    if fusion.weights_last is not None:
+        direction, y, operands = _native.Direction.backward_weights, operands[-1], operands[:-1]
+        weight, bias = results.pop(0), results.pop() if results else None
+    elif fusion.results[0].axes:
+        sizes = fusion.output_shape(x.sizes, weight.sizes)
+        y = Format(x.type, sizes, _geometry.dense_strides(sizes, True))
+    else:
+        y = results.pop(0)
     problem = Problem(
         device,
         call.threads,
         x,
         weight,
-        call.bias and _format(*call.bias),
+        bias,
         y,
         fusion.geometry,
         call.alignment,
@@ -166,6 +170,7 @@ def key_of(call: Call) -> tuple[Problem | _plans.Key, list[Any]]:
         ),
         Around(1, (), fusion.after, operands[fusion.before_tensors :], tuple(results)),
         fusion.exact_sizes,
+        direction,
     )
     return problem, layouts
 
@@ -204,34 +209,28 @@ def _allocate(layouts: Sequence[Any], device: torch.device) -> list[Tensor]:
     ]
 
 
-def _run_fused(
+def _run(
     text: str, x: list[Tensor], weight: Tensor, bias: Tensor | None, operands: list[Tensor]
 ) -> list[Tensor]:
     bias, operands = None if bias is None else _aligned(bias), list(map(_aligned, operands))
     convolution, layouts = _prepare(text, x, weight, bias, operands)
-    results = _allocate(layouts, weight.device)
-    segments, further = [one.data_ptr() for one in x], [one.data_ptr() for one in results]
+    fusion, results = parse(text), _allocate(layouts, weight.device)
+    segments, read, further = ([one.data_ptr() for one in some] for some in (x, operands, results))
     src = segments.pop() if len(x) == 1 else 0
-    dst = 0 if parse(text).results[0].axes else further.pop(0)
-    tensors = src, weight.data_ptr(), 0 if bias is None else bias.data_ptr(), dst
-    _launch(convolution, weight.device, *tensors, (), [one.data_ptr() for one in operands], further, segments)
+    if fusion.weights_last is not None:
+        tensors = further.pop(0), further.pop() if further else 0, read.pop()
+    else:
+        dst = 0 if fusion.results[0].axes else further.pop(0)
+        tensors = weight.data_ptr(), 0 if bias is None else bias.data_ptr(), dst
+    _launch(convolution, weight.device, src, *tensors, (), read, further, segments)
     return results
 
 
-def _fake_fused(text: str, x: list[Tensor], weight: Tensor, *_: Any) -> list[Tensor]:
-    fusion = parse(text)
-    whole = fusion.output_shape(fusion.input_shape([one.shape for one in x]), weight.shape)
-    return _allocate(fusion.result_layouts(whole), weight.device)
+def _fake(text: str, x: list[Tensor], weight: Tensor, *_: Any) -> list[Tensor]:
+    return _allocate(parse(text).result_layouts([one.shape for one in x], weight.shape), weight.device)
 
 
-def _run_weight_gradient(text: str, x: Tensor, weight: Tensor, gradient: Tensor) -> Tensor:
-    result, gradient = torch.empty_like(weight), _aligned(gradient)
-    convolution, _ = _prepare(text, [x], result, None, [gradient])
-    _launch(convolution, x.device, x.data_ptr(), result.data_ptr(), 0, gradient.data_ptr(), (), (), (), ())
-    return result
-
-
-def _views_an_input(node: fx.Node) -> bool:
+def views_an_input(node: fx.Node) -> bool:
     while node.target in VIEWS or node.target in (aten.slice.Tensor, aten.select.int):
         node = node.all_input_nodes[0]
     return node.op in ("placeholder", "get_attr")
@@ -239,8 +238,9 @@ def _views_an_input(node: fx.Node) -> bool:
 
 def tensors_of(node: fx.Node) -> tuple[list[fx.Node], fx.Node, fx.Node | None, list[fx.Node]]:
     """x's segments, the weight, the bias and the operands of either operator."""
-    arguments: Any = node.args
-    return arguments[1:] if node.target is FUSED else ([arguments[1]], arguments[2], None, [arguments[3]])
+    arguments: Any = node.args[1:]
+    x, weight, bias, operands = arguments
+    return x, weight, bias, operands
 
 
 def channels_last_arguments(node: fx.Node) -> list[fx.Node]:
@@ -251,20 +251,22 @@ def channels_last_arguments(node: fx.Node) -> list[fx.Node]:
         for one in x + operands
         if not is_one(shape_of(one)[1]) and not all(map(is_one, shape_of(one)[2:]))
     ]
-    return [one for one in has_both if not _views_an_input(one)]
+    return [one for one in has_both if not views_an_input(one)]
+
+
+def _define(name: str) -> Any:
+    _library.define(
+        f"{name}(str fusion, Tensor[] x, Tensor weight, Tensor? bias, Tensor[] operands) -> Tensor[]"
+    )
+    defined = getattr(torch.ops.convjit, name).default
+    for key in ("CPU", "CUDA"):
+        _library.impl(defined, _run, key)
+    torch.library.register_fake(defined, _fake, lib=_library)
+    _private.ask_inductor_for_channels_last(defined, channels_last_arguments)
+    return defined
 
 
 _library = torch.library.Library("convjit", "FRAGMENT")
-_library.define("_fused(str fusion, Tensor[] x, Tensor weight, Tensor? bias, Tensor[] operands) -> Tensor[]")
-_library.define("_weight_gradient(str fusion, Tensor x, Tensor weight, Tensor gradient) -> Tensor")
-FUSED = torch.ops.convjit._fused.default
-WEIGHT_GRADIENT = torch.ops.convjit._weight_gradient.default
-
-for _operator, _kernel, _fake in (
-    (FUSED, _run_fused, _fake_fused),
-    (WEIGHT_GRADIENT, _run_weight_gradient, lambda _text, _x, weight, _gradient: torch.empty_like(weight)),
-):
-    for _key in ("CPU", "CUDA"):
-        _library.impl(_operator, _kernel, _key)
-    torch.library.register_fake(_operator, _fake, lib=_library)
-    _private.ask_inductor_for_channels_last(_operator, channels_last_arguments)
+FUSED = _define("_fused")
+WEIGHT_GRADIENT = _define("_weight_gradient")
+OPERATORS = FUSED, WEIGHT_GRADIENT

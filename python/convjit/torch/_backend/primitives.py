@@ -81,6 +81,14 @@ RULES: dict[Any, Rule] = {
     aten.expm1.default: _expm1,
     aten.where.self: _function("where"),
 }
+REDUCTIONS = {
+    aten.sum.dim_IntList: ("sum",),
+    aten.sum.default: ("sum",),
+    aten.mean.dim: ("mean",),
+    aten.mean.default: ("mean",),
+    aten.var.correction: ("var",),
+    aten.var_mean.correction: ("var", "mean"),
+}
 _FILLS = {aten.full.default: "fill_value", aten.scalar_tensor.default: "s"}
 
 

@@ -1,20 +1,21 @@
-"""Gives each fused convolution the padding, upsampling, concatenation and pointwise work before it.
+"""Gives each convolution and weight gradient the padding, upsampling, concatenation and pointwise work before it.
 
 A formula is taken only if that spares a pass over memory: its one full-size tensor must be stored anyway, and
 nobody else may need its value.
 """
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from .editor import Editor, UnfusableError, arguments_of, aten, is_one, shape_of, value_of
+from .editor import Editor, UnfusableError, arguments_of, aten, calls, is_one, shape_of, value_of
 from .frames import Frame, Space
-from .layers import nodes_for_convolutions
-from .operators import FUSED, parse, tensors_of
-from .primitives import COPIES, Tracer, is_free, is_pointwise
+from .layers import STORED_INPUT, nodes_for_convolutions
+from .operators import OPERATORS, parse, tensors_of
+from .primitives import COPIES, RULES, Tracer, is_free, is_pointwise
 from .remaps import MOVES, find_remap
 from .terms import Algebra, Term, text_of
 
@@ -49,13 +50,16 @@ class _Input(Tracer):
 
     def _trace(self, node: fx.Node, frame: Frame) -> Term:
         unneeded = node in self.unneeded
-        if is_free(node, self.algebra) or (unneeded and is_pointwise(node)):
+        is_wide = value_of(node).dtype != self.algebra.dtype  # Inductor would not store such a step either.
+        if is_free(node, self.algebra) or (
+            is_pointwise(node) and (unneeded or (is_wide and node.target in RULES))
+        ):
             return self.compute(node, frame)
         if unneeded and node.target is aten.cat.default and frame == self.space.frame:
             return self._concatenation(node)
         if unneeded and node.target in MOVES and node.target is not aten.slice.Tensor:
             raise UnfusableError(f"Inductor makes a pass for {node.name} anyway")
-        if value_of(node).dtype != self.algebra.dtype:
+        if is_wide:
             raise UnfusableError(f"{node.name} has type {value_of(node).dtype}")
         return self.algebra.element(_Segments((self.space.to_axes(node, frame),)))
 
@@ -151,6 +155,16 @@ def _formula(
     return leaves[0].value, term
 
 
+def _bare(editor: Editor, source: fx.Node, dtype: torch.dtype, unneeded: set[fx.Node]) -> _Segments:
+    """The stored tensors to read in place of `source`, with no formula."""
+    if source.target is aten.cat.default and source in unneeded:
+        with contextlib.suppress(UnfusableError):
+            segments, term = _formula(editor, source, dtype, {source})
+            if term.function == "x":
+                return segments
+    return _Segments((editor.cast(source, dtype),))
+
+
 def _fuse(editor: Editor, node: fx.Node, unneeded: set[fx.Node]) -> None:
     (x,), weight, bias, operands = tensors_of(node)
     plain = fusion = parse(str(node.args[0]))
@@ -161,20 +175,29 @@ def _fuse(editor: Editor, node: fx.Node, unneeded: set[fx.Node]) -> None:
     try:
         segments, term = _formula(editor, source, dtype, unneeded)
         text, tensors = text_of([term])
-        fusion = fusion._replace(
-            before="" if text == "x" else text, before_tensors=len(tensors), axis=segments.axis
-        )
+        fusion = fusion._replace(before="" if text == "x" else text, before_tensors=len(tensors))
     except UnfusableError as reason:
         node.meta["convjit"][1].append(f"{source.name} before it ({reason})")
         # The pass that computes the input can pad it for nothing, and TMA can then copy it.
         if fusion.padding_mode != "zeros" and max(fusion.upsample) == 1:
             fusion, source = plain, x
-        segments, tensors = _Segments((editor.cast(source, dtype),)), []
-    node.args = fusion.text, list(segments.nodes), weight, bias, [*tensors, *operands]
+        segments, tensors = _bare(editor, source, dtype, unneeded), []
+        unneeded &= (
+            nodes_for_convolutions(editor.graph, segments.nodes) if len(segments.nodes) > 1 else unneeded
+        )
+    node.args = (
+        fusion._replace(axis=segments.axis).text,
+        list(segments.nodes),
+        weight,
+        bias,
+        [*tensors, *operands],
+    )
 
 
 def fuse_prologues(editor: Editor) -> None:
     unneeded = nodes_for_convolutions(editor.graph)
-    for node in editor.graph.find_nodes(op="call_function", target=FUSED):
+    nodes = [node for node in calls(editor.graph, *OPERATORS) if STORED_INPUT not in node.meta]
+    # Concatenations go first, since other layers should read the segments that must be stored for them.
+    for node in sorted(nodes, key=lambda node: tensors_of(node)[0][0].target is not aten.cat.default):
         editor.anchor = node
         _fuse(editor, node, unneeded)

@@ -10,23 +10,16 @@ from torch import fx
 
 from ... import _geometry
 from .. import _plans, _private
-from .editor import EXAMPLE, SYMBOLIC, Editor, UnfusableError, aten, shape_of, value_of
+from .batches import batch_small_work
+from .editor import EXAMPLE, Editor, UnfusableError, aten, calls, is_static, shape_of, value_of
 from .epilogues import fuse_epilogues
-from .frames import VIEWS
 from .gradients import split_gradients
 from .layers import report, shape_text
-from .operators import (
-    FUSED,
-    WEIGHT_GRADIENT,
-    Call,
-    channels_last_arguments,
-    key_of,
-    parse,
-    setting_of,
-    tensors_of,
-)
-from .primitives import RULES, fill_of
+from .operators import OPERATORS, Call, channels_last_arguments, key_of, parse, setting_of, tensors_of
+from .passes import straighten_passes
+from .products import convert_products
 from .prologues import fuse_prologues
+from .shuffles import convert_shuffles
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 # Their results depend on the strides of their first operand.
@@ -37,11 +30,6 @@ _STRIDE_READERS = {
     aten.view.dtype,
     aten.view_as_complex.default,
 }
-_MOST_BATCHED = 1 << 16  # elements of a vector that is computed together with the others
-
-
-def _calls(graph: fx.Graph, *targets: Any) -> list[fx.Node]:
-    return [node for node in graph.nodes if node.target in targets]
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -62,9 +50,9 @@ def _first_write(graph: fx.Graph) -> fx.Node | None:
 
 def _detach_metadata(editor: Editor) -> None:
     """A node that only looks at a tensor's size or type would make that tensor seem needed."""
-    for node in _calls(editor.graph, _private.metadata_assertion):  # Inductor drops these too.
+    for node in calls(editor.graph, _private.metadata_assertion):  # Inductor drops these too.
         editor.graph.erase_node(node)
-    for node in _calls(editor.graph, aten.sym_size.int, aten.sym_numel.default):
+    for node in calls(editor.graph, aten.sym_size.int, aten.sym_numel.default):
         if node.all_input_nodes[0].op != "placeholder":
             editor.anchor = node
             with contextlib.suppress(UnfusableError):
@@ -73,45 +61,18 @@ def _detach_metadata(editor: Editor) -> None:
 
 def _pin_strides(editor: Editor) -> None:
     """Results become channels-last, which an operator that reads strides must not see."""
-    for node in _calls(editor.graph, *_STRIDE_READERS):
+    for node in calls(editor.graph, *_STRIDE_READERS):
         base = node.all_input_nodes[0]
         while _is_view(base):
             base = base.all_input_nodes[0]
         if base.op == "call_function" and base.target is not _private.force_stride_order():
-            editor.anchor, users = base.next, list(base.users)
-            pinned = editor.call(_private.force_stride_order(), base, list(value_of(base).stride()))
-            for user in users:
-                user.replace_input_with(base, pinned)
-
-
-def _batch_vectors(editor: Editor) -> None:
-    """Scales and shifts that depend only on parameters are computed by one kernel, and not by one a layer.
-    They are computed again in each call, so they cannot be stale."""
-    is_computed: dict[fx.Node, bool] = {}  # for each node that is a pointwise function of the inputs
-    for node in editor.graph.nodes:
-        if node.op in ("placeholder", "get_attr") or fill_of(node) is not None:
-            is_computed[node] = False
-        elif (node.target in RULES or node.target in VIEWS) and is_computed.keys() >= {*node.all_input_nodes}:
-            is_computed[node] = node.target in RULES or is_computed[node.all_input_nodes[0]]
-    batches: dict[Any, dict[fx.Node, list[fx.Node]]] = {}
-    for user in _calls(editor.graph, FUSED):
-        for node in (one for one in user.all_input_nodes if is_computed.get(one)):
-            value = value_of(node)
-            is_vector = not isinstance(value.numel(), SYMBOLIC) and value.numel() <= _MOST_BATCHED
-            if is_vector and value.is_floating_point() and sum(size > 1 for size in value.shape) <= 1:
-                batches.setdefault((value.device, value.dtype), {}).setdefault(node, []).append(user)
-    for batch in (one for one in batches.values() if len(one) > 2):
-        editor.anchor = next(iter(batch.values()))[0]
-        together = editor.add(aten._foreach_mul.Scalar, list(batch), 1)
-        for number, (node, users) in enumerate(batch.items()):
-            for user in users:
-                user.replace_input_with(node, editor.call(operator.getitem, together, number))
+            editor.pin_strides(base, value_of(base).stride())
 
 
 def _fix_sizes(editor: Editor) -> None:
     """A kernel that serves a whole bucket of sizes has tiles that fit none of them."""
-    for node in _calls(editor.graph, FUSED, WEIGHT_GRADIENT):
-        if not any(isinstance(size, SYMBOLIC) for one in node.all_input_nodes for size in shape_of(one)):
+    for node in calls(editor.graph, *OPERATORS):
+        if is_static(*node.all_input_nodes):
             node.update_arg(0, parse(str(node.args[0]))._replace(exact_sizes=True).text)
 
 
@@ -135,7 +96,7 @@ def _expected_call(editor: Editor, node: fx.Node) -> Call:
 
 
 def _compile_kernels(editor: Editor) -> None:
-    keys = {key_of(_expected_call(editor, node))[0] for node in _calls(editor.graph, FUSED, WEIGHT_GRADIENT)}
+    keys = {key_of(_expected_call(editor, node))[0] for node in calls(editor.graph, *OPERATORS)}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(_plans.convolution_of, keys))
 
@@ -149,6 +110,7 @@ def _report(editor: Editor, node: fx.Node) -> None:
         "upsample": max(fusion.upsample) > 1 and "x".join(map(str, fusion.upsample)),
         "padding": fusion.padding_mode != "zeros" and fusion.padding_mode,
         "after": fusion.after,
+        "bias": fusion.weights_last is not None and len(fusion.results) > 1 and "gradient",
     }
     fused = " ".join(f"{key}={value}" for key, value in parts.items() if value) or "nothing"
     layer = f"{'+'.join(shape_text(editor, one) for one in x)} * {shape_text(editor, weight)}"
@@ -156,7 +118,7 @@ def _report(editor: Editor, node: fx.Node) -> None:
 
 
 def rewrite(graph: fx.Graph) -> None:
-    convolutions = _calls(graph, *_CONVOLUTIONS)
+    convolutions = calls(graph, *_CONVOLUTIONS)
     if not convolutions:
         return
     editor = Editor(graph)
@@ -167,10 +129,19 @@ def rewrite(graph: fx.Graph) -> None:
     except UnfusableError as reason:
         report(convolutions[0].name, f"and the rest of its graph stay with PyTorch: {reason}")
         return
-    for step in (_detach_metadata, split_gradients, fuse_epilogues, fuse_prologues, _batch_vectors):
+    for step in (
+        _detach_metadata,
+        split_gradients,
+        convert_products,
+        convert_shuffles,
+        fuse_epilogues,
+        fuse_prologues,
+        straighten_passes,
+        batch_small_work,
+    ):
         step(editor)
         editor.finish()
-    for node in _calls(graph, FUSED):
+    for node in calls(graph, *OPERATORS):
         _report(editor, node)
     _fix_sizes(editor)
     _compile_kernels(editor)

@@ -1,0 +1,149 @@
+"""Training through the back end: what is fused and saved, and PyTorch's tools around a training step."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from fused_graphs import Rewritten
+from small_models import Function, conv, decoder_block, ready, residual_block
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+
+def gradients(model):
+    return [one.grad for one in model.parameters()]
+
+
+@pytest.fixture
+def trained(device):
+    """Takes `steps` without a reset of the gradients, beside eager PyTorch."""
+
+    def run(model, shape, steps=1, dynamic=False):
+        model, x = ready(model, device, shape)
+        twin = copy.deepcopy(model.train())
+        compiled = Rewritten(twin, dynamic)
+        for one in (model, compiled) * steps:
+            one(x).sin().sum().backward()
+        assert_close(gradients(twin), gradients(model))
+        assert_close(twin.state_dict(), model.state_dict())
+        return compiled
+
+    return run
+
+
+def two_scales():
+    def stage(inputs, outputs, stride=1):
+        return nn.Sequential(
+            conv(inputs, outputs, stride=stride), nn.InstanceNorm2d(outputs, affine=True), nn.LeakyReLU()
+        )
+
+    def forward(first, down, up, join, head, x):
+        skip = first(x)
+        return head(join(torch.cat([up(down(skip)), skip], 1)))
+
+    return Function(
+        forward, stage(1, 4), stage(4, 8, 2), nn.ConvTranspose2d(8, 4, 2, 2), stage(8, 4), conv(4, 4, 1)
+    )
+
+
+def test_a_batch_norm_is_fused_into_all_three_directions_and_its_result_is_not_saved(trained):
+    compiled = trained(residual_block(), (2, 8, 7, 7))
+    first, second, data_gradient = compiled.fusions
+    assert [[result.axes for result in one.results] for one in compiled.fusions] == [
+        [(), (0, 2, 3), (0, 2, 3)]
+    ] * 3
+    assert "relu" in second.before and "relu" in compiled.weight_gradients[0].before
+    assert [len(one.results) for one in compiled.weight_gradients] == [2, 2], (
+        "with the gradients of the biases"
+    )
+    assert compiled.saved(2 * 8 * 49) == 4, "the input, the results of both layers, and the last ReLU's mask"
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_weight_gradient_upsamples_and_normalises_as_it_reads(trained, dynamic):
+    third, second, first = trained(decoder_block(), (2, 8, 5, 6), dynamic=dynamic).weight_gradients
+    assert "sigmoid" in third.before and "sigmoid" in second.before and first.upsample == (2, 2)
+
+
+def test_a_skip_connection_is_never_copied(trained):
+    compiled = trained(two_scales(), (2, 1, 12, 12))
+    assert "cat" not in compiled.passes(1) and not {"sum", "var_mean"} & {*compiled.passes(2 * 8 * 36)}
+    assert compiled.saved(2 * 4 * 144) == 4, "the results of three layers, and the skip"
+
+
+def test_a_gate_of_a_mobile_block(trained):
+    def forward(first, norm, depthwise, squeeze, last, x):
+        y = depthwise(F.hardswish(norm(first(x))))
+        return last(y * F.hardsigmoid(squeeze(y.mean((2, 3), keepdim=True))))
+
+    layers = conv(4, 8, 1), nn.BatchNorm2d(8), conv(8, 8, groups=8), conv(8, 8, 1), conv(8, 4, 1)
+    compiled = trained(Function(forward, *layers), (2, 4, 6, 6))
+    assert sum(bool(one.before) for one in compiled.weight_gradients) == 2
+    assert compiled.saved(2 * 8 * 36) == 2
+
+
+def test_frozen_layers_and_accumulated_gradients(trained):
+    model = nn.Sequential(residual_block(), residual_block())
+    model[0].layers[0].requires_grad_(False)
+    model[1].layers[0].weight.requires_grad_(False)
+    model[1].layers[2].bias.requires_grad_(False)
+    assert [len(one.results) for one in trained(model, (2, 8, 5, 5), steps=2).weight_gradients] == [1, 2]
+
+
+def test_checkpointing_saves_only_what_it_is_asked_to(trained):
+    model = Function(lambda block, x: checkpoint(block, x, use_reentrant=False) * 2, decoder_block())
+    assert trained(model, (2, 8, 5, 6)).saved(2 * 8 * 30) == 1
+
+
+def test_a_memory_budget_holds(trained):
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        assert trained(decoder_block(), (2, 8, 5, 6)).saved(2 * 8 * 30) == 1
+
+
+def test_under_autocast_weights_are_rounded_together_and_gradients_are_never_rounded(device):
+    model, x = ready(decoder_block(), device, (2, 8, 5, 6), dtype=torch.float32)
+    compiled = Rewritten(model)
+    with torch.autocast(device, torch.bfloat16):
+        compiled(x).float().square().mean().backward()
+    assert [[result.dtype for result in one.results] for one in compiled.weight_gradients] == [
+        ["float32"] * 2
+    ] * 3
+    batches = [node.args[0] for node in compiled.nodes() if node.target is torch.ops.aten._foreach_mul.Scalar]
+    assert [8 * 8 * 9] * 3 in [[one.meta["val"].numel() for one in batch] for batch in batches]
+
+
+# The rest go through Inductor.
+
+
+def test_steps_under_autocast_are_accurate_repeat_and_pass_an_overflow_on(device, compile_):
+    model, x = ready(nn.Sequential(conv(8, 8), residual_block()), device, (4, 8, 7, 7), dtype=torch.float32)
+    twin = copy.deepcopy(model.train())
+    compiled = compile_(twin)
+
+    def step(owner, call, scale=1024.0, autocast=True):
+        scaler, optimiser = (
+            torch.amp.GradScaler(device, init_scale=scale),
+            torch.optim.SGD(owner.parameters(), 0.0),
+        )
+        optimiser.zero_grad()
+        with torch.autocast(device, torch.float16, enabled=autocast):
+            scaler.scale(call(x).float().square().mean()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        return None if scaler.get_scale() < scale else torch.cat([one.flatten() for one in gradients(owner)])
+
+    found, eager = step(twin, compiled), step(model, model)
+    assert_close(twin.state_dict(), model.state_dict(), rtol=1e-2, atol=1e-2)
+    exact = step(model, model, autocast=False)
+    assert (found - exact).norm() < 1.2 * (eager - exact).norm() + 0.01 * exact.norm()
+    assert torch.equal(step(twin, compiled), found)
+    assert step(twin, compiled, 2.0**40) is None
+
+
+def test_a_double_backward_is_refused_as_by_inductor_and_runs_outside_the_graph(compile_):
+    model, x = ready(conv(2, 3), "cpu", (1, 2, 4, 4))
+    (first,) = torch.autograd.grad(compile_(model)(x.requires_grad_()).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        first.sum().backward()
