@@ -28,10 +28,12 @@ class Block:
         self.device = device
         self.rank = draw.choice((1, 2, 2, 3))
         self.parameters = []
+        self.statistics = []  # that norms keep running
         self.steps = []
         self.values = [self.tensor(draw.choice((1, 2, 3)), draw.choice((2, 4, 6)), *self.each(3, 4, 5, 7))]
         kinds = [self.convolution] * 4 + [self.activation] * 3 + [self.norm] * 2 + [self.combination] * 2
         kinds += [self.padding, self.upsampling, self.concatenation, self.history, self.shuffle, self.gate]
+        kinds += [self.linear]
         count = draw.randint(4, 10)
         for i, kind in enumerate([*draw.choices(kinds, k=count), self.convolution, draw.choice(kinds)]):
             branches = i <= count and draw.random() < 0.3
@@ -79,6 +81,11 @@ class Block:
         padding = padding if min(x.shape[2:]) >= 3 else [1] * self.rank
         return lambda x, _: getattr(F, f"conv{self.rank}d")(x, weight * 0.3, bias, stride, padding, 1, groups)
 
+    def linear(self, x):
+        weight = self.parameter(self.random.choice((1, 2)) * x.shape[1], x.shape[1])
+        bias = self.parameter(len(weight)) if self.random.random() < 0.6 else None
+        return lambda x, _: F.linear(x.movedim(1, -1).contiguous(), weight * 0.3, bias).movedim(-1, 1)
+
     def activation(self, _):
         function = self.random.choice(ACTIVATIONS)
         return lambda x, _: function(x)
@@ -87,9 +94,11 @@ class Block:
         channels, ones = x.shape[1], [1] * self.rank
         a, b, variance = self.parameter(channels), self.parameter(channels), self.tensor(channels).abs() + 0.5
         mean, groups = self.tensor(channels), 2 - channels % 2
+        running = mean.clone(), variance.clone()
+        self.statistics += running
         norms = [
             lambda x, _: F.batch_norm(x, mean, variance, a, b),
-            lambda x, _: F.batch_norm(x, None, None, a, b, training=True),
+            lambda x, _: F.batch_norm(x, *running, a, b, training=True),
             lambda x, _: F.group_norm(x, groups, a, b),
             lambda x, _: F.instance_norm(x, weight=a),
             lambda x, _: F.layer_norm(x.movedim(1, -1), (channels,), a, b).movedim(-1, 1),
@@ -140,23 +149,30 @@ class Block:
         return lambda x, _: x.transpose(-1, 2) if self.rank > 1 else x.flip(2)
 
 
-@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + DRAWS))
-def test_a_random_block(device, seed):
+def expect_agreement(block, compiled, seed):
     """A third of the draws have symbolic sizes, and a third have gradients."""
-    block = Block(seed, device)
     trains = seed % 3 == 2 and not block.mutates
-    compiled = Rewritten(block, dynamic=None if seed % 3 == 1 else False)
     leaves = [one.requires_grad_(trains) for one in (block.values[0], *block.parameters)]
 
     def run(function):
         x = leaves[0].clone()
         for axis in (0, *range(2, x.dim())):
             torch._dynamo.maybe_mark_dynamic(x, axis) if seed % 3 == 1 else None
+        for one in block.statistics:
+            one.fill_(0.5)
         outputs = function(x)
         loss = sum(one.sin().sum() for one in outputs)
-        return x, outputs, torch.autograd.grad(loss, leaves, materialize_grads=True) if trains else ()
+        gradients = torch.autograd.grad(loss, leaves, materialize_grads=True) if trains else ()
+        return x, outputs, gradients, [one.clone() for one in block.statistics]
 
     assert_close(run(compiled), run(block), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + DRAWS))
+def test_a_random_block(device, seed):
+    block = Block(seed, device)
+    compiled = Rewritten(block, dynamic=None if seed % 3 == 1 else False)
+    expect_agreement(block, compiled, seed)
     assert compiled.fusions
     assert not any(node.target is torch.ops.aten.convolution.default for node in compiled.nodes())
 
@@ -165,6 +181,6 @@ def test_a_random_block(device, seed):
 def test_a_random_block_through_inductor(device, seed):
     torch._dynamo.reset()
     block = Block(1000 + seed, device)
-    inputs = [block.values[0].clone() for _ in range(2)]
-    found = torch.compile(block, backend="convjit", dynamic=seed % 3 == 1)(inputs[0])
-    assert_close((found, inputs[0]), (block(inputs[1]), inputs[1]), rtol=1e-7, atol=1e-7)
+    expect_agreement(
+        block, torch.compile(block, backend="convjit", dynamic=None if seed % 3 == 1 else False), seed
+    )

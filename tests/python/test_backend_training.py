@@ -102,6 +102,14 @@ def test_a_memory_budget_holds(trained):
         assert trained(decoder_block(), (2, 8, 5, 6)).saved(2 * 8 * 30) == 1
 
 
+def test_a_gradient_penalty_is_differentiated_again(trained):
+    def forward(first, second, x):
+        return torch.func.grad(lambda x: second(first(x).tanh()).square().sum())(x)
+
+    compiled = trained(Function(forward, conv(2, 3), conv(3, 2)), (1, 2, 4, 4))
+    assert not {"convolution", "convolution_backward"} & {*compiled.passes(1)}
+
+
 def test_under_autocast_weights_are_rounded_together_and_gradients_are_never_rounded(device):
     model, x = ready(decoder_block(), device, (2, 8, 5, 6), dtype=torch.float32)
     compiled = Rewritten(model)
@@ -140,10 +148,3 @@ def test_steps_under_autocast_are_accurate_repeat_and_pass_an_overflow_on(device
     assert (found - exact).norm() < 1.2 * (eager - exact).norm() + 0.01 * exact.norm()
     assert torch.equal(step(twin, compiled), found)
     assert step(twin, compiled, 2.0**40) is None
-
-
-def test_a_double_backward_is_refused_as_by_inductor_and_runs_outside_the_graph(compile_):
-    model, x = ready(conv(2, 3), "cpu", (1, 2, 4, 4))
-    (first,) = torch.autograd.grad(compile_(model)(x.requires_grad_()).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="double backward"):
-        first.sum().backward()
