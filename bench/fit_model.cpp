@@ -116,7 +116,10 @@ void read_log(const std::string& path, const Target& target, Problems& problems)
       return fields[column];
     };
     // Creation moves on from a tiling that spills.
-    if (field("us").empty() || field("tiling").empty() || std::stoi(field("spilled_bytes")) > 64) continue;
+    if (field("us").empty() || field("tiling").empty()) continue;
+    // Only where a formula crowds the registers does the model foresee spills.
+    if (std::stoi(field("spilled_bytes")) > 64 && field("problem").find("--dst-formula") == std::string::npos)
+      continue;
     const Tiling tiling = parse_tiling(field("tiling"));
     std::shared_ptr<const Shape> shape;
     for (const auto& known : shapes[field("problem")])

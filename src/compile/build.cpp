@@ -97,7 +97,7 @@ class Attempts {
       CompiledProgram compiled = compile_program(cache_, program);
       const int spilled = compiled.spilled_bytes;
       if (spilled > 0) notes_.push_back(format("--tiling={} spills {} bytes", tiling, spilled));
-      if (compiled_ && spilled > 0) return;
+      if (compiled_ && 2 * spilled >= compiled_->spilled_bytes) return;
       best_ = std::move(choice);
       program_ = std::move(program);
       compiled_ = std::move(compiled);

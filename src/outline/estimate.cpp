@@ -185,6 +185,24 @@ Result<Outlined> estimate_outline(const Shape& shape, const Tiling& tiling, cons
   return at;
 }
 
+int64_t epilogue_registers(const Outlined& at) {
+  const Gemm& gemm = at.shape.gemm;
+  const auto values = [&](const auto& counted) {
+    return values_in_thread(at.nest, at.outline.multiplier, [&](int dim) { return counted(gemm.dims[dim]); });
+  };
+  int64_t total = 0;
+  for (const Input& input : gemm.epilogue.inputs) {
+    const int64_t own = values([&](const Dim& dim) { return input.view.uses(dim); });
+    const bool is_reused = own < values([](const Dim&) { return true; });
+    total += is_reused ? own : at.tiling.input_slots == 0 ? std::min<int64_t>(own, kRegistersInFlight) : 0;
+  }
+  if (const std::optional<ResultSums>& sums = gemm.epilogue.sums) {
+    const int64_t kept = values([&](const Dim& dim) { return sums->keeps(dim); });
+    for (const ResultSums::Entry& entry : sums->entries) total += kept * (entry.moments ? 3 : 1);
+  }
+  return total;
+}
+
 bool suits_tma_boxes(const ViewTraits& traits, const Target& target) {
   return traits.affine && !tma_obstacle({.alignment = traits.aligned_bytes}, target);
 }

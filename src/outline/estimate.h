@@ -37,6 +37,9 @@ struct Outlined {
 Result<Outlined> estimate_outline(const Shape& shape, const Tiling& tiling, const Nest& nest,
                                   const Target& target);
 
+// The registers that an epilogue wants beside the accumulators, for its inputs and reductions.
+int64_t epilogue_registers(const Outlined& at);
+
 // Whether TMA can move boxes of a tensor that has no windows, such as a result or a residual.
 bool suits_tma_boxes(const ViewTraits& traits, const Target& target);
 // Whether the epilogue has residuals, and TMA can bring them all.

@@ -124,20 +124,11 @@ int carried_registers(const Gemm& gemm, const Nest& nest, const Multiplier& mult
                       const Target& target) {
   const std::optional<ResultSums>& sums = gemm.epilogue.sums;
   if (!sums || nest.walk_level == nest.blocks_level || target.is_cpu()) return 0;
-  int64_t kept = 1;
-  std::array<int64_t, 2> sides{1, 1};  // the kept rows and columns of one instruction
-  for (int level = nest.blocks_level; level < std::ssize(nest.loops); level++) {
-    const NestLoop& loop = nest.loops[level];
-    if (loop.role == Role::K || loop.binding == Binding::Threads || !sums->keeps(gemm.dims[loop.dim]))
-      continue;
-    if (level < nest.body_level) return 0;
-    (loop.binding == Binding::Unroll ? kept : sides[loop.binding == Binding::Rows ? 0 : 1]) *= loop.count;
+  const auto is_kept = [&](int dim) { return gemm.dims[dim].role != Role::K && sums->keeps(gemm.dims[dim]); };
+  for (int level = nest.blocks_level; level < nest.body_level; level++) {
+    if (is_kept(nest.loops[level].dim)) return 0;
   }
-  const auto in_thread = [&](int64_t side, int64_t threads) {
-    return ceil_div(side, multiplier.matrix ? threads : 1);
-  };
-  const int warps = multiplier.matrix ? multiplier.matrix->warps : 1;
-  kept *= in_thread(sides[0], kLanesOfColumn * warps) * in_thread(sides[1], kLanesOfRow);
+  const int64_t kept = values_in_thread(nest, multiplier, is_kept);
   const int registers = registers_for(sums->view.storage.type, kept * sums->planes(), target);
   const int beside = accumulator_registers(multiplier, multiplier.sums, target);
   return registers <= kMostCarried && registers + beside <= kMostWithCarried ? registers : 0;
@@ -169,6 +160,22 @@ Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest&
                                       ? accumulator_registers(*multiplier, multiplier->sums, target)
                                       : 0,
                  .held_registers = carried}};
+}
+
+int64_t values_in_thread(const Nest& nest, const Multiplier& multiplier,
+                         const std::function<bool(int dim)>& counted) {
+  int64_t unrolled = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  for (const NestLoop& loop : nest.loops) {
+    if (loop.binding <= Binding::Threads || loop.role == Role::K || !counted(loop.dim)) continue;
+    (loop.binding == Binding::Unroll ? unrolled
+     : loop.binding == Binding::Rows ? rows
+                                     : columns) *= loop.count;
+  }
+  if (!multiplier.matrix) return unrolled * columns;
+  return unrolled * ceil_div(rows, kLanesOfColumn * multiplier.matrix->warps) *
+         ceil_div(columns, kLanesOfRow);
 }
 
 int slices_in_warp(int64_t distance, int64_t count, const Target& target) {

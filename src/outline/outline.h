@@ -81,6 +81,10 @@ struct Outline {
 // Rejects a tiling that no sizes or addresses could make legal.
 Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest& nest, const Target& target);
 
+// How many values of the dimensions that are `counted` one thread has among its sums.
+int64_t values_in_thread(const Nest& nest, const Multiplier& multiplier,
+                         const std::function<bool(int dim)>& counted);
+
 // In a fragment of sums, so many lanes of a warp hold parts of one column, and of one row.
 constexpr int64_t kLanesOfColumn = 8;
 constexpr int64_t kLanesOfRow = 4;

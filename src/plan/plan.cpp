@@ -123,7 +123,7 @@ Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std:
   Result<Resources> resources = allocate(plan.outline, plan.tiling, plan.nest, plan.target);
   if (!resources) return resources.rejection();
   plan.resources = std::move(*resources);
-  if (plan.output && plan.multiplier().is_asynchronous() && !std::getenv("CONVJIT_LATE")) {
+  if (plan.output && plan.multiplier().is_asynchronous()) {
     const auto& registers = plan.resources.registers;
     plan.output->early_inputs = early_inputs(
         *plan.output, registers.available - wanted_registers(registers.values, plan.multiplier()),

@@ -2,6 +2,7 @@
 // the loops around that tile, its buffers and a few schedules follow from it.
 #include <algorithm>
 #include <deque>
+#include <numeric>
 
 #include "outline/estimate.h"
 #include "schemes/matrix_formulations.h"
@@ -140,6 +141,9 @@ class MatrixScheme {
     if (needed % per_row != 0 && needed > per_row)
       counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, kMostChannelDepths, 1)[0]);
     if (needed % per_row == 2 && needed > per_row) counts.push_back(2);
+    if (const int64_t grain = shape_.segment_grain(a_channel_);
+        grain % depth_ == 0 && grain / depth_ % per_row != 0)
+      counts.push_back(std::gcd(grain / depth_, per_row));
     std::vector<Step> steps;
     for (const int64_t count : counts) steps.push_back({{{a_channel_, depth_}}, {{a_channel_, count}}});
     return steps;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "support/arithmetic.h"
 
@@ -142,9 +143,10 @@ std::vector<Side> tap_sides(const Shape& shape, int channel, As as, const Matrix
       std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil<uint64_t>(shape.extents[channel])), kStep,
                           std::min<int64_t>(kMostChannelsBesideTaps,
                                             as == As::Rows ? style.matrix.rows : style.matrix.most_columns));
+  // A narrower side must fit the channels or their segments better.
+  const int64_t grain = std::gcd(shape.extents[channel], shape.segment_grain(channel));
   for (int64_t width = widest;
-       width >= std::max(kStep, widest / 4) && (width == widest || shape.extents[channel] % (2 * width) != 0);
-       width /= 2) {
+       width >= std::max(kStep, widest / 4) && (width == widest || grain % (2 * width) != 0); width /= 2) {
     const int64_t first = shape.extents[taps[0]];
     for (const int64_t inside : as == As::Rows ? std::vector<int64_t>{style.matrix.rows / width}
                                                : even_tiles(first, 1, style.matrix.most_columns / width, 2)) {

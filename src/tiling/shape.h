@@ -37,6 +37,11 @@ struct Shape {
   bool is_output_channel(int dim) const { return gemm.dims[dim].name == kOutputChannels; }
   // The tap dimension that slides over `pixel`.
   std::optional<int> tap_of(int pixel) const;
+  // The longest tile along `dim` that never lies in two segments of A, or 0 if any will do.
+  int64_t segment_grain(int dim) const {
+    const Point& grains = of(Operand::A).segment_grains;
+    return grains.empty() ? 0 : grains[dim];
+  }
   int64_t extent(std::optional<int> dim) const { return dim ? extents[*dim] : 1; }
 };
 

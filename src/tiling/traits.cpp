@@ -106,7 +106,9 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
   traits.aligned_bytes = traits.vector_bytes = traits.element_bytes;
   if (traits.unit) {
     const Expr& variable = dims[*traits.unit].index;
-    const int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, Masks::Any);
+    int aligned = vector_width(view, variable, max_bytes / traits.element_bytes, Masks::Any);
+    for (const Input& segment : std::span(view.inputs).first(view.segments))
+      aligned = vector_width(segment.view, variable, aligned, Masks::Any);
     for (int64_t run = 64; run > 2 && !dims[*traits.unit].parts.empty(); run /= 2) {
       if (run <= typical(dims[*traits.unit].extent) && stride_along(view, variable, run - 1) != run - 1)
         traits.unit_run = run / 2;

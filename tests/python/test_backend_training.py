@@ -36,7 +36,9 @@ def trained(device):
 def two_scales():
     def stage(inputs, outputs, stride=1):
         return nn.Sequential(
-            conv(inputs, outputs, stride=stride), nn.InstanceNorm2d(outputs, affine=True), nn.LeakyReLU()
+            conv(inputs, outputs, stride=stride),
+            nn.InstanceNorm2d(outputs, affine=True),
+            nn.LeakyReLU(),
         )
 
     def forward(first, down, up, join, head, x):
@@ -71,6 +73,8 @@ def test_a_skip_connection_is_never_copied(trained):
     compiled = trained(two_scales(), (2, 1, 12, 12))
     assert "cat" not in compiled.passes(1) and not {"sum", "var_mean"} & {*compiled.passes(2 * 8 * 36)}
     assert compiled.saved(2 * 4 * 144) == 4, "the results of three layers, and the skip"
+    saved = [one.meta["val"] for one in compiled.graphs[0].output_node().all_input_nodes]
+    assert [one.stride(1) for one in saved if one.numel() == 2 * 4 * 144] == [1] * 5, "and the output"
 
 
 def test_a_gate_of_a_mobile_block(trained):

@@ -112,7 +112,8 @@ double residual_cycles(const GpuWork& w, const GpuCosts& c) {
 double epilogue_cycles(const GpuWork& w, const GpuCosts& c) {
   return (w.matrix ? w.results * c[kResult] * 8 / std::min(8.0, w.warps / w.blocks) + c[kMatrixItem] : 0) +
          w.store_messages * c[w.matrix ? kStoreMessage : kVectorStore] + w.slice_values * c[kSliceValue] +
-         residual_cycles(w, c) + w.summed_values * c[kFormulaSum] + w.result_operations * c[kFormulaResult];
+         residual_cycles(w, c) + w.crowded_results * c[kFormulaCrowdedResult] +
+         w.summed_values * c[kFormulaSum] + w.result_operations * c[kFormulaResult];
 }
 
 double storing_cycles(const GpuWork& w, const GpuCosts& c) {

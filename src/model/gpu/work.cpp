@@ -181,6 +181,8 @@ std::optional<Rejection> WorkCounter::resources() {
                                   tiling_.occupancy, target_);
   work_.registers = wanted_registers(resources.registers.values, outlined_.outline.multiplier) / available;
   work_.loaded_registers = loaded_ / available;
+  const auto wanted = real(resources.registers.values + epilogue_registers(outlined_));
+  work_.crowded_results = matrix_ ? sums_ * std::max(0.0, wanted / resources.registers.available - 1) : 0;
   if (work_.registers > 1) return Rejection{"the compiler would spill", "registers"};
   return std::nullopt;
 }

@@ -71,6 +71,7 @@ struct GpuWork {
   double summed_values = 0;  // that each thread adds to the reductions of the results
   double result_operations =
       0;                       // of their formulas, that each scheduler issues beyond those of usual post-ops
+  double crowded_results = 0;  // of a thread, times the share of registers that the epilogue lacks
   double further_results = 0;  // their bytes, over those of the first
   double results = 0;          // elements
   double store_messages = 0;   // per warp

@@ -175,7 +175,6 @@ Result<Schedule> plan_schedule(const Frame& frame) {
   if (evaluate(kMaxCount < schedule.fixed) != 0) return reject("there are too many blocks");
   if (reduction == Reduction::Whole) {
     share_items(tiles);
-    if (std::getenv("CONVJIT_REVERSE")) schedule.tile = tiles - 1 - schedule.item.variable;
     return schedule;
   }
 

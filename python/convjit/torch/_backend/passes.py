@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, fx
 
-from .editor import Editor, UnfusableError, aten, calls, shape_of, value_of
+from .editor import Editor, UnfusableError, ancestors, aten, calls, shape_of, value_of
 from .frames import VIEWS, Frame, Space
 from .operators import OPERATORS, channels_last_arguments
 from .primitives import RULES
@@ -19,41 +19,60 @@ class _Straightener:
     def __init__(self, editor: Editor, last: fx.Node) -> None:
         self.editor = editor
         self.space = Space(editor, shape_of(last))
-        self.moved: dict[fx.Node, tuple[fx.Node, Frame]] = {}
+        self.steps = {last}  # that nobody else needs
+        earlier = ancestors([last], lambda node: node.target in RULES or node.target in VIEWS)
+        for node in sorted(earlier, reverse=True):
+            if self.steps.issuperset(node.users):
+                self.steps.add(node)
+        self.reshapes = False  # whether any step is on other axes
+        self._made: dict[tuple[fx.Node, Frame], fx.Node] = {}
 
     def on_axes(self, node: fx.Node, frame: Frame) -> fx.Node:
+        if (node, frame) not in self._made:
+            self._made[node, frame] = self._move(node, frame)
+        return self._made[node, frame]
+
+    def _move(self, node: fx.Node, frame: Frame) -> fx.Node:
         if node.target is aten.expand.default:
             return self.on_axes(node.all_input_nodes[0], frame)
-        if not isinstance(value_of(node), Tensor):
+        if not isinstance(value_of(node), Tensor) or not shape_of(node):
             return node
         if not self.space.is_full(node):
-            return self.space.to_axes(node, frame) if shape_of(node) else node
+            return self.space.to_axes(node, frame)
         frame = frame[len(frame) - len(shape_of(node)) :]
         if node.target in VIEWS:
             return self.on_axes(node.all_input_nodes[0], self.space.before(node, frame))
-        if node.target not in RULES or frame == self.space.frame:
+        if node.target not in RULES or node not in self.steps:
             return self.space.to_axes(node, frame)
-        if node not in self.moved:
-            arguments: Any = fx.map_arg((node.args, node.kwargs), lambda one: self.on_axes(one, frame))
-            keywords = {key: value for key, value in arguments[1].items() if key != "memory_format"}
-            made = self.editor.add(node.target, *arguments[0], **keywords)
-            self.moved[node] = self.editor.expand(made, self.space.shape), frame
-        if self.moved[node][1] != frame:
-            raise UnfusableError("it combines different elements")
-        return self.moved[node][0]
+        self.reshapes = self.reshapes or frame != self.space.frame
+        arguments: Any = fx.map_arg((node.args, node.kwargs), lambda one: self.on_axes(one, frame))
+        keywords = {key: value for key, value in arguments[1].items() if key != "memory_format"}
+        return self.editor.expand(self.editor.add(node.target, *arguments[0], **keywords), self.space.shape)
+
+
+def _merge_views(editor: Editor) -> None:
+    """Equal views of a tensor become one. Those that undo one another would make Inductor copy it."""
+    first: dict[Any, fx.Node] = {}
+    for view in calls(editor.graph, *VIEWS):
+        with contextlib.suppress(UnfusableError):
+            if len(shape_of(view)) < 3 or 0 in editor.elements(shape_of(view)):
+                continue
+            space, base = Space(editor, shape_of(view)), view
+            frame = space.frame
+            while base.target in VIEWS:
+                base, frame = base.all_input_nodes[0], space.before(base, frame)
+            same = base if frame == space.frame else first.setdefault((base, frame, space.frame), view)
+            if same is not view:
+                view.replace_all_uses_with(same)
+    editor.finish()
 
 
 def straighten_passes(editor: Editor) -> None:
-    for node in calls(editor.graph, *OPERATORS):
-        for read in (one for one in dict.fromkeys(channels_last_arguments(node)) if one.target in VIEWS):
-            editor.anchor, straightener = node, _Straightener(editor, read)
-            with contextlib.suppress(UnfusableError):
-                made = straightener.on_axes(read, straightener.space.frame)
-                # Nobody else may need the old steps, or both would be computed.
-                unshared = all(
-                    user in straightener.moved or user.target in VIEWS
-                    for old in straightener.moved
-                    for user in old.users
-                )
-                if straightener.moved and unshared:
-                    read.replace_all_uses_with(made)
+    _merge_views(editor)
+    reads = (one for node in calls(editor.graph, *OPERATORS) for one in channels_last_arguments(node))
+    for read, straightener in [(one, _Straightener(editor, one)) for one in dict.fromkeys(reads)]:
+        editor.anchor = read
+        with contextlib.suppress(UnfusableError):
+            made = straightener.on_axes(read, straightener.space.frame)
+            if straightener.reshapes:
+                read.replace_all_uses_with(made)

@@ -18,8 +18,8 @@ def _function(name: str) -> Rule:
     return lambda m, *operands: m.call(name, *operands)
 
 
-def _swapped(name: str) -> Rule:
-    return lambda m, a, b: m.call(name, b, a)
+def _comparison(name: str, swapped: bool = False) -> Rule:
+    return lambda m, a, b: m.compare(name, b, a) if swapped else m.compare(name, a, b)
 
 
 def _power(m: Algebra, x: Term, exponent: Term) -> Term:
@@ -49,12 +49,12 @@ def _unchanged(_m: Algebra, x: Term, *_: Any) -> Term:
 
 _FUNCTIONS = "abs sqrt rsqrt round floor exp log tanh sigmoid erf sin cos relu minimum maximum".split()  # noqa: SIM905
 _COMPARISONS = {
-    "lt": _function("<"),
-    "le": _function("<="),
-    "gt": _swapped("<"),
-    "ge": _swapped("<="),
-    "eq": _function("=="),
-    "ne": _function("!="),
+    "lt": _comparison("<"),
+    "le": _comparison("<="),
+    "gt": _comparison("<", swapped=True),
+    "ge": _comparison("<=", swapped=True),
+    "eq": _comparison("=="),
+    "ne": _comparison("!="),
 }
 # They change no value, unless a conversion narrows it.
 COPIES = {prims.convert_element_type.default, aten.clone.default, aten.alias.default}

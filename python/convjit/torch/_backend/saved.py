@@ -94,6 +94,8 @@ class _Input:
         steps = moves | ({source} if joins else self._norm_steps(source))
         _private.prefer_to_recompute(steps if self._are_private(steps) else moves)
         for segment in source.all_input_nodes if joins else ():
+            while segment.target in VIEWS:
+                segment = segment.all_input_nodes[0]
             if segment.target in RULES:
                 _private.prefer_to_save(segment)
                 _private.prefer_to_recompute(self._norm_steps(segment))

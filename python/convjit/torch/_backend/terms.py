@@ -83,6 +83,12 @@ class Algebra:
             a.is_factor and b.is_factor and (first | second <= {0, 1} or first <= second or second <= first)
         )
 
+    def _joins(self, a: Term, b: Term) -> bool:
+        """Whether `b` should join the factor that `a` ends in. A number would make a new tensor of that, and
+        an activation often needs the old one too."""
+        factor = a.operands[1]
+        return self._merges(factor, b) and (b.function == "tensor" or factor.function == "number")
+
     def _real(self, factor: Term) -> Any:
         return (
             factor.value if factor.function == "number" else self.space.editor.cast(factor.value, self.real)
@@ -102,7 +108,7 @@ class Algebra:
             return a
         if self._merges(a, b):
             return self._merged(operator.add, aten.add.Tensor, a, b)
-        if a.function == "+" and self._merges(a.operands[1], b):
+        if a.function == "+" and self._joins(a, b):
             return self.add(a.operands[0], self.add(a.operands[1], b))
         return self.call("+", a, b)
 
@@ -116,10 +122,10 @@ class Algebra:
             return a
         if self._merges(a, b):
             return self._merged(operator.mul, aten.mul.Tensor, a, b)
-        if a.function == "*" and self._merges(a.operands[1], b):
+        if a.function == "*" and self._joins(a, b):
             return self.multiply(a.operands[0], self.multiply(a.operands[1], b))
         # x * scale - mean * scale cancels, which matters unless x has far fewer bits than the arithmetic.
-        if a.function == "+" and self.dtype != self.real and self._merges(a.operands[1], b):
+        if a.function == "+" and self.dtype != self.real and b.function == "tensor" and self._joins(a, b):
             return self.add(*(self.multiply(one, b) for one in a.operands))
         return self.call("*", a, b)
 
@@ -133,6 +139,19 @@ class Algebra:
         if b.function == "+" and b.operands[1].is_number(1) and b.operands[0].function == "exp":
             return self.multiply(a, self.call("sigmoid", self.negate(b.operands[0].operands[0])))
         return self.call("/", a, b)
+
+    def compare(self, function: str, a: Term, b: Term) -> Term:
+        """The gradients of ReLU and leaky ReLU test their results, which have the signs of their inputs."""
+        if function == "<=" and b.is_number(0) and a.function == "relu":
+            a = a.operands[0]
+        if function == "<" and a.is_number(0) and b.function == "where":
+            test, x, other = b.operands
+            scales = (
+                other.function == "*" and other.operands[0] is x and other.operands[1].function == "number"
+            )
+            if test is self.call("<", a, x) and scales and other.operands[1].value >= 0:
+                return test
+        return self.call(function, a, b)
 
     def negate(self, a: Term) -> Term:
         return a.operands[0] if a.function == "-" and len(a.operands) == 1 else self.call("-", a)
