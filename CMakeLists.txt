@@ -53,6 +53,12 @@ foreach(program fit_model latency lengths)
   target_link_libraries(${program} PRIVATE convjit_cli)
 endforeach()
 
+find_path(CONVJIT_ONNXRUNTIME_HEADERS onnxruntime_ep_c_api.h HINTS $ENV{ONNXRUNTIME_ROOT}
+          PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
+if(CONVJIT_ONNXRUNTIME_HEADERS AND NOT CONVJIT_SANITIZERS)
+  add_subdirectory(onnxruntime)
+endif()
+
 if(CONVJIT_PYTHON)
   add_subdirectory(python)
 endif()

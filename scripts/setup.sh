@@ -44,7 +44,22 @@ need_build_tools() {
     'libllvm19|libllvm20|libllvm18|libllvm17|libllvm16' "$@"
 }
 
+# The provider is built only where ONNX Runtime's headers are found. Debian has none, so they come from conda-forge.
+need_onnxruntime_headers() {
+  [ -z "${ONNXRUNTIME_ROOT:-}" ] || return 0
+  export ONNXRUNTIME_ROOT=$PWD/build/onnxruntime-headers
+  [ ! -d "$ONNXRUNTIME_ROOT/include" ] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "Without micromamba or ONNXRUNTIME_ROOT, the provider for ONNX Runtime is left out."
+    return
+  fi
+  say "Installing ONNX Runtime's headers"
+  micromamba create --yes --quiet --override-channels -c conda-forge --no-deps -p "$ONNXRUNTIME_ROOT" \
+    'onnxruntime-cpp=1.24.2=*cpu'
+}
+
 need_wheel_tools() {
+  need_onnxruntime_headers
   need_build_tools python3 python3-dev python3-venv libzstd-dev zlib1g-dev \
     'llvm-19-dev|llvm-20-dev|llvm-18-dev|llvm-17-dev|llvm-16-dev' "$@"
 }

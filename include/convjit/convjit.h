@@ -99,7 +99,8 @@ typedef struct convjit_post_op {
 /* Pointwise work on src, the weights or dst, such as "silu(x * t0 + t1)". docs/fusion.md is the guide. */
 typedef struct convjit_formula {
   const char* text;
-  const convjit_tensor* tensors; /* t0, t1... They broadcast, and rank 0 means the whole tensor's format. */
+  /* t0, t1... They broadcast. Rank 0 means the whole tensor's format, and a size of -1 is the whole's. */
+  const convjit_tensor* tensors;
   size_t tensor_count;
   const convjit_tensor* results; /* The formats of its further values. What is left out has a default. */
   size_t result_count;

@@ -78,7 +78,8 @@ inline FusedOp add(Tensor operand = {}) { return {PostOpKind::Add, 0, 0, std::mo
 // guide.
 struct Formula {
   std::string text = {};
-  std::vector<Tensor> tensors = {};  // t0, t1... They broadcast, and no sizes mean the whole tensor's format.
+  // t0, t1... They broadcast. No sizes mean the whole tensor's format, and a size of -1 is the whole's.
+  std::vector<Tensor> tensors = {};
   std::vector<Tensor> results = {};  // The formats of its further values. What is left out has a default.
 };
 

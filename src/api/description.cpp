@@ -249,8 +249,10 @@ LayerFamily::Pinned pinned_dimensions(const Description& d) {
   const size_t rank = d.src.sizes.size();
   const auto pin = [&](const Tensor& tensor) {
     if (tensor.sizes.empty() && !tensor.strides.empty()) pinned.fill(true);
-    for (size_t back = 1; back <= std::min(rank, tensor.sizes.size()); back++)
-      pinned[rank - back] |= tensor.sizes[tensor.sizes.size() - back] != 1;
+    for (size_t back = 1; back <= std::min(rank, tensor.sizes.size()); back++) {
+      const int64_t size = tensor.sizes[tensor.sizes.size() - back];
+      pinned[rank - back] |= size != 1 && size != kSizeOfWhole;
+    }
   };
   for (const FusedOp& op : d.post_ops) {
     pin(op.operand);

@@ -9,6 +9,8 @@
 
 namespace convjit {
 
+constexpr int64_t kSizeOfWhole = -1;  // among the sizes of a formula's tensor
+
 // The sizes and axes alone, checked; the formats are left empty.
 Problem resolve_geometry(const Description& description);
 

@@ -1,5 +1,6 @@
 #include "api/fusion.h"
 
+#include "api/description.h"
 #include "api/tensors.h"
 #include "formula/text.h"
 #include "problem/fusion.h"
@@ -17,6 +18,10 @@ ShapedTensor resolve_tensor(Tensor given, const Problem& problem, Which which, c
   if (given.sizes.empty() && !has_format(given))
     return {{scalar_of(given.type, whole.type, field), whole.layout}, full};
   if (given.sizes.empty()) given.sizes = full;
+  for (size_t back = 1; back <= std::min(full.size(), given.sizes.size()) && given.strides.empty(); back++) {
+    if (int64_t& size = given.sizes[given.sizes.size() - back]; size == kSizeOfWhole)
+      size = full[full.size() - back];
+  }
   check_sizes(given.sizes, field);
   if (const auto missing = std::ssize(full) - std::ssize(given.sizes); missing > 0 && given.tag.empty()) {
     if (given.strides.size() == given.sizes.size()) given.strides.insert(given.strides.begin(), missing, 0);

@@ -54,7 +54,7 @@ class WinogradFormulator {
     steps_.before.push_back(input_map());
     const Results results(problem_, result_, Reductions::ByMaps, steps_.workspace);
     steps_.after = results.later_maps();
-    steps_.after.push_back(result_map(results));
+    steps_.after.insert(steps_.after.begin(), result_map(results));
     return std::move(steps_);
   }
 

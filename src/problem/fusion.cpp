@@ -148,6 +148,13 @@ bool is_fused(const Problem& problem) {
   return problem.map || remaps_src(problem) || problem.around != decltype(problem.around){};
 }
 
+bool fuses_only_result(const Problem& problem) {
+  const auto is_computed = [&](Which which) { return is_computed_input(problem, which); };
+  return !problem.map && !remaps_src(problem) &&
+         std::ranges::none_of(std::array{kSrc, kWeights, kDst}, is_computed) &&
+         problem.around[result_of(problem)].segments.empty() && stores_result(problem);
+}
+
 bool is_computed_input(const Problem& problem, Which which) {
   const Surroundings& around = problem.around[which];
   return which != result_of(problem) &&

@@ -13,6 +13,8 @@ bool remaps_src(const Problem& problem);
 bool upsamples(const Problem& problem);
 // Whether the problem has anything that this header is about.
 bool is_fused(const Problem& problem);
+// Whether all that it fuses, if anything, is a formula on its result that stores that result.
+bool fuses_only_result(const Problem& problem);
 // Whether an input is more than a tensor in memory, so that its elements or their addresses must be computed.
 bool is_computed_input(const Problem& problem, Which which);
 // Whether the result's own tensor is written. It is not if its formula's first value is only a reduction.

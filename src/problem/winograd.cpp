@@ -34,7 +34,7 @@ bool allows_winograd(const Problem& problem) {
   const TensorFormat& input = problem.direction == Direction::Forward ? problem.src : problem.dst;
   return problem.attributes.algorithm != Algorithm::Direct && has_winograd_geometry(problem) &&
          problem.direction != Direction::BackwardWeights && input.type == Scalar::F32 &&
-         problem.weights.type == Scalar::F32 && !is_fused(problem);
+         problem.weights.type == Scalar::F32 && fuses_only_result(problem);
 }
 
 // Toom-Cook: evaluate at some points and at infinity, multiply, and interpolate. Points near 1 and its

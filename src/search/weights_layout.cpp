@@ -44,7 +44,7 @@ Formulation layer_layout(const Problem& problem, const Target& target, const Sea
   const SizeTrace apart;  // The example's sizes are no requirements of the problem's code.
   Problem example = example_of(problem);
   // Transformed weights need a workspace that grows with the image, so some size would pass any limit.
-  if (options.workspace_limit != SearchOptions().workspace_limit || is_fused(problem))
+  if (options.workspace_limit != SearchOptions().workspace_limit || !fuses_only_result(problem))
     example.attributes.algorithm = Algorithm::Direct;
   SearchOptions any_size = options;
   any_size.exact_sizes = false;

@@ -212,6 +212,18 @@ TEST(Convolution, ResizingMovesTheResultsAndRespectsTensorsOfFixedSizes) {
   EXPECT_TRUE(refuses([&] { conv.resized({2, 16, -1, 72}); }, "from 0 to 2^46"));
 }
 
+TEST(Convolution, ASizeOfMinusOneFollowsTheWhole) {
+  Description layer = kLayer;
+  layer.dst_formula = {"x * t0", {{f32, {-1, 1, 1, -1}}}};
+  const Convolution conv(cpu(), layer);
+  for (const int64_t width : {70, 72}) {
+    layer.src.sizes = {3, 16, 20, width};
+    const Convolution resized = conv.resized(layer.src.sizes);
+    layer.dst_formula.tensors[0].sizes = {3, 1, 1, resized.dst().sizes[3]};
+    EXPECT_EQ(resized.text(), Convolution(cpu(), layer).text());
+  }
+}
+
 TEST(Convolution, ThreadsResizeItAtOnce) {
   const Convolution conv(cpu(), kLine);
   std::vector<std::jthread> threads;

@@ -117,7 +117,7 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
   Formulation formulation = allows_winograd(problem)
                                 ? Formulation{.winograd = pick<int>({2, 4})}
                                 : Formulation{.repack = {one_in(5), one_in(5), one_in(5)}};
-  if (is_fused(problem))
+  if (is_fused(problem) && formulation.winograd == 0)
     formulation.places = one_in(4) ? places_without_copies(problem) : pick(possible_places(problem));
   const std::shared_ptr<const Shape> shape = make_shape(problem, formulation, target, options.exact_sizes);
   if (!shape) return {};

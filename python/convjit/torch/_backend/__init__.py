@@ -44,8 +44,9 @@ def compile_graph(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
+    theirs = dict(options or {})
+    winograd = bool(theirs.pop("winograd", False))
     # A graph from the cache would not say what was fused in it.
-    identity = None if _log.is_on() else _identity()
-    return _private.compile_with_inductor(
-        module, inputs, mode, options or {}, (steer_saving, rewrite), identity
-    )
+    identity = None if _log.is_on() else f"{_identity()} {winograd}"
+    passes = steer_saving, functools.partial(rewrite, winograd=winograd)
+    return _private.compile_with_inductor(module, inputs, mode, theirs, passes, identity)

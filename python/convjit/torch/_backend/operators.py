@@ -38,6 +38,7 @@ class Fusion(NamedTuple):
     padding_mode: str = "zeros"
     upsample: Sizes = (1,)
     exact_sizes: bool = False  # They never change, so the kernels are made for them alone.
+    winograd: bool = False  # is allowed
     weights_last: bool | None = None  # of a weight gradient alone: whether it is channels-last
 
     @property
@@ -159,7 +160,7 @@ def key_of(call: Call) -> tuple[Problem, list[Layout]]:
         (),
         (),
         _native.MathMode.tf32 if call.tf32 else _native.MathMode.strict,
-        _native.Algorithm.direct,
+        _native.Algorithm.auto if fusion.winograd else _native.Algorithm.direct,
         _native.PaddingMode[fusion.padding_mode],
         fusion.upsample,
         Around(

@@ -69,11 +69,13 @@ def _pin_strides(editor: Editor) -> None:
             editor.pin_strides(base, value_of(base).stride())
 
 
-def _fix_sizes(editor: Editor) -> None:
-    """A kernel that serves a whole bucket of sizes has tiles that fit none of them."""
+def _set_options(editor: Editor, winograd: bool) -> None:
+    """Static sizes are compiled in, since a kernel that serves a whole bucket has tiles that fit none of it."""
     for node in calls(editor.graph, *OPERATORS):
-        if is_static(*node.all_input_nodes):
-            node.update_arg(0, parse(str(node.args[0]))._replace(exact_sizes=True).text)
+        fusion = parse(str(node.args[0]))
+        node.update_arg(
+            0, fusion._replace(exact_sizes=is_static(*node.all_input_nodes), winograd=winograd).text
+        )
 
 
 def _expected_call(editor: Editor, node: fx.Node) -> Call:
@@ -117,7 +119,7 @@ def _report(editor: Editor, node: fx.Node) -> None:
     report(name, f"({layer}) fuses {fused}" + "".join(f"; leaves {one}" for one in refusals))
 
 
-def rewrite(graph: fx.Graph) -> None:
+def rewrite(graph: fx.Graph, winograd: bool = False) -> None:
     convolutions = calls(graph, *_CONVOLUTIONS)
     if not convolutions:
         return
@@ -143,5 +145,5 @@ def rewrite(graph: fx.Graph) -> None:
         editor.finish()
     for node in calls(graph, *OPERATORS):
         _report(editor, node)
-    _fix_sizes(editor)
+    _set_options(editor, winograd)
     _compile_kernels(editor)

@@ -1,0 +1,65 @@
+// Runs one region: keeps its constants, packs its weights once, and finds a convolution for each run's sizes.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+
+#include "call.h"
+
+namespace convjit::onnx {
+
+struct Array {
+  Sizes sizes;
+  const void* data = nullptr;
+};
+
+using Arrays = std::map<std::string, Array>;
+using Constants = std::map<std::string, std::vector<std::byte>>;
+// Returns the memory for a result of that name and those sizes.
+using Allocate = std::function<void*(const std::string&, const Sizes&)>;
+
+struct Settings {
+  std::shared_ptr<const convjit_device> device;
+  int32_t algorithm = CONVJIT_ALGORITHM_DIRECT;
+};
+
+class Layer {
+ public:
+  Layer(Fixed fixed, Constants constants, Settings settings);
+
+  // Compiles for the sizes that the graph states, with `length` for each spatial size that it leaves open.
+  // Without a length, such a layer waits for its first run.
+  void prepare(std::optional<int64_t> length);
+  // Any number of threads may call it at once. `inputs` need not have the constants.
+  void run(const Arrays& inputs, const Allocate& allocate, const convjit_queue& queue);
+
+  bool has_open_sizes() const;
+
+ private:
+  using Convolution = std::shared_ptr<const convjit_convolution>;
+  struct Weights;
+  struct Known {
+    Sizes src;
+    Convolution convolution;
+  };
+
+  const Array& find(const Arrays& inputs, const std::string& name) const;
+  Convolution convolution_for(Call& call);
+  Convolution create(convjit_description& description);
+  void launch(const Call& call, const convjit_convolution* convolution, const Arrays& inputs,
+              const Allocate& allocate, const convjit_queue& queue) const;
+  void run_split(const Arrays& inputs, const Allocate& allocate, const convjit_queue& queue);
+
+  const Fixed fixed_;
+  Settings settings_;
+  Constants storage_;
+  Arrays constants_;
+  std::shared_ptr<Weights> weights_;  // if they are constant
+  bool is_static_ = true;
+  std::mutex mutex_;
+  std::map<Sizes, Known> known_;  // by Call::key
+  std::vector<std::unique_ptr<Layer>> parts_;
+};
+
+}  // namespace convjit::onnx
