@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times whole models on ONNX Runtime's CPU provider, with all its optimisations, and on convjit's.
 
-The two sessions take turns at each request, and the first result of each is compared. Piper and Kokoro are
+The two sessions take turns at each request, after a first one whose results are compared and which counts as preparation. Piper and Kokoro are
 downloaded, and meet a new length in every request. The classifiers are exported from timm, with random weights.
 """
 
@@ -24,7 +24,7 @@ RANDOM = np.random.default_rng(0)
 def piper(_: str) -> tuple[str, list[Feed]]:
     path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     scales = np.array([0, 1, 0], "f4")  # with no noise, so that the two sides agree
-    lengths = RANDOM.choice(np.arange(20, 200), 40, replace=False)
+    lengths = RANDOM.choice(np.arange(20, 200), 41, replace=False)
     return path, [
         {"input": RANDOM.integers(1, 100, (1, n)), "input_lengths": np.array([n]), "scales": scales}
         for n in lengths
@@ -35,7 +35,7 @@ def kokoro(_: str) -> tuple[str, list[Feed]]:
     """Its waveform changes by half its peak when an input moves by one ulp, so its difference says little."""
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
     voice = {"style": RANDOM.normal(0, 0.1, (1, 256)).astype("f4"), "speed": np.ones(1, "f4")}
-    return path, [{"input_ids": RANDOM.integers(1, 100, (1, n)), **voice} for n in range(20, 44, 4)]
+    return path, [{"input_ids": RANDOM.integers(1, 100, (1, n)), **voice} for n in range(20, 48, 4)]
 
 
 def classifier(name: str) -> Callable[[str], tuple[str, list[Feed]]]:
@@ -90,14 +90,16 @@ def main() -> None:
                 options = options_for(threads)
                 options.add_session_config_entry("ep.convjit.sizes", "17..200000")
                 options.add_session_config_entry("ep.convjit.winograd", str(int(given.winograd)))
-                preparation, ours = timed(convjit.onnxruntime.InferenceSession, path, options)
+                creation, ours = timed(convjit.onnxruntime.InferenceSession, path, options)
                 sessions = onnxruntime.InferenceSession(path, options_for(threads)), ours
-                expected, found = (one.run(None, feeds[0])[0] for one in sessions)
+                (_, (expected, *_)), (first, (found, *_)) = (
+                    timed(one.run, None, feeds[0]) for one in sessions
+                )
                 difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-                times = np.array([[timed(one.run, None, feed)[0] for one in sessions] for feed in feeds])
+                times = np.array([[timed(one.run, None, feed)[0] for one in sessions] for feed in feeds[1:]])
                 theirs, mine = 1e3 * times.mean(0)
                 median = statistics.median(times[:, 0] / times[:, 1])
-                row = f"{theirs:.2f},{mine:.2f},{theirs / mine:.2f},{median:.2f},{difference:.1e},{preparation:.1f}"
+                row = f"{theirs:.2f},{mine:.2f},{theirs / mine:.2f},{median:.2f},{difference:.1e},{creation + first:.1f}"
                 print(f"{name},{threads},{row}", flush=True)
 
 

@@ -1,7 +1,9 @@
 #include "layer.h"
 
 #include <algorithm>
-#include <span>
+#include <atomic>
+#include <future>
+#include <thread>
 
 namespace convjit::onnx {
 namespace {
@@ -27,6 +29,18 @@ bool is_open(const Value& value) { return !value.sizes || std::ranges::count(*va
 
 }  // namespace
 
+void in_parallel(size_t count, const std::function<void(size_t)>& work) {
+  std::atomic<size_t> next = 0;
+  std::vector<std::future<void>> workers(
+      std::min<size_t>(count, std::max(1U, std::thread::hardware_concurrency())));
+  for (std::future<void>& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      for (size_t number = next++; number < count; number = next++) work(number);
+    });
+  }
+  for (std::future<void>& worker : workers) worker.get();
+}
+
 // They are as the model has them until the first convolution has chosen their format.
 struct Layer::Weights {
   std::mutex mutex;
@@ -51,50 +65,31 @@ Layer::Layer(Fixed fixed, Constants constants, Settings settings)
   is_static_ = !is_open(fixed_.values.at(fixed_.region.source));
 }
 
-bool Layer::has_open_sizes() const {
-  const std::optional<Sizes>& sizes = fixed_.values.at(fixed_.region.source).sizes;
-  return !sizes || (sizes->size() > 2 && std::ranges::count(std::span(*sizes).subspan(2), kUnknown) > 0);
+void Layer::prepare() {
+  std::map<std::string, Sizes> stated;
+  for (const Node& node : fixed_.region.nodes()) {
+    for (const std::string& name : node.inputs) {
+      if (name.empty() || (fixed_.region.is_reduced.contains(name) && name != fixed_.region.source)) continue;
+      Sizes& sizes = stated[name] = fixed_.values.at(name).sizes.value_or(Sizes{1, kUnknown});
+      if (!sizes.empty() && sizes[0] == kUnknown) sizes[0] = 1;
+      if (std::ranges::count(sizes, kUnknown) > 0) return;
+    }
+  }
+  Call call(fixed_, [&](const std::string& name) -> const Sizes& { return stated.at(name); });
+  if (!call.outgrown) convolution_for(call);
 }
 
-void Layer::prepare(std::optional<int64_t> length) {
-  const Region& region = fixed_.region;
-  if (has_open_sizes() && !length) return;
-  std::map<std::string, Sizes> guessed;
-  // Open sizes are those of `like`, from the last axis on.
-  const auto guess = [&](const std::string& name, const Sizes& like) -> const Sizes& {
-    Sizes sizes = fixed_.values.at(name).sizes.value_or(like);
-    for (size_t i = 1; i <= std::min(sizes.size(), like.size()); i++) {
-      if (sizes.end()[-static_cast<ptrdiff_t>(i)] == kUnknown)
-        sizes.end()[-static_cast<ptrdiff_t>(i)] = like[like.size() - i];
-    }
-    return guessed[name] = sizes;
-  };
-  Sizes src(region.rank, length.value_or(1));
-  src[0] = 1;
-  src[1] = kUnknown;
-  if (region.convolution) {
-    const Sizes& weights = fixed_.values.at(fixed_.roles.weights).sizes.value();
-    src[1] = region.convolution->type == "ConvTranspose"
-                 ? weights[0]
-                 : weights[1] * static_cast<int64_t>(region.convolution->number("group", 1));
-  }
-  try {
-    const Sizes ones(region.rank, 1);
-    const auto is_operand = [&](const std::string& name) {
-      return name != region.source && std::ranges::count(fixed_.formula.tensors, name) > 0;
-    };
-    const Call bare(fixed_, [&](const std::string& name) -> const Sizes& {
-      return is_operand(name) ? ones : guess(name, src);
-    });
-    const Sizes whole = sizes_in(bare.description.dst);
-    Call call(fixed_, [&](const std::string& name) -> const Sizes& {
-      return guess(name, is_operand(name) ? whole : src);
-    });
-    if (!call.outgrown) convolution_for(call);
-  } catch (const Failure& failure) {
-    // A run reports the sizes that are really wrong.
-    if (failure.status != CONVJIT_BAD_INPUT) throw;
-  }
+void Layer::prepare_lengths(const convjit_convolution* convolution, const Sizes& src) const {
+  const Sizes stated = fixed_.values.at(fixed_.region.source).sizes.value_or(Sizes(src.size(), kUnknown));
+  in_parallel(settings_.lengths.size(), [&](size_t number) {
+    Sizes sizes = src;
+    for (size_t axis = 2; axis < std::min(sizes.size(), stated.size()); axis++)
+      sizes[axis] = stated[axis] == kUnknown && src[axis] > 1 ? settings_.lengths[number] : src[axis];
+    // A size that the layer cannot have needs no kernel, and a run reports any other failure.
+    convjit_convolution* resized = nullptr;
+    if (sizes != src) convjit_convolution_resized(convolution, sizes.data(), &resized);
+    convjit_convolution_destroy(resized);
+  });
 }
 
 const Array& Layer::find(const Arrays& inputs, const std::string& name) const {
@@ -141,8 +136,9 @@ Layer::Convolution Layer::convolution_for(Call& call) {
   const auto found = known_.find(key);
   if (found == known_.end()) {
     if (known_.size() >= kMostKnown) known_.clear();
-    return known_.emplace(std::move(key), Known{std::move(src), create(call.description)})
-        .first->second.convolution;
+    Convolution made = create(call.description);
+    prepare_lengths(made.get(), src);
+    return known_.emplace(std::move(key), Known{std::move(src), std::move(made)}).first->second.convolution;
   }
   if (Known& known = found->second; known.src != src) {
     convjit_convolution* resized = nullptr;

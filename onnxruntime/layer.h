@@ -22,19 +22,21 @@ using Allocate = std::function<void*(const std::string&, const Sizes&)>;
 struct Settings {
   std::shared_ptr<const convjit_device> device;
   int32_t algorithm = CONVJIT_ALGORITHM_DIRECT;
+  Sizes lengths;  // that each open spatial size is compiled for, as soon as a run has shown the rest
 };
+
+// Calls `work` for each number below `count`, on all cores.
+void in_parallel(size_t count, const std::function<void(size_t)>& work);
 
 class Layer {
  public:
   Layer(Fixed fixed, Constants constants, Settings settings);
 
-  // Compiles for the sizes that the graph states, with `length` for each spatial size that it leaves open.
-  // Without a length, such a layer waits for its first run.
-  void prepare(std::optional<int64_t> length);
+  // Compiles for the sizes that the graph states, at batch 1 if it leaves that open. With other open sizes,
+  // the layer waits for its first run.
+  void prepare();
   // Any number of threads may call it at once. `inputs` need not have the constants.
   void run(const Arrays& inputs, const Allocate& allocate, const convjit_queue& queue);
-
-  bool has_open_sizes() const;
 
  private:
   using Convolution = std::shared_ptr<const convjit_convolution>;
@@ -47,6 +49,7 @@ class Layer {
   const Array& find(const Arrays& inputs, const std::string& name) const;
   Convolution convolution_for(Call& call);
   Convolution create(convjit_description& description);
+  void prepare_lengths(const convjit_convolution* convolution, const Sizes& src) const;
   void launch(const Call& call, const convjit_convolution* convolution, const Arrays& inputs,
               const Allocate& allocate, const convjit_queue& queue) const;
   void run_split(const Arrays& inputs, const Allocate& allocate, const convjit_queue& queue);

@@ -3,11 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <regex>
 #include <span>
-#include <thread>
 
 namespace convjit::onnx {
 namespace {
@@ -82,14 +79,22 @@ Sizes read_option(const Ort::ConstSessionOptions& options, const char* name, con
   return numbers;
 }
 
+// Beyond 16, a bucket of sizes is at least twice as long as the one before, so each has one of these.
+Sizes lengths_in(const Sizes& range) {
+  if (range.empty()) return {};
+  if (range[0] > range[1]) throw Failure(CONVJIT_BAD_INPUT, "ep.convjit.sizes must rise");
+  Sizes lengths{range[1]};
+  for (int64_t length = range[0]; length < range[1]; length += length <= 16 ? 1 : length - 1)
+    lengths.push_back(length);
+  return lengths;
+}
+
 class Provider : public OrtEp {
  public:
   Provider(const Ort::ConstSessionOptions& options, const OrtLogger* logger)
-      : OrtEp{.ort_version_supported = ORT_API_VERSION},
-        logger_(logger),
-        range_(read_option(options, "sizes", R"(([1-9]\d{0,8})\.\.([1-9]\d{0,8}))", "16..100000")) {
-    if (!range_.empty() && range_[0] > range_[1])
-      throw Failure(CONVJIT_BAD_INPUT, "ep.convjit.sizes must rise");
+      : OrtEp{.ort_version_supported = ORT_API_VERSION}, logger_(logger) {
+    settings_.lengths =
+        lengths_in(read_option(options, "sizes", R"(([1-9]\d{0,8})\.\.([1-9]\d{0,8}))", "16..100000"));
     const Sizes threads = read_option(options, "threads", R"((\d{1,4}))", "4");
     const convjit_device_options wanted{
         .struct_size = sizeof wanted, .name = "cpu", .threads = threads.empty() ? 0 : threads[0]};
@@ -182,32 +187,11 @@ class Provider : public OrtEp {
       fused.push_back(std::make_unique<FusedNode>(Ort::ConstNode(nodes[i]), std::move(all[i]),
                                                   read_constants(Ort::ConstGraph(graphs[i])), settings_));
     }
-    prepare(fused);
+    in_parallel(fused.size(), [&](size_t i) { fused[i]->layer.prepare(); });
     for (size_t i = 0; i < fused.size(); i++) made[i] = fused[i].release();
   }
 
-  // Buckets of sizes are at least twice as long as the one before, so each has one of these lengths.
-  void prepare(Layer& layer) const {
-    if (range_.empty() || !layer.has_open_sizes()) return layer.prepare(std::nullopt);
-    for (int64_t length = range_[0]; length < range_[1]; length += length < 16 ? 1 : length - 1)
-      layer.prepare(length);
-    layer.prepare(range_[1]);
-  }
-
-  void prepare(std::span<const std::unique_ptr<FusedNode>> fused) const {
-    std::atomic<size_t> next = 0;
-    std::vector<std::future<void>> workers(
-        std::min<size_t>(fused.size(), std::max(1U, std::thread::hardware_concurrency())));
-    for (std::future<void>& worker : workers) {
-      worker = std::async(std::launch::async, [&] {
-        for (size_t i = next++; i < fused.size(); i = next++) prepare(fused[i]->layer);
-      });
-    }
-    for (std::future<void>& worker : workers) worker.get();
-  }
-
   Ort::Logger logger_;
-  Sizes range_;  // the least and the most of the spatial sizes that the model leaves open
   Settings settings_;
   std::map<std::string, Fixed> claimed_;  // by their first results
 };

@@ -17,12 +17,15 @@ _registering = threading.Lock()
 
 
 @functools.cache
-def _devices() -> list[Any]:
+def _register() -> None:
     library = Path(__file__).parent / "lib" / "libconvjit_onnxruntime.so"
     if not library.exists():
         raise Error("this convjit has no provider, since it was built without ONNX Runtime's headers")
     onnxruntime.register_execution_provider_library(_NAME, str(library))
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == _NAME]
+
+
+def _devices(provider: str) -> list[Any]:
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == provider]
 
 
 class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -34,9 +37,11 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
     def __init__(self, model: str | bytes | os.PathLike[str], sess_options: Any = None) -> None:
         options = sess_options or onnxruntime.SessionOptions()
         with _registering:
-            devices = _devices()
+            _register()
         if not _has_provider(options):
-            options.add_provider_for_devices(devices, {"threads": str(options.intra_op_num_threads)})
+            options.add_provider_for_devices(_devices(_NAME), {"threads": str(options.intra_op_num_threads)})
+            # Unless it is named, the runtime warns of every node that is left to it.
+            options.add_provider_for_devices(_devices("CPUExecutionProvider"), {})
         # The runtime would otherwise answer a failure by running without the provider.
         super().__init__(model, options, enable_fallback=False)
 

@@ -58,6 +58,7 @@ int64_t shared_long_side(std::span<const int64_t> sides) {
 struct Granules {
   int64_t inner = 1, outer = 1;
   int64_t shared_src = 1, shared_dst = 1;  // along the last axis of the images that share a bucket
+  int64_t length = 1;                      // in place of `inner`, where no other axis has more than one pixel
 };
 
 int64_t widest_granule(const Problem& layer) {
@@ -77,7 +78,8 @@ Granules granules_of(const Problem& layer, const SizeRule& rule) {
   const int64_t src = planar || layer.in_channels < row ? row : 1,
                 dst = planar || layer.out_channels < row ? row : 1;
   const int64_t inner = std::max(src, dst);
-  return {inner, planar ? row : 1, rule.aligned_widths ? src : 1, rule.aligned_widths ? dst : 1};
+  if (!rule.aligned_widths) return {inner, planar ? row : 1};
+  return {inner, planar ? row : 1, src, dst, inner};
 }
 
 // The narrower tensor's sizes pick the buckets. The wider one follows it, so that together they are a problem
@@ -105,7 +107,8 @@ class Bucketing {
                                      : bucket_of(sizes_.batch, SizeKind::Count, 1)};
     for (size_t i = 0; i < sizes_.rank; i++) {
       const SpatialAxis& axis = sizes_.padded_axes[i];
-      const int64_t granule = i + 1 == sizes_.rank ? granules.inner : granules.outer;
+      const int64_t inner = kind_ == SizeKind::Length ? granules.length : granules.inner;
+      const int64_t granule = i + 1 == sizes_.rank ? inner : granules.outer;
       const int64_t wide = src_leads_ ? axis.output : axis.input;
       Bucket leader, follower;
       if (shared_) {
@@ -183,7 +186,7 @@ Buckets buckets_of(const Problem& layer, const LayerSizes& sizes, const SizeRule
 SizeClass size_class(const Problem& layer, const LayerSizes& sizes) {
   const Bucketing bucketing(layer, sizes);
   const int64_t row = widest_granule(layer);
-  SizeClass found{bucketing.with({}), bucketing.with({row, row, row, row})};
+  SizeClass found{bucketing.with({}), bucketing.with({row, row, row, row, row})};
   for (size_t i = 0; i < sizes.rank; i++) {
     const SpatialAxis& axis = sizes.padded_axes[i];
     const auto [before, after] = margins_of(layer, axis);

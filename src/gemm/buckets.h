@@ -48,8 +48,8 @@ struct Buckets {
 // What kernels may know of their sizes.
 struct SizeRule {
   bool exact = false;  // They are constants.
-  bool aligned_widths =
-      true;  // The images that share a bucket are divided by whether their rows are whole vectors.
+  // Lengths, and the images that share a bucket, are divided by whether their rows are whole vectors.
+  bool aligned_widths = true;
 };
 
 // Here and below, `sizes` stand in for the layer's own.

@@ -105,6 +105,8 @@ def test_nothing_compiles_within_the_sizes_that_were_prepared(open_session, capf
     b = Builder()
     model = b.model(b.Relu(b.conv(b.input(1, 5, "t"), 5, 7, 5)))
     session, _ = open_session(model, sizes="30..3000")
+    session.run(None, {"x0": b.normal(1, 5, 100)})
+    capfd.readouterr()
     for length in range(30, 3000, 111):
         session.run(None, {"x0": b.normal(1, 5, length)})
     log = capfd.readouterr().err
