@@ -105,6 +105,9 @@ class Indexer {
 
   AxisIndices index_axis(const SpatialAxis& axis, const std::string& name) {
     if (result_ != wide_) return gather(axis, name);
+    const int64_t narrow_size = problem_.transposed ? axis.input : axis.output;
+    if (narrow_size == 1 && axis.dilation == 1 && axis.stride < axis.taps - 2 * axis.pad)
+      return scatter_one(axis, name);
     if (axis.stride == 1 || axis.dilation == 1 || axis.taps == 1) return scatter(axis, name);
     // The phases of a dilated filter overhang the result by this much, which may cost more than they save.
     const int64_t overhang = std::lcm(axis.stride, axis.dilation);
@@ -138,6 +141,15 @@ class Indexer {
     const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, phases);
     out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
     return {pixel * phases + phase, phase + axis.pad - shift * axis.stride, pixel + shift};
+  }
+
+  // With one narrow pixel the stride means nothing, and each tap is a phase: it alone meets its wide pixel.
+  AxisIndices scatter_one(const SpatialAxis& axis, const std::string& name) {
+    const int64_t phases = axis.taps - axis.pad;
+    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, ceil_div(seen_[wide_], phases));
+    const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, phases);
+    out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
+    return {pixel * phases + phase, phase + axis.pad, pixel};
   }
 
   // There are no phases: every pixel tries every tap, and reads as padding where it falls between two narrow

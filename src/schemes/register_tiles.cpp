@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t kMostUnrolledTaps = 32;
 constexpr int64_t kMostUnrolledChannels = 4;
 constexpr int64_t kMostVectors = 4;
+constexpr int64_t kFewestPhases = 5;  // that are worth a vector of their own
 constexpr int64_t kMostRows = 12;  // each may need a scalar register for its address
 constexpr int64_t kMostWindowRows = 14;
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
@@ -56,17 +57,39 @@ class Enumeration {
       const std::vector<int> rows = shape_.dims(Role::M);
       const bool image = channels == 1 && !is_weight_gradient_ && rows.size() > 1;
       add_family({.columns = {vector_of(row_)}}, row_, image ? rows[rows.size() - 2] : channel_);
+      // A few phases are interleaved on their way to a result whose pixels are contiguous.
+      const std::optional<int> unit = shape_.of(Operand::C).unit;
+      if (is_phase(unit) && channels > 1) add_family({.columns = {vector_of(row_)}}, *unit, channel_);
     }
+    // Too few pixels do not pay for transposing the weights.
+    int64_t pixels = 1;
+    for (const int dim : shape_.dims(Role::M)) pixels *= shape_.extents[dim];
+    const bool few_pixels = pixels < lanes_ && shape_.of(Operand::B).unit == summed_;
     if (a.unit == summed_ && shape_.extents[summed_] >= lanes_ &&
-        (channels < lanes_ || is_weight_gradient_)) {
+        (channels < lanes_ || is_weight_gradient_ || few_pixels)) {
       const int64_t most = std::min<int64_t>(lanes_ * (dot_ ? dot_->depth() : 1),
                                              std::bit_floor<uint64_t>(shape_.extents[summed_]));
       add_family({.depth = {{summed_, most}}}, channel_, row_);
     }
+    add_phase_families();
     return std::move(families_);
   }
 
  private:
+  bool is_phase(std::optional<int> dim) const { return dim && shape_.gemm.dims[*dim].kind == Kind::Phase; }
+
+  // Where the weights' taps and the result's pixels are contiguous, so are the phases of a large stride.
+  void add_phase_families() {
+    const std::optional<int> phase = shape_.of(Operand::B).unit;
+    if (!is_phase(phase) || shape_.extents[*phase] < kFewestPhases) return;
+    const std::vector<int> rows = shape_.dims(Role::M);
+    const auto down = std::find_if(rows.rbegin(), rows.rend(), [&](int d) { return shape_.extents[d] > 1; });
+    for (const int across : {*phase, channel_}) {
+      if (across == *phase || shape_.extents[across] > 1)
+        add_family({.columns = {vector_of(*phase)}}, across, down == rows.rend() ? row_ : *down);
+    }
+  }
+
   Factor vector_of(int dim) const { return {dim, power_of_two_tile(shape_.extents[dim], lanes_)}; }
 
   // Tiles of some vectors along `across` by some rows along `down`.
@@ -80,6 +103,7 @@ class Enumeration {
     const int64_t all_vectors = lanes.draft(shape_).left(across);
     for (int64_t vectors = 1; vectors <= std::min(all_vectors, kMostVectors); vectors++) {
       for (const std::vector<Factor>& taps : tap_choices(down)) {
+        if (!taps.empty() && (lanes.has_phases(shape_) || is_phase(across))) continue;
         int64_t tap_count = 1;
         for (const Factor& tap : taps) tap_count *= tap.count;
         // With their taps unrolled, so are the phases, and the planner drops the products that do not exist.
@@ -236,6 +260,10 @@ Draft RegisterTile::draft(const Shape& shape) const {
   return draft;
 }
 
+bool RegisterTile::has_phases(const Shape& shape) const {
+  return !columns.empty() && shape.gemm.dims[columns[0].dim].kind == Kind::Phase;
+}
+
 std::vector<std::vector<RegisterTile>> register_tiles(const Shape& shape, const Target& target) {
   return Enumeration(shape, target).run();
 }
@@ -247,6 +275,7 @@ std::string weights_tag(const Shape& shape, const RegisterTile& tile, int spatia
   const char letter = output_channels ? 'b' : 'c';
   const char other = output_channels ? 'c' : 'b';
   const std::string taps = std::string("def").substr(0, spatial_rank);
+  if (tile.has_phases(shape)) return format("a{}{}{}", letter, other, taps);
   const auto in_lanes = [&](int dim) {
     return std::any_of(tile.columns.begin(), tile.columns.end(),
                        [&](const Factor& f) { return f.dim == dim && f.count > 1; });

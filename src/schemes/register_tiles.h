@@ -5,6 +5,7 @@
 //   n's channels              is broadcast        dense layers, in every direction
 //   groups (and channels)     is a vector too     depthwise layers and narrow groups
 //   m's pixels or channels    is broadcast        channels-first tensors; weight gradients of few filters
+//   n's phases                is broadcast        transposed layers of large strides, such as an inverse STFT
 //   k                         is a vector too     results of very few channels
 #pragma once
 
@@ -22,6 +23,7 @@ struct RegisterTile {
   std::vector<Factor> unroll;
 
   Draft draft(const Shape& shape) const;
+  bool has_phases(const Shape& shape) const;  // in its lanes
 };
 
 // By family: the tiles of one have their lanes along the same dimensions.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <utility>
 
 #include "schemes/register_tiles.h"
 #include "schemes/schemes.h"
@@ -53,6 +54,8 @@ class Blocking {
         tile_(tile),
         draft_(tile.draft(shape_)) {
     channels_ = concat(shape_.dims(Role::Batch), {shape_.find(Role::N, Kind::Channel).value()});
+    phases_ = shape_.dims(Kind::Phase);
+    if (tile.has_phases(shape_)) channels_ = concat(channels_, std::exchange(phases_, {}));
     if (!tile.depth.empty()) dot_ = dot_product(shape_.gemm, proposals.target, tile.depth[0].count);
     stagings_ = stagings();
   }
@@ -89,7 +92,6 @@ class Blocking {
     const int64_t pixel_chunk = kPixelChunks[choice[1]];
     const int64_t channel_chunk = kChannelChunks[choice[2]];
     std::vector<int> pixels = shape_.dims(Role::M);
-    const std::vector<int> phases = shape_.dims(Kind::Phase);
     const int summed = shape_.find(Role::K, Kind::Channel).value();
     const int64_t part = choice[0] == kPartsOfPanel ? summed_part(summed) : kAll;
     Draft draft = draft_;
@@ -100,12 +102,12 @@ class Blocking {
       // A tile of A that is a vector of pixels is packed once, for all the panels. A few are packed together.
       const bool panel_of_a = stage_a && along_pixels() && pixel_chunk != kPixelChunks[0];
       if (panel_of_a) draft.stage(Operand::A, 1);
-      add_chunk(draft.rest(Binding::Loop, phases), pixels, pixel_chunk);
+      add_chunk(draft.rest(Binding::Loop, phases_), pixels, pixel_chunk);
       if (stage_a && !panel_of_a) draft.stage(Operand::A, 1);
       if (stage_b) draft.stage(Operand::B, 1);
     } else {
       add_chunk(draft, pixels, pixel_chunk);
-      draft.rest(Binding::Loop, phases);
+      draft.rest(Binding::Loop, phases_);
       if (stage_b) draft.stage(Operand::B, 1);
       add_chunk(draft, channels_, channel_chunk);
       if (stage_a) draft.stage(Operand::A, 1);
@@ -198,7 +200,8 @@ class Blocking {
   const Shape& shape_;
   const RegisterTile& tile_;
   Draft draft_;                // of the tile alone
-  std::vector<int> channels_;  // groups, then n's channels
+  std::vector<int> channels_;  // groups, then n's channels, and its phases if they fill the lanes
+  std::vector<int> phases_;    // otherwise
   std::optional<Dot> dot_;
   std::vector<Staging> stagings_;
 };
