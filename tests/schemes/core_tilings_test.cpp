@@ -29,6 +29,8 @@ INSTANTIATE_TEST_SUITE_P(
         "--dir=fwd_b,bwd_w --stag=nchw --dtag=nchw g5mb1ic5oc5ih18kh3ph1",
         "--dir=fwd_b,bwd_d,bwd_w g5mb1ic20oc10iw70kw3dw1pw2",
         "--dir=fwd_b,bwd_d,bwd_w mb1ic20oc3id3ih5iw9kd2kh3kw3pd0ph1pw1",
+        "--deconv --stag=nchw --wtag=iohw --dtag=nchw mb2ic3oc2iw9kw41sw19pw3 mb1ic3oc5iw20kw8sw4pw2",
+        "--dir=bwd_d --stag=nchw --wtag=oihw --dtag=nchw mb2ic2oc3ih4kh2iw19kw21pw1",
         "--dt=bf16 --dir=fwd_b,bwd_w mb3ic10oc18ih7kh1",
         "--dt=u8:s8:s32 --wtag=any,ohwi mb1ic14oc21ih9kh3ph1 g2mb1ic6oc20iw20kw3"));
 
@@ -41,6 +43,18 @@ TEST(ForcedTilings, CarrySumsAcrossOuterKLoops) {
     EXPECT_NE(explain(problem, cache().backend().target(), {.tiling = tiling}).find("sums wait"),
               std::string::npos);
     expect_choice_right(cache(), choice);
+  }
+}
+
+TEST(ChosenTilings, OfOddLayersFillTheirLanesWithWhatIsContiguous) {
+  const std::pair<const char*, const char*> layers[] = {
+      {"--dir=bwd_d mb32ic1oc100ih50kh5iw300kw300", "columns=fw8"},
+      {"--deconv mb1ic2050oc1iw100kw2048sw441", "columns=fw8"},
+      {"mb1ic1152oc48ih1kh1", "depth=ic8"}};
+  for (const auto& [layer, lanes] : layers) {
+    const Problem problem = parse_case(format("--stag=abx --wtag=abx --dtag=abx {}", layer)).problem;
+    const std::string tiling = to_string(choose(problem, find_target("avx2"), {}).candidate.tiling);
+    EXPECT_NE(tiling.find(lanes), std::string::npos) << layer << " " << tiling;
   }
 }
 
