@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
 """Times seeded random layers of odd but real kinds on the CPU, with PyTorch's kernels and under `enable()`.
 
-The two sides take turns on the same float32 tensors, and each one's time is its median. The rows are CSV, with the
-slowest beside PyTorch last. The exit code is 1 if two results differ.
+The two sides take turns on the same float32 tensors, and each one's time is its median. The rows are CSV,
+with the slowest beside PyTorch last. The exit code is 1 if two results differ.
 """
 
 import argparse
-import contextlib
 import math
 import random
 import statistics
@@ -117,16 +116,20 @@ def draw(rng: random.Random) -> Layer:
 
 def compare(layer: Layer) -> tuple[float, float, float]:
     """PyTorch's time, convjit's, and the distance between their results."""
-    call, scopes = layer.call(), (contextlib.nullcontext, cj.enable)
-    results, times = [], [[0.0] * 5 for _ in scopes]
-    for scope in scopes:
-        with scope():
-            results.append(call())
-    for turn in range(5):
-        for side, scope in enumerate(scopes):
-            with scope():
-                times[side][turn] = seconds(call, max(1, round(0.003 / seconds(call))))
-    return statistics.median(times[0]), statistics.median(times[1]), distance(*results)
+    call = layer.call()
+
+    def turn() -> tuple[float, Tensor]:
+        result = call()
+        return seconds(call, max(1, round(0.003 / seconds(call)))), result
+
+    theirs, ours = [], []
+    for _ in range(5):
+        time, expected = turn()
+        theirs.append(time)
+        with cj.enable():
+            time, found = turn()
+        ours.append(time)
+    return statistics.median(theirs), statistics.median(ours), distance(expected, found)
 
 
 def main() -> int:

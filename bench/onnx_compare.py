@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times whole models on ONNX Runtime's CPU provider, with all its optimisations, and on convjit's.
 
-The two sessions take turns at each request, after a first one whose results are compared and which counts as preparation. Piper and Kokoro are
-downloaded, and meet a new length in every request. The classifiers are exported from timm, with random weights.
+The two sessions take turns at each request, after a first one whose results are compared and which counts as
+preparation. Piper and Kokoro are downloaded, and meet a new length in every request. The classifiers are
+exported from timm, with random weights.
 """
 
 import argparse
@@ -14,8 +15,9 @@ from typing import Any
 
 import convjit.onnxruntime
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
+
+import onnxruntime
 
 Feed = dict[str, Any]
 RANDOM = np.random.default_rng(0)
@@ -99,8 +101,8 @@ def main() -> None:
                 times = np.array([[timed(one.run, None, feed)[0] for one in sessions] for feed in feeds[1:]])
                 theirs, mine = 1e3 * times.mean(0)
                 median = statistics.median(times[:, 0] / times[:, 1])
-                row = f"{theirs:.2f},{mine:.2f},{theirs / mine:.2f},{median:.2f},{difference:.1e},{creation + first:.1f}"
-                print(f"{name},{threads},{row}", flush=True)
+                row = f"{theirs:.2f},{mine:.2f},{theirs / mine:.2f},{median:.2f},{difference:.1e}"
+                print(f"{name},{threads},{row},{creation + first:.1f}", flush=True)
 
 
 if __name__ == "__main__":

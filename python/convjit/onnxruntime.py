@@ -29,7 +29,7 @@ def _devices(provider: str) -> list[Any]:
 
 
 class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
-    """An ordinary session with convjit's provider in front of the CPU's. `model` is a path or a model's bytes.
+    """An ordinary session with convjit's provider in front of the CPU's. `model` is a path or bytes.
 
     The provider is added to `sess_options`, which may then serve further sessions of this class.
     """

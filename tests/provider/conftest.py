@@ -1,12 +1,13 @@
-"""These tests run the installed package's provider beside ONNX Runtime's own kernels. They need no PyTorch."""
+"""These tests run the installed package's provider beside ONNX Runtime's own kernels."""
 
 import re
 from pathlib import Path
 
 import convjit
 import convjit.onnxruntime
-import onnxruntime
 import pytest
+
+import onnxruntime
 
 
 @pytest.fixture

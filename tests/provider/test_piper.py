@@ -1,8 +1,9 @@
 """A pretrained speech model, which is downloaded."""
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
+
+import onnxruntime
 
 
 def test_piper_speaks_as_on_the_runtime(open_session):

@@ -9,10 +9,11 @@ from pathlib import Path
 import convjit.onnxruntime
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from graphs import Builder, expect_agreement
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+import onnxruntime
 
 
 def vocoder(b):

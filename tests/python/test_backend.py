@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import needs_gpu
-from small_models import Function, conv, decoder_block, ready, residual_block
 from fused_graphs import Rewritten
+from small_models import Function, conv, decoder_block, ready, residual_block
 from torch import nn
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.testing import assert_close

@@ -130,8 +130,8 @@ def compile_with_inductor(
     passes: Sequence[Callable[[fx.Graph], None]],
     identity: str | None,
 ) -> Any:
-    """`passes` edit each joint graph and each ATen graph, after any of the user's. `identity` enters the key of
-    Inductor's caches, and None turns them off."""
+    """`passes` edit each joint graph and each ATen graph, after any of the user's. `identity` enters the key
+    of Inductor's caches, and None turns them off."""
     import torch._inductor
     from torch._inductor.custom_graph_pass import CustomGraphPass
 

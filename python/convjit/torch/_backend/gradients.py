@@ -1,6 +1,6 @@
-"""Splits a convolution's backward into its results. The input's gradient is a convolution itself, so the rules
-that fuse a forward graph then fuse the backward one. The weight's gradient takes the bias's along, and both
-are written in the type and layout of their parameters."""
+"""Splits a convolution's backward into its results. The input's gradient is a convolution itself, so the
+rules that fuse a forward graph then fuse the backward one. The weight's gradient takes the bias's along, and
+both are written in the type and layout of their parameters."""
 
 import operator
 from typing import Any

@@ -45,7 +45,7 @@ def geometry_of(editor: Editor, node: fx.Node) -> Geometry:
 
 
 def takes_as_input(user: fx.Node, node: fx.Node) -> bool:
-    """Whether `user` is a convolution that could compute `node` as its input, and reads it as nothing else."""
+    """Whether `user` is a convolution that could compute `node` as its input, and reads it only so."""
     if user.target in OPERATORS:
         _, weight, bias, operands = tensors_of(user)
         return node not in (weight, bias, *operands) and STORED_INPUT not in user.meta

@@ -1,8 +1,8 @@
 """The operators that stand for a fused convolution and for a weight gradient in a compiled graph.
 
 All that is not a tensor is in one argument, the JSON of a `Fusion`, so that a cached graph needs no state. A
-weight gradient takes the output's gradient as its last operand, and the weight only for its shape. Its results
-are the gradients of the weight and perhaps of the bias.
+weight gradient takes the output's gradient as its last operand, and the weight only for its shape. Its
+results are the gradients of the weight and perhaps of the bias.
 """
 
 import functools

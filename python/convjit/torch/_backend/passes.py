@@ -1,7 +1,7 @@
 """Moves the pointwise work that stays with Inductor onto the axes of the convolution that reads its result.
 
-Group and instance norms work on reshaped views. Inductor would store their result in that shape, which cannot be
-channels-last, and then copy it for the convolution.
+Group and instance norms work on reshaped views. Inductor would store their result in that shape, which cannot
+be channels-last, and then copy it for the convolution.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Gives each convolution and weight gradient the padding, upsampling, concatenation and pointwise work before it.
+"""Gives each layer and weight gradient the padding, upsampling, concatenation and pointwise work before it.
 
 A formula is taken only if that spares a pass over memory: its one full-size tensor must be stored anyway, and
 nobody else may need its value.

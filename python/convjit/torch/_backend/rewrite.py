@@ -70,7 +70,7 @@ def _pin_strides(editor: Editor) -> None:
 
 
 def _set_options(editor: Editor, winograd: bool) -> None:
-    """Static sizes are compiled in, since a kernel that serves a whole bucket has tiles that fit none of it."""
+    """Static sizes are compiled in, since the tiles of a whole bucket's kernel may fit none of it."""
     for node in calls(editor.graph, *OPERATORS):
         fusion = parse(str(node.args[0]))
         node.update_arg(

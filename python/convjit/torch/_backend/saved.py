@@ -1,7 +1,7 @@
 """The pass over a joint graph of forward and backward, which steers what is saved between the two.
 
-A convolution and its weight gradient can both compute their input as they load it. Where that input is made of
-tensors which the backward pass keeps anyway, the partitioner is told not to save it.
+A convolution and its weight gradient can both compute their input as they load it. Where that input is made
+of tensors which the backward pass keeps anyway, the partitioner is told not to save it.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
 """Turns a convolution and a pixel shuffle by r into one transposed convolution of stride r.
 
-Each of the shuffle's groups of channels is one phase of that layer, so the products are the same. The result is
-then written where it belongs, and whatever follows the shuffle can be fused as after any other layer.
+Each of the shuffle's groups of channels is one phase of that layer, so the products are the same. The result
+is then written where it belongs, and whatever follows the shuffle can be fused as after any other layer.
 """
 
 import contextlib
@@ -39,7 +39,7 @@ def _followers(space: Space, convolution: fx.Node) -> Iterator[tuple[fx.Node, di
 
 
 def _factors(space: Space, frame: Frame) -> list[int] | None:
-    """By which each axis of pixels has taken in a digit of the channels, if the frame is that of a shuffle."""
+    """By which each axis of pixels has taken in a digit of the channels, if the frame is a shuffle's."""
     if len(frame) != len(space.frame) or frame[0] != space.frame[0]:
         return None
     taken = [dim[len(own) :] for dim, own in zip(frame[2:], space.frame[2:], strict=True)]
