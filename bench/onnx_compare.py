@@ -7,6 +7,7 @@ exported from timm, with random weights.
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--winograd", action="store_true")
     given = parser.parse_args()
+    os.environ["CONVJIT_CACHE_DIR"] = ""
     print("model,threads,runtime_ms,convjit_ms,ratio,median_ratio,difference,preparation_s")
     for name in given.models:
         with tempfile.TemporaryDirectory() as folder:

@@ -238,9 +238,9 @@ def test_the_manuals_example():
 
 
 @torch.no_grad()
+@torch._inductor.config.patch(freezing=True)
 def test_freezing_folds_the_norms_once_and_winograd_is_an_option(compile_, monkeypatch, capfd):
     monkeypatch.setenv("CONVJIT_VERBOSE", "1")
-    monkeypatch.setattr(torch._inductor.config, "freezing", True)
     layers = nn.Sequential(conv(32, 32), nn.BatchNorm2d(32), nn.ReLU())
     model, x = ready(layers, "cpu", (2, 32, 64, 64), dtype=torch.float32)
     assert_close(compile_(model, options={"winograd": True})(x), model(x), rtol=1e-4, atol=1e-4)

@@ -7,6 +7,7 @@ import json
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from convjit.torch import _log
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.distributed.fsdp import fully_shard
@@ -18,12 +19,19 @@ WAYS = {
 }
 
 
+class Body(nn.Sequential):
+    def forward(self, x):  # Behind DDP's graph break, Dynamo would skip a forward of PyTorch's own.
+        return super().forward(x)
+
+
 def accuracy(rank, way, compiled):
+    torch._dynamo.reset()
+    _log._print_once.cache_clear()
     torch.manual_seed(0)
     digits = load_digits()
     images, labels = torch.tensor(digits.images[:, None] / 16).float(), torch.tensor(digits.target)
     stage = lambda *sizes: nn.Sequential(nn.Conv2d(*sizes, padding=1), nn.BatchNorm2d(sizes[1]), nn.ReLU())
-    body = nn.Sequential(stage(1, 16, 3, 1), stage(16, 16, 3, 2), nn.Conv2d(16, 10, 4), nn.Flatten())
+    body = Body(stage(1, 16, 3, 1), stage(16, 16, 3, 2), nn.Conv2d(16, 10, 4), nn.Flatten())
     model = WAYS[way](nn.Sequential(body))
     if compiled:
         (model if way == "ddp" else body).compile(backend="convjit")
