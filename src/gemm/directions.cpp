@@ -106,7 +106,7 @@ class Indexer {
   AxisIndices index_axis(const SpatialAxis& axis, const std::string& name) {
     if (result_ != wide_) return gather(axis, name);
     const int64_t narrow_size = problem_.transposed ? axis.input : axis.output;
-    if (narrow_size == 1 && axis.dilation == 1 && axis.stride < axis.taps - 2 * axis.pad)
+    if (narrow_size == 1 && axis.dilation == 1 && axis.pad >= 0 && axis.stride < axis.taps - 2 * axis.pad)
       return scatter_one(axis, name);
     if (axis.stride == 1 || axis.dilation == 1 || axis.taps == 1) return scatter(axis, name);
     // The phases of a dilated filter overhang the result by this much, which may cost more than they save.
@@ -148,7 +148,6 @@ class Indexer {
     const int64_t phases = axis.taps - axis.pad;
     const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, ceil_div(seen_[wide_], phases));
     const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, phases);
-    out_.ragged_weights_dims.push_back(static_cast<int>(out_.indices[kWeights].size()));
     return {pixel * phases + phase, phase + axis.pad, pixel};
   }
 
