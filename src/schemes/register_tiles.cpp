@@ -13,7 +13,7 @@ constexpr int64_t kMostUnrolledTaps = 32;
 constexpr int64_t kMostUnrolledChannels = 4;
 constexpr int64_t kMostVectors = 4;
 constexpr int64_t kFewestPhases = 5;  // that are worth a vector of their own
-constexpr int64_t kMostRows = 12;  // each may need a scalar register for its address
+constexpr int64_t kMostRows = 12;     // each may need a scalar register for its address
 constexpr int64_t kMostWindowRows = 14;
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
 constexpr double kWorthKeeping = 0.8;
