@@ -1,7 +1,6 @@
 """ONNX's own node tests, run through the C interface as an inference engine would."""
 
 import ctypes
-import importlib
 import os
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case import node as node_tests
+from onnx_cases import node_cases
 
 LIBRARY = os.environ.get("CONVJIT_LIBRARY", Path(__file__).parents[2] / "build/libconvjit.so")
 TYPES = {"float32": 2, "int32": 9, "int8": 10, "uint8": 11}
@@ -47,15 +46,6 @@ Arguments = structure(
         f"struct_size src weights bias dst workspace workspace_bytes {' '.join(QUANTITIES)} operands count",
     )
 )
-
-
-def node_cases():
-    # Each module adds its cases on import. collect_testcases() would import every operator's, for a minute.
-    for operator in INPUTS:
-        importlib.import_module(f"{node_tests.__name__}.{operator.lower()}")
-    cases = [case for case in node_tests._NodeTestCases if case.model.graph.node[0].op_type in INPUTS]
-    assert {case.model.graph.node[0].op_type for case in cases} == set(INPUTS)
-    return cases
 
 
 def call(function, *arguments):
