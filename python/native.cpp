@@ -77,6 +77,12 @@ View view_of(nb::handle capsule, bool writable) {
   return view;
 }
 
+struct DeviceMemory {
+  Device device;
+  std::shared_ptr<void> held;
+  size_t bytes = 0;
+};
+
 // Dense memory of convjit's own, as a DLPack array.
 nb::ndarray<nb::array_api> allocate(const Device& device, Type type, const std::vector<size_t>& sizes,
                                     std::array<int, 2> dlpack_device) {
@@ -215,6 +221,15 @@ void bind_operations(nb::module_& m) {
            [](View* self, nb::handle capsule, bool writable) { new (self) View(view_of(capsule, writable)); })
       .def_ro("address", &View::address)
       .def_ro("tensor", &View::tensor);
+  nb::class_<DeviceMemory>(m, "DeviceMemory")
+      .def_prop_ro("address",
+                   [](const DeviceMemory& memory) { return reinterpret_cast<uintptr_t>(memory.held.get()); })
+      .def(
+          "copy_to",
+          [](const DeviceMemory& memory, uintptr_t address) {
+            memory.device.download(pointer(address), memory.held.get(), memory.bytes);
+          },
+          WithoutGil());
   nb::class_<Device>(m, "Device")
       .def(nb::init<std::string>(), WithoutGil())
       .def_prop_ro("name", &Device::name)
@@ -224,6 +239,14 @@ void bind_operations(nb::module_& m) {
            })
       .def("with_kernels", nb::overload_cast<const std::string&>(&Device::with_kernels, nb::const_))
       .def("allocate", allocate)
+      .def(
+          "copy_of",  // host memory; without an address, of nothing
+          [](const Device& device, uintptr_t address, size_t bytes) {
+            DeviceMemory memory{device, device.allocate(bytes), bytes};
+            if (address != 0) device.upload(memory.held.get(), pointer(address), bytes);
+            return memory;
+          },
+          WithoutGil())
       .def(
           "wait",  // for the default stream, as a copy does
           [](const Device& device, uintptr_t address) {

@@ -66,6 +66,9 @@ typedef struct convjit_device_options {
   const void* kernels;
   size_t kernels_bytes;
   int64_t threads; /* of the caller's pool, which a CPU then plans for; by default, OpenMP's */
+  /* An in-order cl_command_queue, in place of a name. Addresses are then unified or shared virtual memory of
+   * its context, and a run's stream is null or another such queue. */
+  void* opencl_queue;
 } convjit_device_options;
 
 /* Over src's dimensions. Each takes the sizes least, least + step... up to most. Where both are 0, it keeps

@@ -83,10 +83,11 @@ class Operand:
 
     def overlaps(self, other: "Operand") -> bool:
         """Exact, so that channels of one buffer can be written from others of the same."""
-        return bool(np.shares_memory(self._outline(), other._outline()))
+        return bool(np.shares_memory(self.outline(), other.outline()))
 
-    def _outline(self) -> Any:
-        """A NumPy array over the same addresses, which must never be read."""
+    def outline(self, address: int | None = None) -> Any:
+        """A NumPy array of unsigned words over the same addresses, or laid out alike at `address`. Only host
+        memory may be read through it."""
         kind, sizes, strides = self.format
         width = next((bits // 8 for bits in (64, 32, 16) if kind.name.endswith(str(bits))), 1)
         interface = {
@@ -94,9 +95,15 @@ class Operand:
             "typestr": f"<u{width}",
             "shape": sizes,
             "strides": tuple(step * width for step in strides),
-            "data": (self.address or 1, True),
+            "data": (address or self.address or 1, False),
         }
         return np.asarray(type("Outline", (), {"__array_interface__": interface})())
+
+    def span(self) -> int:
+        """The bytes from its first element to the end of its last."""
+        outline = self.outline()
+        last = sum((size - 1) * step for size, step in zip(outline.shape, outline.strides, strict=True))
+        return int(last + outline.itemsize) if outline.size else 0
 
 
 class Library:

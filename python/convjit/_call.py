@@ -11,6 +11,7 @@ from ._arrays import Library, Operand, choose, library_of, note_written, type_of
 from ._attributes import QUANTITY_FIELDS, PostOp, Quantization, read_post_ops, read_quantities
 from ._errors import InputError
 from ._geometry import Format, Padding, PerAxis, with_rank
+from ._places import place_of
 from ._problem import Around, Problem
 from ._segments import Joined, arrays_of, join
 from ._values import Term, Traced, trace
@@ -30,6 +31,7 @@ class Options(NamedTuple):
     algorithm: str = "direct"
     out: Any = None
     stream: Any = None
+    device: str | None = None
 
 
 _NO_TABLE = _native.TuningTable()
@@ -123,20 +125,11 @@ class _Results:
         for out in self.given:
             for array in arrays_of(out):
                 note_written(array)
-        self.library.wait(self.operands()[0])
         arrays = [
             self.library.adopt(array) if out is None else out
             for array, out in zip(self.arrays, self.given, strict=True)
         ]
         return tuple(arrays) if self.is_tuple else arrays[0]
-
-
-def _workspace(plan: _native.Convolution, library: Library) -> Operand | None:
-    if not plan.workspace_bytes:
-        return None
-    with library.allocating():
-        memory = library.empty(_native.Type.uint8, (plan.workspace_bytes + _geometry.WORKSPACE_ALIGNMENT,))
-        return library.share(memory, "the workspace")
 
 
 def run(
@@ -148,6 +141,7 @@ def run(
 ) -> Any:
     """Without `shape_arguments` it is a map, which has no weights."""
     library = library_of(arrays_of(x)[0], options.stream)
+    place = place_of(library, options.device)
     src = join(x, "x", library)
     weights = library.share(w, "w") if shape_arguments else None
     offsets = None if bias is None else library.share(bias, "bias")
@@ -178,8 +172,8 @@ def run(
     own = results.shared[0] if after.values[0].is_pointwise else None
     further = 1 if own else 0
     problem = Problem(
-        library.device,
-        library.threads(),
+        place.device,
+        place.threads,
         x_format,
         weights.format if weights else None,
         offsets.format if offsets else None,
@@ -204,18 +198,20 @@ def run(
         ),
     )
     plan = _plan(problem)
-    workspace = _workspace(plan, library)
+    src_address, src_segments = src.addresses(place.address)
+    dst_address, dst_segments = own.addresses(place.result_address) if own else (0, [])
     plan.run(
         library.stream or 0,
-        workspace.address + -workspace.address % _geometry.WORKSPACE_ALIGNMENT if workspace else 0,
-        src.address,
-        weights.address if weights else 0,
-        offsets.address if offsets else 0,
-        own.address if own else 0,
-        [quantities[field].address if field in quantities else 0 for field in QUANTITY_FIELDS.values()],
-        [operand.address for operand in operands],
-        [shared.address for shared in results.shared[further:]],
-        src.segment_addresses + (own.segment_addresses if own else []),
+        place.workspace(plan.workspace_bytes),
+        src_address,
+        place.address(weights),
+        place.address(offsets),
+        dst_address,
+        [place.address(quantities.get(field)) for field in QUANTITY_FIELDS.values()],
+        [place.address(operand) for operand in operands],
+        [place.result_address(shared.operands[0]) for shared in results.shared[further:]],
+        src_segments + dst_segments,
         problem.threads is not None,
     )
+    place.fetch(results.operands())
     return results.finish()

@@ -33,6 +33,7 @@ def conv(
     algorithm: Algorithm = "direct",
     out: Any = None,
     stream: Any = None,
+    device: str | None = None,
 ) -> Any:
     """Convolves `x` [n, ic, spatial...] with `w` [oc, ic/groups, taps...] over 1 to 3 axes, as PyTorch does.
 
@@ -53,10 +54,22 @@ def conv(
         algorithm: "winograd" and "auto" allow a faster algorithm for 3x3 filters, which rounds more.
         out: Receives the result, or a tuple of them, and is returned. It must not overlap an input.
         stream: The CUDA stream to run on, if not the array library's current one.
+        device: "opencl" or "opencl:N" runs the layer there, on copies of arrays that are on the CPU.
     """
     shape_arguments = (stride, padding, dilation, False, 0, groups)
     options = Options(
-        padding_mode, upsample, before, post_ops, after, quantization, dtype, math, algorithm, out, stream
+        padding_mode,
+        upsample,
+        before,
+        post_ops,
+        after,
+        quantization,
+        dtype,
+        math,
+        algorithm,
+        out,
+        stream,
+        device,
     )
     return run(x, w, bias, shape_arguments, options)
 
@@ -82,6 +95,7 @@ def conv_transpose(
     algorithm: Algorithm = "direct",
     out: Any = None,
     stream: Any = None,
+    device: str | None = None,
 ) -> Any:
     """The transposed convolution of `x` with `w` [ic, oc/groups, taps...], with PyTorch's order of arguments.
 
@@ -89,6 +103,17 @@ def conv_transpose(
     """
     shape_arguments = (stride, padding, dilation, True, output_padding, groups)
     options = Options(
-        padding_mode, upsample, before, post_ops, after, quantization, dtype, math, algorithm, out, stream
+        padding_mode,
+        upsample,
+        before,
+        post_ops,
+        after,
+        quantization,
+        dtype,
+        math,
+        algorithm,
+        out,
+        stream,
+        device,
     )
     return run(x, w, bias, shape_arguments, options)

@@ -1,7 +1,7 @@
 """Arrays that a convolution takes as one, without copying them together."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ._arrays import Library, Operand
@@ -38,13 +38,10 @@ class Joined(NamedTuple):
             return 1, ()
         return rank - self.axis_from_end, tuple([with_rank(one.format, rank) for one in self.operands])
 
-    @property
-    def address(self) -> int:
-        return self.operands[0].address if len(self.operands) == 1 else 0
-
-    @property
-    def segment_addresses(self) -> list[int]:
-        return [one.address for one in self.operands] if len(self.operands) > 1 else []
+    def addresses(self, locate: Callable[[Operand], int]) -> tuple[int, list[int]]:
+        """The address of one array, or else 0 and those of the segments."""
+        found = [locate(one) for one in self.operands]
+        return (found[0], []) if len(found) == 1 else (0, found)
 
 
 def join(given: Any, name: str, library: Library, writable: bool = False) -> Joined:

@@ -203,7 +203,11 @@ Arguments arguments_of(const convjit_arguments* pointer, SegmentAddresses& segme
 
 Device device_of(const convjit_device_options* pointer) {
   const convjit_device_options given = current_version(pointer, "options");
-  Device device(text_of(given.name), text_of(given.target));
+  if (given.opencl_queue != nullptr && given.name != nullptr)
+    fail_input("options has both a name and an opencl_queue; give one");
+  Device device = given.opencl_queue != nullptr
+                      ? Device::from_opencl_queue(given.opencl_queue, text_of(given.target))
+                      : Device(text_of(given.name), text_of(given.target));
   if (given.threads != 0)
     device = device.with_threads(static_cast<int>(std::clamp<int64_t>(given.threads, INT_MIN, INT_MAX)));
   if (given.kernels == nullptr && given.kernels_bytes == 0)

@@ -39,8 +39,15 @@ std::vector<Candidate> table_entries(const Problem& problem, const Target& targe
                                      const BuildOptions& options) {
   std::vector<Candidate> entries;
   const auto consult = [&](const Table& table, const Problem& listed, double batch_ratio, Origin origin) {
-    for (const TableEntry* entry :
-         table.find(origin == Origin::Exported ? "" : chip, target.name, listed, batch_ratio)) {
+    // The built-in entries serve every chip that has as many multiprocessors as the one that they were tuned
+    // on.
+    const bool any_chip =
+        origin == Origin::Exported || (origin == Origin::BuiltinTable && chip.starts_with("NVIDIA") &&
+                                       target.units == find_target(target.name).units);
+    std::vector<const TableEntry*> found = table.find(any_chip ? "" : chip, target.name, listed, batch_ratio);
+    if (found.empty() && !target.extends.empty())
+      found = table.find(chip, target.extends, listed, batch_ratio);
+    for (const TableEntry* entry : found) {
       Result<Tiling> tiling = read_tiling(entry->tiling);
       if (!tiling) {
         note_skipped(problem, tiling.rejection());

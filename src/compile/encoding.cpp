@@ -43,20 +43,20 @@ CONVJIT_FIELDS(SearchOptions, tiling, workspace_limit, exact_sizes, structural_z
 
 template <class Archive>
 void save(Archive& archive, const MatrixInstruction& matrix) {
-  const auto& [opcode, name, rows, least_columns, most_columns, depth_bytes, warps, left, right, asynchronous,
-               tf32, fp8, mixed_signs, gathers_words, rate] = matrix;
-  archive(opcode, std::string(name), rows, least_columns, most_columns, depth_bytes, warps, left, right,
-          asynchronous, tf32, fp8, mixed_signs, gathers_words, rate);
+  const auto& [opcode, name, rows, fewer_rows, least_columns, most_columns, depth_bytes, warps, left, right,
+               asynchronous, tf32, fp8, mixed_signs, gathers_words, rate] = matrix;
+  archive(opcode, std::string(name), rows, fewer_rows, least_columns, most_columns, depth_bytes, warps, left,
+          right, asynchronous, tf32, fp8, mixed_signs, gathers_words, rate);
 }
 
 CONVJIT_FIELDS(DotForm, a, b, slots)
-CONVJIT_FIELDS(Target, name, family, units, lanes, max_threads, threads_per_unit, vector_bytes,
-               register_bytes, registers, small_registers, registers_per_unit, shared_bytes,
+CONVJIT_FIELDS(Target, name, family, extends, capability, units, lanes, max_threads, threads_per_unit,
+               vector_bytes, register_bytes, registers, small_registers, registers_per_unit, shared_bytes,
                shared_bytes_per_unit, near_cache_bytes, cache_bytes, index_bits, lane_masks,
                unaligned_vectors, has_warps, signals, async_copies, tma, load_matrices, store_matrices,
                trades_registers, dependent_launch, quick_functions, doubles, split_barriers, block_messages,
-               rectangle_messages, matrices, dots, cycles_per_us, memory_bytes_per_us, fma_per_cycle,
-               matrix_fma_per_cycle)
+               rectangle_messages, line_prefetches, float_atomics, bf16_rounding, steps_indices, matrices,
+               dots, cycles_per_us, memory_bytes_per_us, fma_per_cycle, matrix_fma_per_cycle)
 
 CONVJIT_FIELDS(Binary, bytes, registers, spilled_bytes, is_source)
 CONVJIT_FIELDS(Tape::Input, name, cell)

@@ -146,7 +146,8 @@ class Indexer {
   // With one narrow pixel the stride means nothing, and each tap is a phase: it alone meets its wide pixel.
   AxisIndices scatter_one(const SpatialAxis& axis, const std::string& name) {
     const int64_t phases = axis.taps - axis.pad;
-    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, ceil_div(seen_[wide_], phases));
+    const Expr count = evaluate(seen_[wide_] <= phases) != 0 ? 1 : ceil_div(seen_[wide_], phases);
+    const Expr pixel = add_dim(out_.dims, name, Role::M, Kind::Pixel, count);
     const Expr phase = add_dim(out_.dims, "f" + name, Role::N, Kind::Phase, phases);
     return {pixel * phases + phase, phase + axis.pad, pixel};
   }

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "gemm/applicability.h"
+#include "gemm/band.h"
+#include "gemm/cross.h"
 #include "gemm/directions.h"
 #include "gemm/inputs.h"
 #include "gemm/maps.h"
 #include "gemm/results.h"
+#include "gemm/split.h"
 #include "gemm/upsampling.h"
 #include "gemm/winograd.h"
 #include "gemm/zero_points.h"
@@ -28,20 +32,6 @@ bool may_convert(Scalar from, Scalar to, MathMode math) {
   if (from == to || (is_float(from) && (bits(from) <= 8 || to == Scalar::F32))) return true;
   return from == Scalar::F32 &&
          (math == MathMode::Any || math == (to == Scalar::F16 ? MathMode::F16 : MathMode::Bf16));
-}
-
-bool has_bias_gradient(const Problem& problem) {
-  return problem.bias && problem.direction == Direction::BackwardWeights;
-}
-
-std::optional<Rejection> check_bias(const Problem& problem, const Formulation& formulation) {
-  if (!has_bias_gradient(problem)) return reject("there is no bias gradient");
-  if (problem.transposed || formulation.places.fold)
-    return reject("taps slide over a transposed dst, so its bias gradient is a map");
-  if (problem.bias->type == Scalar::E2M1) return reject("an fp4 bias gradient is a map");
-  if (problem.dst.type == Scalar::F32 && formulation.decoding.convert.value_or(Scalar::F32) != Scalar::F32)
-    return reject("the bias gradient is summed from dst before it is rounded");
-  return std::nullopt;
 }
 
 Indexing index_in_places(const Problem& problem, const Formulation& formulation, const SizeRule& rule) {
@@ -85,10 +75,23 @@ class Formulator {
     const auto is_even = [&](const Dim& dim) { return coefficient(along_row, dim.index).has_value(); };
     if (formulation_.windows && !std::ranges::all_of(indexing_.dims, is_even))
       return reject("windows must be evenly spaced");
+    if (formulation_.cross) {
+      Result<Indexing> crossed = cross_taps(indexing_, tensors_[indexing_.operands[0]].sizes.end()[-2]);
+      if (!crossed) return crossed.rejection();
+      indexing_ = std::move(*crossed);
+    }
+    std::optional<Band> band;
+    if (formulation_.band != 0) {
+      Result<Band> made = Band::make(indexing_, formulation_.band);
+      if (!made) return made.rejection();
+      indexing_ = band.emplace(std::move(*made)).indexing();
+    }
     const Indexing given_indexing = indexing_;
     const std::array<SymbolicTensor, 3> given_tensors = tensors_;
+    if (splits()) parts_ = add_products(indexing_.dims);
+    if (band) copy_bands(*band);
     for (const Operand operand : {Operand::A, Operand::B, Operand::C}) {
-      if (is_repacked(operand)) repack(operand);
+      if (!band && is_repacked(operand)) repack(operand);
     }
     Result<Gemm> main = multiplication();
     main->epilogue.exact = exact_sum(given_indexing, given_tensors);
@@ -163,14 +166,30 @@ class Formulator {
     take_detour(seen, std::move(last));
   }
 
+  void copy_bands(const Band& band) {
+    for (const Operand operand : {Operand::A, Operand::B}) {
+      const Which which = indexing_.operands[static_cast<int>(operand)];
+      steps_.before.push_back(
+          band.pack(operand, tensors_[which], indexing_.indices[which], steps_.workspace));
+    }
+    if (result_ != kWeights) return;
+    SymbolicTensor matrices;
+    EmptyMap last = band.sum_diagonals(accumulator_type(problem_), matrices, indexing_.indices[kWeights],
+                                       steps_.workspace);
+    take_detour(std::move(matrices), std::move(last));
+  }
+
+  bool splits() const { return formulation_.decoding.by == Decoding::By::Split; }
+  bool widens() const { return formulation_.decoding.by == Decoding::By::Widen; }
+
   // Matrix instructions can transpose only 16-bit operands, and need the summed channel of others innermost.
   int weights_channel(Scalar type) const { return result_ == kSrc && bits(type) != 16 ? 1 : 2; }
 
   bool is_repacked(Operand operand) const {
     const Which which = indexing_.operands[static_cast<int>(operand)];
     if (operand == Operand::C && !detour_ && !results_.writes_own()) return false;
-    return formulation_.repack[static_cast<int>(operand)] || packed_type(operand) != stored_type(operand) ||
-           (tensors_[which].read && !places_.inlined[which]);
+    return formulation_.repack[static_cast<int>(operand)] || (splits() && operand != Operand::C) ||
+           packed_type(operand) != stored_type(operand) || (tensors_[which].read && !places_.inlined[which]);
   }
 
   Scalar stored_type(Operand operand) const {
@@ -179,14 +198,17 @@ class Formulator {
 
   Scalar packed_type(Operand operand) const {
     const std::optional<Scalar> convert = formulation_.decoding.convert;
-    if (!convert) return stored_type(operand);
+    if (!convert || widens()) return stored_type(operand);
     return operand == Operand::C ? held_type(stored_type(operand)) : *convert;
   }
 
   std::optional<Rejection> check_decoding() const {
     for (const Operand operand : {Operand::A, Operand::B}) {
       const int i = static_cast<int>(operand);
-      if (!may_convert(stored_type(operand), packed_type(operand), problem_.attributes.math)) {
+      if (widens() && (!is_float(stored_type(operand)) || bits(stored_type(operand)) > 8))
+        return reject("only fp8 and fp4 are widened");
+      if (splits() && problem_.src.type != Scalar::F32) return reject("only f32 is split");
+      if (!splits() && !may_convert(stored_type(operand), packed_type(operand), problem_.attributes.math)) {
         return reject("the math mode does not allow converting {} to {}", name(stored_type(operand)),
                       name(packed_type(operand)));
       }
@@ -229,6 +251,11 @@ class Formulator {
     std::vector<Expr> spaced = sizes;
     if (!(operand == Operand::A && formulation_.windows) && evaluate(sizes[channel]) > row)
       spaced[channel] = round_up(evaluate(sizes[channel]), 2 * row);
+    // The added channels are zeros, so a dimension may as well run over them.
+    for (Dim& dim : indexing_.dims) {
+      if (dim.index == indices[channel] && which != kWeights) dim.extent = sizes[channel];
+    }
+    if (splits() && operand != Operand::C) return split(operand, spaced, channel);
     SymbolicTensor packed = steps_.workspace.allocate("packed_" + tensor.storage.name, type, spaced,
                                                       channels_last_order(rank, channel));
     packed.sizes[channel] = packed.digits[0].size = sizes[channel];
@@ -237,21 +264,37 @@ class Formulator {
     } else {
       steps_.before.push_back(copy_map(tensor, packed, shift));
     }
-    // The added channels are zeros, so a dimension may as well run over them.
-    for (Dim& dim : indexing_.dims) {
-      if (dim.index == indices[channel] && which != kWeights) dim.extent = sizes[channel];
-    }
     tensor = packed;
+  }
+
+  // The parts lie side by side along a channel, which TMA can reach in any of its modes. Those of the weights
+  // take the one that is not summed, so that their bounds still mask the tail of k.
+  void split(Operand operand, const std::vector<Expr>& sizes, int innermost) {
+    const Which which = indexing_.operands[static_cast<int>(operand)];
+    const int along = which == kWeights && result_ == kSrc ? 2 : 1;
+    std::vector<Expr> all = sizes;
+    all[along] = sizes[along] * kSplitParts;
+    SymbolicTensor parts = steps_.workspace.allocate("split_" + tensors_[which].storage.name, Scalar::BF16,
+                                                     all, channels_last_order(std::ssize(all), innermost));
+    steps_.before.push_back(split_map(tensors_[which], parts, sizes, along));
+    Expr& index = indexing_.indices[which][along];
+    index = index + parts_[static_cast<int>(operand)] * sizes[along];
+    tensors_[which] = std::move(parts);
   }
 
   View view(Operand operand) const {
     const Which which = indexing_.operands[static_cast<int>(operand)];
     SymbolicTensor tensor = tensors_[which];
     // Block padding holds zeros, so reading it needs no mask.
-    const bool reads_padding = which == kWeights && operand != Operand::C && !tensor.read;
-    for (int dim = 0; reads_padding && dim < std::ssize(tensor.sizes); dim++)
-      tensor.sizes[dim] = max(tensor.sizes[dim], tensor.padded_size(dim));
+    const bool reads_padding = operand != Operand::C && result_ != kWeights && !tensor.read;
+    const int padded_dims = which == kWeights ? static_cast<int>(tensor.sizes.size()) : kFirstPixel;
+    for (int dim = 0; reads_padding && dim < padded_dims; dim++) {
+      const Expr padded = tensor.padded_size(dim);
+      if (padded != tensor.sizes[dim])
+        tensor.sizes[dim] = as_constant(padded) ? max(tensor.sizes[dim], padded) : padded;
+    }
     View view = make_view(tensor, indexing_.indices[which], indexing_.dims);
+    if (widens() && operand != Operand::C) view.widened = formulation_.decoding.convert;
     if (operand == Operand::A)
       view.axes.insert(view.axes.end(), indexing_.input_masks.begin(), indexing_.input_masks.end());
     if (which != kWeights) return view;
@@ -276,7 +319,9 @@ class Formulator {
       view.axes.insert(view.axes.end(), masks.begin(), masks.end());
       return view;
     };
-    ExactSum sum{.a = view_of(given.operands[0]), .b = view_of(given.operands[1])};
+    ExactSum sum{.a = view_of(given.operands[0]),
+                 .b = view_of(given.operands[1]),
+                 .scale = splits() ? kSplitScale * kSplitScale : 1};
     ExprMap<Expr> own;
     for (const Dim& dim : given.dims) {
       if (dim.role == Role::K) own[dim.index] = add_dim(sum.dims, dim.name, Role::K, dim.kind, dim.extent);
@@ -288,7 +333,8 @@ class Formulator {
     constexpr std::string_view kNames[] = {"forward", "backward_data", "backward_weights"};
     // The gradient of folded weights multiplies src by the zeros around dst, which are no padding of the
     // problem.
-    const bool structural_zeros = result_ == kWeights ? places_.fold : formulation_.pack > 1;
+    const bool structural_zeros = (result_ == kWeights ? places_.fold : formulation_.pack > 1) ||
+                                  formulation_.band != 0 || formulation_.cross || splits();
     Gemm gemm{.name = std::string(kNames[static_cast<int>(problem_.direction)]),
               .dims = indexing_.dims,
               .a = view(Operand::A),
@@ -315,6 +361,7 @@ class Formulator {
   Steps steps_;
   Results results_;
   bool detour_ = false;
+  std::array<Expr, 2> parts_;  // by Operand, if they are split
 };
 
 // A problem without weights reads each element as if it were a sum of one term.
@@ -343,14 +390,6 @@ Steps formulate_map(Problem problem, const SizeRule& rule) {
   }
   append(steps.after, results.later_maps());
   return steps;
-}
-
-// Whether inlining changes anything for that tensor.
-bool can_inline(const Problem& problem, Which which, bool fold) {
-  const Surroundings& around = problem.around[which];
-  if (fold && which == kWeights) return false;
-  if (which == kSrc && remaps_src(problem) && !fold) return true;
-  return which != result_of(problem) && (!around.formula.empty() || !around.segments.empty());
 }
 
 }  // namespace
@@ -397,20 +436,7 @@ Result<Steps> formulate(const Problem& problem, const Formulation& formulation, 
     return reject("the weights are transformed for winograd={}", problem.weights.winograd);
   if (formulation.winograd != 0) return formulate_winograd(problem, formulation, rule);
   if (problem.map) return formulate_map(problem, rule);
-  if (formulation.places.fold && !can_fold_upsampling(problem))
-    return reject("only upsampling before a dense filter at stride 1, with zeros for padding, can be folded");
-  if (formulation.places.partials && problem.batch == 0) return reject("there is nothing to sum");
-  for (const Which which : {kSrc, kWeights, kDst}) {
-    if (formulation.places.inlined[which] && !can_inline(problem, which, formulation.places.fold))
-      return reject("{} has nothing to inline", name(which));
-  }
-  if (formulation.pack < 1 || formulation.pack > problem.groups) {
-    return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
-  }
-  if (formulation.windows && !formulation.repack[0]) return reject("windows need repack=a");
-  if (formulation.bias) {
-    if (std::optional<Rejection> rejection = check_bias(problem, formulation)) return *rejection;
-  }
+  if (std::optional<Rejection> rejection = check_applies(problem, formulation)) return *rejection;
   return Formulator(with_layouts(problem, formulation), formulation, rule).run();
 }
 

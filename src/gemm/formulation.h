@@ -19,6 +19,9 @@ struct Decoding {
   std::array<bool, 2> correct{};
   // An operand of another type is repacked as this one, and an fp4 result as f32.
   std::optional<Scalar> convert;
+  // Copy: it goes through the workspace. Widen: it is converted on its way to shared memory. Split: its copy
+  // holds several parts that add up to each value (gemm/split.h).
+  enum class By : uint8_t { Copy, Widen, Split } by = By::Copy;
   bool operator==(const Decoding&) const = default;
 };
 
@@ -49,8 +52,10 @@ struct Formulation {
   std::string weights;  // the tag, over [g, oc, ic, taps...], that weights of `any` layout take
   std::vector<Fusion> fusions;
   Decoding decoding;
-  bool bias = false;  // the multiplication's kernel also sums the bias gradient, which is otherwise a map
-  int winograd = 0;   // the side of a tile of results, if the multiplication is of transformed tiles
+  bool bias = false;   // the multiplication's kernel also sums the bias gradient, which is otherwise a map
+  int winograd = 0;    // the side of a tile of results, if the multiplication is of transformed tiles
+  int band = 0;        // the pixels of a row that become channels (gemm/band.h)
+  bool cross = false;  // in a weight gradient, the taps of one axis slide over B (gemm/cross.h)
   Places places;
   bool operator==(const Formulation&) const = default;
 };

@@ -105,7 +105,9 @@ bool ResultSums::keeps(const Dim& dim) const {
 }
 
 ExactSum substitute(ExactSum sum, const ExprMap<Expr>& values) {
-  return {std::move(sum.dims), substitute(std::move(sum.a), values), substitute(std::move(sum.b), values)};
+  sum.a = substitute(std::move(sum.a), values);
+  sum.b = substitute(std::move(sum.b), values);
+  return sum;
 }
 
 Epilogue plain_epilogue(Scalar accumulator, Scalar result) {

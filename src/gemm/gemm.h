@@ -89,7 +89,9 @@ struct View {
   // If this is not 0, the tensor is made of so many, which are the first inputs. Each reads as zero outside
   // its own range, so `element` stands for their sum, and nothing is loaded from the storage.
   int segments = 0;
+  std::optional<Scalar> widened;  // the type that its buffer converts it to for a matrix instruction
 
+  Scalar matrix_type() const { return widened.value_or(storage.type); }
   Expr offset() const;  // elements
   Expr in_bounds() const;
   bool uses(const Dim& dim) const;
@@ -132,6 +134,7 @@ struct ExactSum {
   std::vector<Dim> dims;
   View a;
   View b;
+  double scale = 1;  // The kernel's own sum is this many times as large.
 };
 
 ExactSum substitute(ExactSum sum, const ExprMap<Expr>& values);
@@ -199,6 +202,7 @@ struct Gemm {
   bool structural_zeros = false;  // an operand holds zeros that meet real data of the other
 
   Scalar accumulator() const { return epilogue.sum->type.scalar; }
+  bool is_split() const { return b && epilogue.exact && epilogue.exact->scale != 1; }  // see gemm/split.h
   const View& view(Operand operand) const;
   std::optional<int> find(std::string_view dim) const;
   // C, if it is stored, and then the epilogue's other results.

@@ -24,6 +24,8 @@ void remove_dead_code(Kernel& kernel);
 void peel_borders(Kernel& kernel);
 // Replaces variables that merely name an expression of sizes by that expression.
 void forward_sizes(Kernel& kernel);
+// Where the kernel asks for it, a loop adds to the multiples of its counter instead of multiplying.
+void step_indices(Kernel& kernel);
 // Divides by a power of two with a shift, and in 32-bit kernels by a size with a multiplication.
 void strengthen_divisions(Kernel& kernel);
 // Hands every expression of sizes to the host, as a Parameter.

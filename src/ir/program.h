@@ -43,6 +43,7 @@ struct Kernel {
   int index_bits = 64;           // 32 or 64
   int blocks_per_unit = 1;       // resident blocks that the compiler must leave registers for
   bool starts_early = false;     // may be launched before the previous kernel ends; calls WaitForPrevious
+  bool steps_indices = false;    // as in Target
   bool large_registers = false;  // needs more than Target::small_registers
 };
 

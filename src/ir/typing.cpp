@@ -117,8 +117,10 @@ class CallRules {
     const Scalar product = product_type(i.a, i.b);
     require(is_one_of(i.columns, 8, 16), "no such number of columns");
     require(!i.paired || (i.columns == 8 && i.a != Scalar::F32), "pairs have 8 columns each, and no tf32");
-    return {{{i.a, (i.paired ? 128 : 256) / i.columns / bytes(i.a)}, {i.b, 32 / bytes(i.b)}},
-            ValueType{product, 8},
+    require(i.paired ? i.rows == 8 : is_one_of(i.rows, 2, 4, 8) || (i.rows == 1 && i.a != Scalar::F32),
+            "no such number of rows");
+    return {{{i.a, (i.paired ? 16 : 32) * i.rows / i.columns / bytes(i.a)}, {i.b, 32 / bytes(i.b)}},
+            ValueType{product, i.rows},
             true};
   }
 
@@ -157,6 +159,11 @@ class CallRules {
   CallTypes types(const RectanglePrefetch& i) const {
     pointer(i.pointer);
     return indices(4);
+  }
+
+  CallTypes types(const Prefetch& i) const {
+    pointer(i.pointer);
+    return {{kIndexType, kBoolType}};
   }
 
   ValueType matrices(int count, const Expr& vector) const {

@@ -63,6 +63,9 @@ class Consumer : public Visitor {
   }
 
   void sum(const Inner& inner) override {
+    if (const auto* fragments = std::get_if<FragmentMultiply>(&multiply_.kind)) {
+      for (const Prefetch& ahead : fragments->prefetches.first) prefetch(context_, ahead);
+    }
     sums_.clear();
     stores_->start();
     if (sums_bias_in_step()) {
@@ -201,7 +204,7 @@ class Consumer : public Visitor {
   }
 
   void step(const FragmentMultiply& kind) {
-    for (const Access& ahead : kind.prefetches) prefetch(context_, ahead);
+    for (const Prefetch& ahead : kind.prefetches.later) prefetch(context_, ahead);
     for_each_product([&](const Multiply::Product& product, std::vector<Expr> factors) {
       b_.call(kind.instruction, std::move(factors), sums_[product.sum]);
     });

@@ -72,6 +72,7 @@ Kernel lower_kernel(const Plan& plan) {
                 .index_bits = plan.index_bits,
                 .blocks_per_unit = plan.tiling.occupancy,
                 .starts_early = plan.target.dependent_launch,
+                .steps_indices = plan.target.steps_indices,
                 .large_registers = plan.resources.registers.large_file};
   Context context(plan, kernel);
   Builder& b = context.b;
@@ -82,7 +83,8 @@ Kernel lower_kernel(const Plan& plan) {
 
   // Read from one lane, the warp's number is provably the same in all, and stays in uniform registers.
   Expr warp = kernel.thread / lanes;
-  if (plan.multiplier().threads > 1 || threads.producers > 0) {
+  if (plan.multiplier().threads > 1 || threads.producers > 0 ||
+      (plan.target.block_messages && plan.gemm.b && threads.total() > lanes)) {
     const Expr uniform = index_variable("warp", warp->range);
     b.call(instruction::ReadLane{}, {warp, 0}, uniform);
     warp = uniform;

@@ -80,7 +80,12 @@ void repair_lane(Context& context, const Repair& repair, const Expr& piece) {
 void repair_sums(Context& context, const Repair& repair, std::span<Expr> pieces) {
   Builder& b = context.b;
   b.comment("Compute again any sum that is NaN, which a structural zero may have made it");
-  for (Expr& piece : pieces) piece = b.mutable_variable("sum", piece);
+  for (Expr& piece : pieces) {
+    // A scaled sum may have overflowed where the exact one does not, so an Inf becomes NaN too.
+    if (repair.sum.scale != 1)
+      piece = fma(piece, functions::number(piece, 1 / repair.sum.scale), piece * functions::number(piece, 0));
+    piece = b.mutable_variable("sum", piece);
+  }
   const int lanes = pieces[0]->type.lanes;
   b.when(is_nan(b.let("all_sums", add_all(pieces))), [&] {
     b.loop("piece", 0, std::ssize(pieces), [&](const Expr& number) {

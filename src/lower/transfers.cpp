@@ -52,12 +52,15 @@ Expr load(Context& context, const Storage& storage, const Transfer& transfer, co
 
 }  // namespace
 
-void prefetch(Context& context, const Access& access) {
-  context.b.when(context(access.transfers[0].predicate), [&] {
-    for (const Transfer& transfer : access.transfers) {
-      call_rectangle<instruction::RectanglePrefetch>(
-          context, std::get<RectangleTransfer>(transfer.kind),
-          context.address(access.storage, transfer.offset, Way::Load), {}, {});
+void prefetch(Context& context, const Prefetch& ahead) {
+  context.b.when(context(ahead.due), [&] {
+    for (const Transfer& transfer : ahead.transfers) {
+      const Address address = context.address(ahead.storage, transfer.offset, Way::Load);
+      if (const auto* rectangle = std::get_if<RectangleTransfer>(&transfer.kind)) {
+        call_rectangle<instruction::RectanglePrefetch>(context, *rectangle, address, {}, {});
+      } else {
+        context.b.call(instruction::Prefetch{address.pointer}, {address.offset, context(transfer.predicate)});
+      }
     }
   });
 }

@@ -66,8 +66,8 @@ class Writer {
   std::vector<Pending> pending_;
 };
 
-// Prefetches rectangles, under the predicate that they all share.
-void prefetch(Context& context, const Access& access);
+// Asks for its rectangles or cache lines, if it is this warp's turn.
+void prefetch(Context& context, const Prefetch& ahead);
 
 Expr concatenate(std::vector<Expr> vectors);
 

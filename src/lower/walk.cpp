@@ -37,10 +37,38 @@ class Walk {
     level == nest_.sum_level ? visitor_.sum(visit) : visit();
   }
 
+  // The loop over a split sum's steps, whose digits carry from one to the next instead of being divided out.
+  void count_steps(std::span<const Counter> digits) {
+    const Schedule& schedule = plan_.schedule;
+    Builder& b = context_.b;
+    const Expr first = context_(schedule.first_step);
+    context_.bind_digits(digits, first);
+    std::vector<std::pair<const Counter*, Expr>> running;  // innermost first
+    for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
+      if (digit->variable->op == Op::Variable)
+        running.emplace_back(&*digit,
+                             context_.bounded("next", context_(digit->variable), {0}, Variability::Mutable));
+    }
+    b.loop("step", first, context_(schedule.end_step), [&](const Expr& step) {
+      context_.bind(schedule.step, step);
+      for (const auto& [digit, next] : running)
+        context_.bind(digit->variable, context_.bounded(digit->variable->name, next, digit->variable->range));
+      enter(nest_.steps_level);
+      Expr carry = 1;
+      for (const auto& [digit, next] : running) {
+        const Expr sum = context_(digit->variable) + carry;
+        const Expr wraps = equal(sum, digit->end);
+        b.assign(next, digit == running.back().first ? sum : select(wraps, 0, sum));
+        carry = select(wraps, 1, 0);
+      }
+    });
+  }
+
   void descend(int level) {
     if (level == nest_.body_level) return visitor_.body();
     const Schedule& schedule = plan_.schedule;
     if (level == nest_.k_level && schedule.cuts_steps) {
+      if (plan_.target.steps_indices) return count_steps(counters(level, nest_.steps_level));
       context_.b.loop("step", context_(schedule.first_step), context_(schedule.end_step),
                       [&](const Expr& step) {
                         context_.bind(schedule.step, step);

@@ -18,7 +18,7 @@ std::array<int, 2> runs_of(const Outlined& at, Operand operand) {
 bool must_transpose(const Outlined& at, Operand operand, const Point& tile) {
   const ViewTraits& traits = at.shape.of(operand);
   const std::optional<MatrixInstruction>& matrix = at.outline.multiplier.matrix;
-  if (at.shape.gemm.view(operand).needs_decoding() || !traits.unit || tile[*traits.unit] == 1) return true;
+  if (!suits_matrices(at.shape.gemm.view(operand)) || !traits.unit || tile[*traits.unit] == 1) return true;
   if (!matrix) return false;
   // A matrix instruction takes pixels that taps shift, and most 8- and 32-bit operands, only with k
   // innermost.
@@ -33,7 +33,7 @@ int buffer_element_bytes(const Outlined& at, Operand operand) {
   const View& view = gemm.view(operand);
   if (at.target.is_cpu())
     return bytes(buffer_type_on_cores(view, factor_type(gemm, at.outline.multiplier.dot, operand)));
-  return bytes(view.needs_decoding() ? gemm.accumulator() : view.storage.type);
+  return bytes(suits_matrices(view) ? view.matrix_type() : gemm.accumulator());
 }
 
 CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
@@ -57,7 +57,7 @@ CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   for (size_t d = 0; d < traits.segment_grains.size(); d++) {
     if (traits.segment_grains[d] % copy.tile[d] != 0) return copy;
   }
-  if (tma_obstacle({.converts = computes || traits.remapped,
+  if (tma_obstacle({.converts = computes || traits.remapped || view.widened,
                     .alignment = copy.aligned_bytes,
                     .rank = static_cast<size_t>(traits.rank)},
                    at.target))
@@ -74,6 +74,32 @@ int64_t padded_slot(int64_t bytes, int64_t row, int64_t padded, int swizzle_byte
   return round_up(ceil_div(bytes, row) * padded, tma_limits::box_alignment(swizzle_bytes));
 }
 
+bool has_k_innermost(const Outlined& at, Operand operand) {
+  const ViewTraits& traits = at.shape.of(operand);
+  const auto run = [&](int dim) {
+    return ReadDim{at.shape.gemm.dims[dim], dim == traits.unit ? traits.aligned_bytes : 0};
+  };
+  const auto [outer, depth] = runs_of(at, operand);
+  return is_k_major(at.shape.gemm, at.outline.multiplier.matrix.value(), buffer_element_bytes(at, operand),
+                    run(outer), run(depth));
+}
+
+// A descriptor steps over rows of k evenly. Where it takes the channels of several taps, the buffer must
+// therefore hold no other channels between them.
+bool has_uneven_rows(const Outlined& at, Operand operand, const Point& tile) {
+  const std::optional<MatrixInstruction>& matrix = at.outline.multiplier.matrix;
+  if (!matrix || !matrix->reads_shared() || !has_k_innermost(at, operand)) return false;
+  const Binding side = operand == at.outline.multiplier.left ? Binding::Rows : Binding::Columns;
+  const NestLoop& run = *at.nest.innermost(side);
+  if (at.shape.gemm.dims[run.dim].kind != Kind::Channel || run.count <= MatrixInstruction::kColumnStep ||
+      run.count == at.nest.count(side))
+    return false;
+  const Point& strides = at.shape.of(operand).strides;
+  const std::optional<int> group = at.shape.find(Role::Batch, Kind::Group);
+  return tile[run.dim] > run.count ||
+         (group && tile[*group] > 1 && strides[*group] == strides[run.dim] * at.shape.extents[run.dim]);
+}
+
 int64_t estimate_slot(const Outlined& at, Operand operand, const CopyEstimate& copy) {
   const Multiplier& multiplier = at.outline.multiplier;
   const ViewTraits& traits = at.shape.of(operand);
@@ -84,16 +110,12 @@ int64_t estimate_slot(const Outlined& at, Operand operand, const CopyEstimate& c
   }
   if (!multiplier.matrix) return padded_slot(copy.bytes, 1, 1, 0);
   const auto [outer, depth] = runs_of(at, operand);
+  const int element = buffer_element_bytes(at, operand);
   if (multiplier.matrix->is_systolic()) {
-    const int64_t row = copy.tile[depth] * traits.element_bytes;
+    const int64_t row = copy.tile[depth] * element;
     return padded_slot(copy.bytes, row, row + (operand == multiplier.left ? 0 : bank_padding(row)), 0);
   }
-  const auto run = [&](int dim) {
-    return ReadDim{at.shape.gemm.dims[dim], dim == traits.unit ? traits.aligned_bytes : 0};
-  };
-  const bool k_major =
-      is_k_major(at.shape.gemm, *multiplier.matrix, traits.element_bytes, run(outer), run(depth));
-  const int64_t row = copy.tile[k_major ? depth : outer] * traits.element_bytes;
+  const int64_t row = copy.tile[has_k_innermost(at, operand) ? depth : outer] * element;
   const int swizzled = swizzled_row_bytes(row);
   return padded_slot(copy.bytes, row, round_up(row, swizzled), swizzled);
 }
@@ -105,9 +127,11 @@ BufferDemand estimate_buffer(const Outlined& at, Operand operand, const Stage& s
   buffer.transformed = is_transformed(at.shape.gemm, at.tiling, operand);
   if (at.target.signals || at.target.is_cpu()) return buffer;
   const ViewTraits& traits = at.shape.of(operand);
-  // A thread that transposes loads at most two neighbours at a time.
-  const int piece =
-      copy.vector_bytes != 0 ? copy.vector_bytes : std::min(traits.vector_bytes, 2 * traits.element_bytes);
+  // Except for a dpas, a thread that transposes loads at most two neighbours at a time.
+  const int transposed = at.outline.multiplier.matrix
+                             ? traits.vector_bytes
+                             : std::min(traits.vector_bytes, 2 * traits.element_bytes);
+  const int piece = copy.vector_bytes != 0 ? copy.vector_bytes : transposed;
   buffer.fetch_registers =
       fetch_registers(ceil_div(copy.bytes, piece), piece, at.outline.team_threads, at.target);
   return buffer;
@@ -141,7 +165,9 @@ Demand estimate_demand(const Outlined& at) {
     demand.held_registers += registers_for(type, held / multiplier.threads, at.target);
   }
   const auto results = [&](const Point& tile, const ViewTraits& traits) {
-    return padded_slot(tile_elements(gemm.dims, Operand::C, tile) * traits.element_bytes, 1, 1, 0);
+    const int64_t row = (traits.unit ? tile[*traits.unit] : 1) * traits.element_bytes;
+    return padded_slot(tile_elements(gemm.dims, Operand::C, tile) * traits.element_bytes, row,
+                       row > traits.element_bytes ? round_up(row, kChunkBytes) : row, 0);
   };
   for (size_t i = 0; at.tiling.input_slots != 0 && i < at.shape.residuals.size(); i++) {
     demand.buffers.push_back({.level = at.nest.sum_level,
@@ -157,7 +183,7 @@ Demand estimate_demand(const Outlined& at) {
   }
   if (gemm.b_sums && !at.target.is_cpu()) demand.bias_sums.slices = estimate_bias_slices(at);
   if (has_narrow_sums(gemm, at.nest)) {
-    // The totals of a long fp8 sum are used too often to spill.
+    // The totals of such a sum are used too often to spill.
     int64_t terms = 1;
     for (const NestLoop& loop : at.nest.loops) terms *= loop.role == Role::K ? loop.count : 1;
     if (terms > sum_limits(gemm, at.nest).value().longest) demand.sum_registers *= 2;
@@ -173,8 +199,11 @@ Result<Outlined> estimate_outline(const Shape& shape, const Tiling& tiling, cons
   if (!outline) return outline.rejection();
   Outlined at{shape, tiling, nest, target, std::move(*outline), nest.thread_tile()};
   for (const Operand operand : {Operand::A, Operand::B}) {
-    if (const std::optional<Stage>& stage = tiling.stage_of(operand))
-      at.copies[static_cast<int>(operand)] = estimate_copy(at, operand, stage->level);
+    const std::optional<Stage>& stage = tiling.stage_of(operand);
+    if (!stage) continue;
+    const CopyEstimate& copy = at.copies[static_cast<int>(operand)] =
+        estimate_copy(at, operand, stage->level);
+    if (has_uneven_rows(at, operand, copy.tile)) return reject("a buffer's rows are not evenly spaced");
   }
   at.stores_by_tma = suits_tma_boxes(shape.of(Operand::C), target) &&
                      std::ranges::count(shape.gemm.dims, Kind::Phase, &Dim::kind) == 0;

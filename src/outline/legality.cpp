@@ -60,6 +60,7 @@ struct Rules {
       return reject("{} reads both operands from shared memory", multiplier.matrix->name);
     if (multiplier.matrix && !stage && gemm.view(operand).is_computed())
       return reject("a matrix instruction needs an operand with a formula staged");
+    if (!stage && gemm.view(operand).widened) return reject("an operand is widened only as it is staged");
     if (hold) {
       if (std::optional<Rejection> rejection = reading_at(operand, *hold)) return rejection;
       for (int i = *hold; i < nest.body_level; i++) {
@@ -155,8 +156,7 @@ struct Rules {
 
 std::optional<Rejection> check_code_size(const Nest& nest) {
   const int64_t products = nest.count(Binding::Unroll);
-  const int64_t lanes =
-      nest.count(Binding::Columns) * (nest.count(Binding::Rows) > 1 ? 1 : nest.count(Binding::Depth));
+  const int64_t lanes = nest.count(Binding::Columns) * (nest.has_matrix() ? 1 : nest.count(Binding::Depth));
   if (products <= kMaxUnrolled && lanes <= kMaxLanes && products * lanes <= kMaxUnrolledLanes)
     return std::nullopt;
   return reject("at most {} products of {} lanes can be unrolled, and {} lanes in all", kMaxUnrolled,

@@ -24,6 +24,7 @@ bool all_have_role(const Nest& nest, Binding binding, Role role) {
 }
 
 Result<Multiplier> vector_multiplier(const Gemm& gemm, const Nest& nest, const Target& target) {
+  if (gemm.a && gemm.a->widened) return reject("only a matrix instruction's operands are widened");
   const int64_t depth = nest.count(Binding::Depth);
   const auto sums_columns = [](const NestLoop& loop) {
     return loop.binding == Binding::Columns && loop.count > 1 && loop.role == Role::K;
@@ -44,7 +45,7 @@ Result<Multiplier> vector_multiplier(const Gemm& gemm, const Nest& nest, const T
 // A tiling gives the instruction's shape, and the target's first of that shape and those types is taken.
 Result<Multiplier> matrix_multiplier(const Gemm& gemm, const Nest& nest, const Target& target) {
   if (!gemm.a || !gemm.b) return reject("a map has no matrix instruction");
-  if (gemm.a->needs_decoding() || gemm.b->needs_decoding())
+  if (!suits_matrices(*gemm.a) || !suits_matrices(*gemm.b))
     return reject("a matrix instruction needs fp4 converted, and zero points corrected for");
   const bool swapped = nest.innermost(Binding::Rows)->role == Role::N;
   if (!all_have_role(nest, Binding::Rows, swapped ? Role::N : Role::M) ||
@@ -52,13 +53,13 @@ Result<Multiplier> matrix_multiplier(const Gemm& gemm, const Nest& nest, const T
       !all_have_role(nest, Binding::Depth, Role::K)) {
     return reject("rows and columns must be m and n, in either order, and depth must be k");
   }
-  const Scalar left = (swapped ? gemm.b : gemm.a)->storage.type;
-  const Scalar right = (swapped ? gemm.a : gemm.b)->storage.type;
+  const Scalar left = (swapped ? gemm.b : gemm.a)->matrix_type();
+  const Scalar right = (swapped ? gemm.a : gemm.b)->matrix_type();
   if (left == Scalar::F32 && !gemm.may_round) return reject("the math mode does not allow tf32");
   const int64_t rows = nest.count(Binding::Rows);
   const int64_t columns = nest.count(Binding::Columns);
   const auto matrix = std::ranges::find_if(target.matrices, [&](const MatrixInstruction& one) {
-    return one.rows == rows && one.has_columns(columns, left) && one.multiplies(left, right);
+    return one.has_rows(rows, left) && one.has_columns(columns, left) && one.multiplies(left, right);
   });
   if (matrix == target.matrices.end()) {
     return reject("{} has no instruction of {} rows and {} columns for {} by {}", target.name, rows, columns,
@@ -67,15 +68,17 @@ Result<Multiplier> matrix_multiplier(const Gemm& gemm, const Nest& nest, const T
   if (const int depth = matrix->depth_bytes / bytes(left); nest.count(Binding::Depth) != depth)
     return reject("{} is {} deep, not {}", matrix->name, depth, nest.count(Binding::Depth));
   const int threads = matrix->warps * target.lanes;
-  return Multiplier{.matrix = *matrix,
+  MatrixInstruction form = *matrix;
+  form.rows = static_cast<int>(rows);
+  return Multiplier{.matrix = form,
                     .left = swapped ? Operand::B : Operand::A,
                     .threads = threads,
                     .sum_type = {gemm.accumulator(), static_cast<int>(rows * columns / threads)}};
 }
 
 Result<Multiplier> choose_multiplier(const Gemm& gemm, const Nest& nest, const Target& target) {
-  Result<Multiplier> multiplier = nest.count(Binding::Rows) > 1 ? matrix_multiplier(gemm, nest, target)
-                                                                : vector_multiplier(gemm, nest, target);
+  Result<Multiplier> multiplier =
+      nest.has_matrix() ? matrix_multiplier(gemm, nest, target) : vector_multiplier(gemm, nest, target);
   if (!multiplier) return Rejection(multiplier.rejection()).about("the instruction");
   for (const NestLoop& loop : nest.loops)
     multiplier->sums *=

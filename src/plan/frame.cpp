@@ -39,7 +39,7 @@ Result<Frame> make_frame(Gemm gemm, Tiling tiling, const Target& target, int tea
               {nest->layout(Binding::Rows), nest->layout(Binding::Columns), nest->layout(Binding::Depth)}};
   if (frame.matrix()) {
     frame.fragments = fragments_of(*frame.matrix(), static_cast<int>(nest->count(Binding::Columns)),
-                                   frame.gemm.view(frame.multiplier().left).storage.type);
+                                   frame.gemm.view(frame.multiplier().left).matrix_type());
     if (!compose(frame.fragments.sum.threads, frame.digits) ||
         !compose(frame.fragments.sum.values, frame.digits))
       return reject("the columns' loops do not line up with groups of 8");

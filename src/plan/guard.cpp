@@ -146,6 +146,8 @@ View guarded_result(const Frame& frame, const View& view, Reach reach) {
 }
 
 Frame without_empty_taps(Frame frame) {
+  // The two warps of dpasw need the same loops in every block.
+  if (frame.matrix() && frame.matrix()->opcode == MatrixOpcode::Dpasw) return frame;
   const int first =
       std::max(frame.nest.sum_level, frame.tiling.reduction == Reduction::Whole ? 0 : frame.nest.steps_level);
   for (int level = first; level < frame.nest.body_level; level++) {

@@ -80,8 +80,9 @@ std::string multiply_text(const Plan& plan) {
       text += format("  read {}: {}\n", read.access.storage.name, transfers_text(read.access));
   }
   if (const auto* fragments = std::get_if<FragmentMultiply>(&multiply.kind)) {
-    for (const Access& ahead : fragments->prefetches)
-      text += format("  prefetch {}: {}\n", ahead.storage.name, transfers_text(ahead));
+    for (const Prefetch& ahead : fragments->prefetches.later)
+      text +=
+          format("  prefetch {}: {}\n", ahead.storage.name, transfers_text({ahead.storage, ahead.transfers}));
   }
   return text;
 }

@@ -46,6 +46,7 @@ constexpr int64_t kMostDilation = 4;
 constexpr int64_t kMostDilationIn1d = 64;
 constexpr int64_t kMostHaloTaps = 32;
 constexpr int64_t kLeastStagedChannels = 32;  // Results of fewer are staged only if their rows are aligned.
+constexpr int64_t kMostPixelsToStage = 1024;  // of a weight gradient
 constexpr int64_t kLeastStreamedSums = 512;   // over the warps of a block
 
 enum class Weights : uint8_t { Streamed, Resident };
@@ -70,7 +71,7 @@ class MatrixScheme {
         taps_(shape_.dims(Kind::Tap)),
         phases_(shape_.dims(Kind::Phase)),
         group_(shape_.find(Role::Batch, Kind::Group)),
-        element_(shape_.of(Operand::A).element_bytes),
+        element_(bytes(shape_.gemm.view(Operand::A).matrix_type())),
         depth_(matrix.depth_bytes / element_),
         is_weight_gradient_(shape_.is_weight_gradient()),
         a_channel_(shape_.channels(is_weight_gradient_ ? Role::M : Role::K)),
@@ -93,13 +94,14 @@ class MatrixScheme {
 
   // The grids refer to this object.
   void add_grids(std::vector<Grid>& grids) {
-    if (!matrix_.reads_shared() && pixels_.size() > 1) return;
+    // mma.sync takes a halo only with its pixels along the rows, and not in a weight gradient.
+    const bool low_halo = !matrix_.reads_shared() && pixels_.size() > 1;
+    if (low_halo && (is_weight_gradient_ || sliding_.empty())) return;
     const std::vector<Step> steps = is_weight_gradient_ ? pixel_steps() : channel_steps();
     for (const bool swapped : {false, true}) {
-      std::vector<Side> rows =
-          swapped ? linear_sides(shape_, n_channel_, As::Rows, style_) : m_sides(As::Rows);
-      std::vector<Side> columns =
-          swapped ? m_sides(As::Columns) : linear_sides(shape_, n_channel_, As::Columns, style_);
+      if (swapped && low_halo) break;
+      std::vector<Side> rows = swapped ? n_sides(As::Rows) : m_sides(As::Rows);
+      std::vector<Side> columns = swapped ? m_sides(As::Columns) : n_sides(As::Columns);
       std::vector<size_t> extents{columns.size(), rows.size(), steps.size()};
       grids.push_back({std::move(extents), [this, rows = std::move(rows), columns = std::move(columns),
                                             steps](std::span<const int> point) {
@@ -109,6 +111,10 @@ class MatrixScheme {
   }
 
  private:
+  std::vector<Side> n_sides(As as) const {
+    return (shape_.formulation.cross ? tap_sides : linear_sides)(shape_, n_channel_, as, style_);
+  }
+
   std::vector<Side> m_sides(As as) const {
     if (is_weight_gradient_) {
       std::vector<Side> sides =
@@ -130,6 +136,12 @@ class MatrixScheme {
     const int h = pixels_[pixels_.size() - 2];
     const bool planar =
         shape_.of(Operand::A).unit == pixels_.back() || shape_.of(Operand::C).unit == pixels_.back();
+    // A row has too few bands to fill a rectangle, which then takes samples.
+    const std::vector<int> samples = shape_.dims(Kind::Sample);
+    if (shape_.formulation.band != 0 && !samples.empty()) {
+      return concat(rectangle_sides(shape_, h, pixels_.back(), as, style_),
+                    rectangle_sides(shape_, samples[0], pixels_.back(), as, style_));
+    }
     return concat(rectangle_sides(shape_, h, pixels_.back(), as, style_),
                   planar ? strip_sides(shape_, h, pixels_.back(), as, style_) : std::vector<Side>{});
   }
@@ -151,6 +163,9 @@ class MatrixScheme {
 
   std::vector<Step> pixel_steps() const {
     const int w = pixels_.back();
+    if (const int64_t all = ceil_div(shape_.extents[w], depth_);
+        pixels_.size() == 1 && all < kPixelDepths / 4)
+      return {{{{w, depth_}}, {{w, all}}}};
     if (pixels_.size() == 1)
       return {{{{w, depth_}}, {{w, kPixelDepths / 4}}}, {{{w, depth_}}, {{w, kPixelDepths / 2}}}};
     const int h = pixels_[pixels_.size() - 2];
@@ -212,9 +227,10 @@ class MatrixScheme {
   void sum_over_pixels(Draft draft) {
     // Taps along the depth meet a plane again one step later, while it is still in the cache, if depth is
     // innermost.
-    std::vector<int> steps = shape_.dims(Role::K);
+    std::vector<int> steps = concat(shape_.dims(Kind::Sample), pixels_);
     if (pixels_.size() > 2 && shape_.tap_of(pixels_[0]))
       std::rotate(steps.end() - 3, steps.end() - 2, steps.end());
+    steps = concat(steps, shape_.dims(Kind::Piece));
     draft.add(Binding::Threads, threads_).stage(Operand::A).stage(Operand::B).rest(Binding::Loop, steps);
     draft.rest(Binding::Walk,
                concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::N)), shape_.dims(Role::M)));
@@ -223,6 +239,7 @@ class MatrixScheme {
 
   void sum_over_channels(Draft draft, Weights kept) {
     const bool resident = kept == Weights::Resident;
+    if (resident && shape_.gemm.is_split()) return;
     int64_t taps = 1;
     for (const int tap : concat(taps_, phases_)) taps *= shape_.extents[tap];
     // Taps are unrolled inside the halo where that makes a step long enough to hide its waits.
@@ -251,6 +268,7 @@ class MatrixScheme {
     }
     draft.stage(Operand::A, taps_inside && !resident ? 2 : Stage::kDeepest);
     draft.rest(Binding::Loop, phases_.empty() ? concat({a_channel_}, taps_) : concat(taps_, {a_channel_}));
+    draft.rest(Binding::Loop, shape_.dims(Kind::Piece));
     const std::vector<int> places = concat(shape_.dims(Kind::Sample), pixels_);
     const std::vector<int> filters = concat(shape_.dims(Role::Batch), {n_channel_});
     // Phases differ in length. Inside an item they balance exactly; outermost, every block gets some of each.
@@ -293,9 +311,19 @@ class MatrixScheme {
     return is_weight_gradient_ && batches <= kMostBatches ? static_cast<int>(batches) : 1;
   }
 
+  int64_t pixel_count() const {
+    int64_t count = 1;
+    for (const int dim : concat(shape_.dims(Kind::Sample), pixels_)) count *= shape_.extents[dim];
+    return count;
+  }
+
   void schedules(Tiling tiling, Splits splits) {
-    const bool staged = !is_weight_gradient_ && (shape_.of(Operand::C).aligned_bytes >= 4 ||
-                                                 shape_.extents[n_channel_] >= kLeastStagedChannels);
+    // A sum over many pixels leaves few results, which are not worth hiding.
+    const bool long_sum = is_weight_gradient_ && pixel_count() > kMostPixelsToStage;
+    // Threads could copy a band's results only one by one.
+    const bool staged =
+        !long_sum && (shape_.formulation.band == 0 || proposals_.target.tma) &&
+        (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= kLeastStagedChannels);
     const auto add = [&](Reduction reduction, int teams, int occupancy, int batches = 1) {
       tiling.reduction = reduction;
       tiling.batches = batches;
@@ -311,10 +339,9 @@ class MatrixScheme {
     const int64_t warps = members_ * matrix_.warps;
     add(Reduction::Whole, 1, 1);
     if (suits_two_blocks(warps * proposals_.target.lanes, sums_, proposals_.target))
-      add(is_weight_gradient_ ? Reduction::Pieces : Reduction::Whole, 1, 2);
+      add(long_sum ? Reduction::Pieces : Reduction::Whole, 1, 2);
     // Two teams play ping-pong.
-    if (matrix_.reads_shared() && members_ <= 2 && members_ * sums_ <= style_.most_sums &&
-        !is_weight_gradient_)
+    if (matrix_.reads_shared() && members_ <= 2 && members_ * sums_ <= style_.most_sums && !long_sum)
       add(Reduction::Whole, 2, 1);
     if (splits == Splits::None) return;
     add(Reduction::Pieces, 1, 1);

@@ -16,6 +16,12 @@ constexpr int64_t kFullPackChannels =
 constexpr int64_t kLeastChannelsToRepack = 16;
 constexpr int64_t kMostChannelsToFuse = 32;
 
+// A filter is banded if it has so many taps, in all and in a row, and no more pairs of channels in a group.
+constexpr int64_t kLeastBandedTaps = 64;
+constexpr int64_t kLeastBandedRow = 7;
+constexpr int64_t kMostBandedPairs = 16;
+constexpr int64_t kMostChannelsToCross = 48;
+
 // The channel dimension of an activation, or of the weights' rows.
 std::optional<int> channel_of(const Shape& shape, Operand operand) {
   if (operand == Operand::C) return shape.find(Role::N, Kind::Channel);
@@ -136,6 +142,20 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
   return found;
 }
 
+// The pixels of a band. A wider one multiplies faster, but has more zeros.
+std::vector<int> bands(const Problem& problem) {
+  constexpr int kLeast = 16;
+  constexpr int kMost = 128;
+  int64_t taps = 1;
+  for (const SpatialAxis& axis : problem.axes) taps *= axis.taps;
+  const int64_t row = problem.axes.back().taps;
+  const int64_t pairs = problem.in_channels / problem.groups * (problem.out_channels / problem.groups);
+  std::vector<int> found;
+  if (taps < kLeastBandedTaps || row < kLeastBandedRow || pairs > kMostBandedPairs) return found;
+  for (int pixels = kLeast; pixels <= kMost && pixels <= 4 * row; pixels *= 2) found.push_back(pixels);
+  return found;
+}
+
 }  // namespace
 
 std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposals,
@@ -149,6 +169,7 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
   };
   for (const int64_t pack : packs(*proposals.plain, matrix)) {
     const std::shared_ptr<const Shape> packed = proposals.shape({.pack = pack});
+    if (!packed) continue;
     const std::vector<int> pixels = packed->dims(Kind::Pixel);
     const bool planar =
         packed->of(Operand::A).unit == pixels.back() || packed->of(Operand::C).unit == pixels.back();
@@ -156,12 +177,22 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
       for (const Formulation& formulation : channel_fusions(*packed, repacked)) {
         add(with_fusion(formulation, *packed, "p", concat(packed->dims(Kind::Sample), pixels)));
         const bool has_taps = !packed->dims(Kind::Tap).empty();
-        if (has_taps) add(formulation);
+        // Rectangles and blocks need rows that are evenly spaced, which fused pixels are only if they are
+        // dense.
+        if (has_taps || matrix.is_systolic()) add(formulation);
+        if (has_taps && packed->is_weight_gradient() && matrix.reads_shared() &&
+            formulation.fusions.empty() &&
+            packed->extent(channel_of(*packed, Operand::C)) <= kMostChannelsToCross) {
+          Formulation crossed = formulation;
+          crossed.cross = true;
+          add(crossed);
+        }
         if ((planar && !has_taps) || keeps_samples(*packed))
           add(with_fusion(formulation, *packed, "p", pixels));
       }
     }
   }
+  for (const int pixels : bands(proposals.problem)) add({.band = pixels});
   return shapes;
 }
 

@@ -114,6 +114,8 @@ std::vector<Side> rectangle_sides(const Shape& shape, int h, int w, As as, const
         sides.push_back({instruction, {}, {{across, threads}}});
         sides.push_back({instruction, {{w, 2}}, {{across, threads}}});
         if (as == As::Rows) sides.push_back({instruction, {{w, 2}, {h, 2}}, {{across, threads}}});
+        // A warp's instruction is so low that several must make a square.
+        if (as == As::Rows && tall < kStep) sides.push_back({instruction, {{h, 4}}, {{across, threads}}});
         if (as == As::Rows && shape.extents[w] % (2 * kStep) != 0)
           sides.push_back({instruction, {{h, 2}}, {{across, threads}}});
       }
@@ -136,6 +138,7 @@ std::vector<Side> strip_sides(const Shape& shape, int h, int w, As as, const Mat
 
 std::vector<Side> tap_sides(const Shape& shape, int channel, As as, const MatrixStyle& style) {
   std::vector<int> taps = shape.dims(Kind::Tap);
+  std::erase_if(taps, [&](int tap) { return shape.gemm.dims[tap].role != shape.gemm.dims[channel].role; });
   std::reverse(taps.begin(), taps.end());
   if (taps.empty()) return {};
   std::vector<Side> sides;

@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kMostChannelPairs = 16;  // per group; with more, a matrix multiply is the better fit
 constexpr int64_t kMostProducts = 1600;    // unrolled, counting lanes
 constexpr int64_t kMostSums = 100;
+constexpr int64_t kMessageSums = 56;  // of a thread whose warp reads with block messages
 constexpr int64_t kMostHeld = 100;
 constexpr int64_t kMostTaps = 32;  // unrolled along one axis
 
@@ -56,10 +57,24 @@ class WindowScheme {
          vector <= (along_groups_ ? widest : 1); vector *= 2) {
       if (vector <= 2 || shape_.extent(group_) % vector == 0) vectors.push_back(vector);
     }
-    const std::vector<int64_t> wides = counts(
+    if (const int64_t vector = message_vector(); vector != 0) vectors = {vector};
+    std::vector<int64_t> wides = counts(
         w_, along_groups_ ? std::vector<int64_t>{2, 4, kOddTile, 8, 2 * kOddTile, 16}
                           : std::vector<int64_t>{1, 2, 4, shape_.extents[w_] == kOddTile ? kOddTile : 8});
-    const std::vector<int64_t> talls = h_ ? counts(*h_, {1, 2, 4, kOddTile}) : std::vector<int64_t>{1};
+    std::vector<int64_t> talls = h_ ? counts(*h_, {1, 2, 4, kOddTile}) : std::vector<int64_t>{1};
+    // A message takes as long to set up as many products, so only large tiles repay it.
+    if (message_vector() != 0 && h_ && shape_.dims(Kind::Phase).empty()) {
+      const int64_t taps = shape_.extent(shape_.tap_of(w_)) * shape_.extent(shape_.tap_of(*h_));
+      const auto keep_largest = [&](std::vector<int64_t>& choices, int64_t beside) {
+        while (choices.size() > 1 &&
+               choices.back() * beside * vectors[0] > std::min(kMessageSums, kMostProducts / taps))
+          choices.pop_back();
+        choices.erase(choices.begin(), choices.end() - 1);
+      };
+      std::erase(wides, 16);
+      keep_largest(wides, std::min<int64_t>(talls.back(), 4));
+      keep_largest(talls, wides[0]);
+    }
     const Grid grid{{vectors.size(), wides.size(), talls.size()}, [&](std::span<const int> point) {
                       thread_tile(vectors[point[0]], wides[point[1]], talls[point[2]]);
                     }};
@@ -67,6 +82,21 @@ class WindowScheme {
   }
 
  private:
+  // The groups of a thread with which a warp reads them in one message and under one mask, or 0 if it cannot.
+  int64_t message_vector() const {
+    const Target& target = proposals_.target;
+    const ViewTraits& traits = shape_.of(Operand::A);
+    if (!target.block_messages || !along_groups_ || is_weight_gradient_ || traits.strides[*group_] != 1 ||
+        shape_.gemm.a->is_computed() || shape_.gemm.a->storage.alignment < kChunkBytes)
+      return 0;
+    // A rectangle takes many rows whatever their width, and its halves of words need no unpacking.
+    for (const int word : target.rectangle_messages ? std::array{2, 4} : std::array{4, 2}) {
+      const int64_t vector = word / traits.element_bytes;
+      if (vector > 0 && shape_.extents[*group_] % (vector * target.lanes) == 0) return vector;
+    }
+    return 0;
+  }
+
   // Sevens only where they divide, so that lengths that vary share their kernels.
   std::vector<int64_t> counts(int dim, std::vector<int64_t> choices) const {
     const int64_t extent = shape_.extents[dim];
@@ -119,7 +149,10 @@ class WindowScheme {
     }
     for (const int64_t threads : {kSmallBlock, 2 * kSmallBlock}) {
       if (along_groups_) {
-        const int64_t unit = std::max<int64_t>(1, kChunkBytes / shape_.of(Operand::A).element_bytes / vector);
+        const int64_t unit =
+            message_vector() != 0
+                ? proposals_.target.lanes
+                : std::max<int64_t>(1, kChunkBytes / shape_.of(Operand::A).element_bytes / vector);
         const int64_t most =
             std::max<int64_t>(unit, kMostGroupBytes / shape_.of(Operand::A).element_bytes / vector);
         for (const int64_t across : even_tiles(draft.left(*group_), unit, most, 2)) {
@@ -153,6 +186,7 @@ class WindowScheme {
     if (!along_groups_) spread(group_, room);
     for (const int sample : shape_.dims(Kind::Sample)) spread(sample, room);
     for (const bool staged : {false, true}) {
+      if (staged && message_vector() != 0) break;
       const int registers = wanted_registers_with_loads(values, staged ? 0 : loaded_words_);
       const auto most = static_cast<int>(std::clamp<int64_t>(
           resident_blocks(threads, registers, proposals_.target), 1, kEnoughThreads / threads));

@@ -35,6 +35,7 @@ Record record_of(BlockStore) { return {"block_store", Scope::Warp}; }
 Record record_of(RectangleLoad) { return {"rectangle_load", Scope::Warp, Effects::None}; }
 Record record_of(RectangleStore) { return {"rectangle_store", Scope::Warp}; }
 Record record_of(RectanglePrefetch) { return {"rectangle_prefetch", Scope::Warp}; }
+Record record_of(Prefetch) { return {"prefetch"}; }
 Record record_of(SetRegisters) { return {"set_registers", Scope::WarpGroup}; }
 Record record_of(WaitForPrevious) { return {"wait_for_previous"}; }
 Record record_of(AllowNext) { return {"allow_next"}; }

@@ -113,14 +113,15 @@ struct StoreMatrices {  // (shared address, vector)
   bool transposed = false;
 };
 
-// dpas: 8 x `columns`, 32 bytes deep, by one warp of `columns` lanes. Adds to the result, a mutable
-// accumulator of 8 lanes. (A's fragment of 256 / columns bytes, B's fragment of 32 bytes).
+// dpas: 1, 2, 4 or 8 `rows` x `columns`, 32 bytes deep, by one warp of `columns` lanes. Adds to the result, a
+// mutable accumulator of `rows` lanes. (A's fragment of 32 * rows / columns bytes, B's fragment of 32 bytes).
 struct Dpas {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
   int columns = 8;
   // dpasw: warps 2i and 2i + 1 issue it together, and give only rows 0-3 and 4-7 of the A that they share.
   bool paired = false;
+  int rows = 8;
 };
 
 // A warp moves consecutive words of 2 or 4 bytes, 1, 2, 4 or 8 for each lane: word i of lane l is number
@@ -142,7 +143,7 @@ struct BlockStore {  // (byte offset, Bool valid, vector)
 struct Rectangle {
   // What a lane holds, block after block.
   enum class Form : uint8_t {
-    Plain,       // a sixteenth of each row
+    Plain,       // a sixteenth of each row; with 8 columns, an eighth of every other row
     Packed,      // one column; rows follow one another, as the right side of a multiply wants them
     Transposed,  // one of 16 rows, of 8 elements of 4 bytes
   };
@@ -159,6 +160,11 @@ struct Rectangle {
 struct RectangleLoad : Rectangle {};      // result = (...)
 struct RectangleStore : Rectangle {};     // (..., vector)
 struct RectanglePrefetch : Rectangle {};  // (...)
+
+// (byte offset, Bool valid). Asks for the cache line of a word of global memory.
+struct Prefetch {
+  int pointer = 0;
+};
 
 // (). setmaxnreg, by all four warps of a group.
 struct SetRegisters {
@@ -185,7 +191,7 @@ using Instruction = std::variant<
     instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
     instruction::WaitForPrevious, instruction::AllowNext, instruction::Dpas, instruction::BlockLoad,
     instruction::BlockStore, instruction::RectangleLoad, instruction::RectangleStore,
-    instruction::RectanglePrefetch, instruction::SplitBarrier>;
+    instruction::RectanglePrefetch, instruction::SplitBarrier, instruction::Prefetch>;
 
 // Who must execute an instruction together.
 enum class Scope : uint8_t { Lane, Warp, WarpPair, WarpGroup, Block };

@@ -20,6 +20,7 @@ struct MatrixInstruction {
   MatrixOpcode opcode = MatrixOpcode::MmaSync;
   std::string_view name;
   int rows = 0;
+  bool fewer_rows = false;  // It also has forms for every smaller power of two.
   int least_columns = 0;
   int most_columns = 0;
   int depth_bytes = 32;
@@ -43,6 +44,11 @@ struct MatrixInstruction {
   // The time that it takes, in the multiply-adds of 16-bit elements that a target's rate counts.
   constexpr double work(int64_t columns) const {
     return static_cast<double>(rows * columns * depth_bytes) / 2 / rate;
+  }
+
+  constexpr bool has_rows(int64_t count, Scalar type) const {
+    const int least = !fewer_rows ? rows : type == Scalar::F32 ? 2 : 1;
+    return count >= least && rows % count == 0;
   }
 
   constexpr bool has_columns(int64_t columns, Scalar type) const {

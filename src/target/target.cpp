@@ -1,6 +1,7 @@
 #include "target/target.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/error.h"
 #include "support/words.h"
@@ -21,6 +22,7 @@ constexpr MatrixInstruction kMmaSync{.opcode = MatrixOpcode::MmaSync,
 constexpr MatrixInstruction kDpas8{.opcode = MatrixOpcode::Dpas,
                                    .name = "dpas",
                                    .rows = 8,
+                                   .fewer_rows = true,
                                    .least_columns = 8,
                                    .most_columns = 8,
                                    .tf32 = false};
@@ -31,8 +33,12 @@ constexpr MatrixInstruction kDpasw{.opcode = MatrixOpcode::Dpasw,
                                    .most_columns = 16,
                                    .warps = 2,
                                    .tf32 = false};
-constexpr MatrixInstruction kDpas16{
-    .opcode = MatrixOpcode::Dpas, .name = "dpas", .rows = 8, .least_columns = 16, .most_columns = 16};
+constexpr MatrixInstruction kDpas16{.opcode = MatrixOpcode::Dpas,
+                                    .name = "dpas",
+                                    .rows = 8,
+                                    .fewer_rows = true,
+                                    .least_columns = 16,
+                                    .most_columns = 16};
 
 // dp4a.
 std::vector<DotForm> byte_dots(double slots) {
@@ -43,6 +49,7 @@ std::vector<DotForm> byte_dots(double slots) {
 Target sm_80() {
   return {.name = "sm_80",
           .family = Family::Cuda,
+          .capability = 80,
           .units = 108,
           .lanes = 32,
           .max_threads = 1024,
@@ -68,6 +75,7 @@ Target sm_80() {
 Target sm_90a() {
   Target target = sm_80();
   target.name = "sm_90a";
+  target.capability = 90;
   target.units = 132;
   target.threads_per_unit = 2048;
   target.shared_bytes = 227 * kKiB;
@@ -81,6 +89,34 @@ Target sm_90a() {
   target.memory_bytes_per_us = 3.0e6;
   target.fma_per_cycle = 128;
   target.matrix_fma_per_cycle = 2048;
+  return target;
+}
+
+// The GeForce RTX 4090.
+Target sm_89() {
+  Target target = sm_80();
+  target.extends = std::exchange(target.name, "sm_89");
+  target.capability = 89;
+  target.units = 128;
+  target.cache_bytes = 72 * kKiB * kKiB;
+  target.matrices[0].fp8 = true;
+  target.cycles_per_us = 2520;
+  target.memory_bytes_per_us = 9e5;
+  target.fma_per_cycle = 128;
+  target.matrix_fma_per_cycle = 256;
+  return target;
+}
+
+// The GeForce RTX 5090. Its kernels take nothing that Hopper lacks, and so run on every chip from there on.
+Target sm_120() {
+  Target target = sm_89();
+  target.name = "sm_120";
+  target.capability = 90;
+  target.units = 170;
+  target.cache_bytes = 96 * kKiB * kKiB;
+  target.tma = target.store_matrices = target.dependent_launch = true;
+  target.cycles_per_us = 2400;
+  target.memory_bytes_per_us = 1.6e6;
   return target;
 }
 
@@ -136,7 +172,7 @@ Target xe_lp() {
   target.registers = 128;
   target.registers_per_unit = 128 * target.threads_per_unit;
   target.shared_bytes = target.shared_bytes_per_unit = 64 * kKiB;
-  target.has_warps = target.block_messages = target.split_barriers = true;
+  target.has_warps = target.block_messages = target.split_barriers = target.steps_indices = true;
   target.dots = byte_dots(1);
   target.cycles_per_us = 1300;
   target.memory_bytes_per_us = 6e4;
@@ -156,6 +192,7 @@ Target xe_hpg() {
   target.shared_bytes_per_unit = 128 * kKiB;
   target.cache_bytes = 16 * kKiB * kKiB;
   target.matrices = {kDpas8, kDpasw};
+  target.line_prefetches = target.float_atomics = target.bf16_rounding = true;
   target.cycles_per_us = 2100;
   target.memory_bytes_per_us = 5e5;
   target.matrix_fma_per_cycle = 1024;
@@ -192,8 +229,22 @@ Target xe2() {
   return target;
 }
 
+// The Arc B390, which is part of a processor and shares its memory.
+Target xe3() {
+  Target target = xe2();
+  target.extends = std::exchange(target.name, "xe3");
+  target.units = 12;
+  target.near_cache_bytes = 256 * kKiB;
+  target.cache_bytes = 16 * kKiB * kKiB;
+  target.cycles_per_us = 2500;
+  target.memory_bytes_per_us = 1.3e5;
+  return target;
+}
+
 std::vector<Target> all_targets() {
   return {sm_90a(),
+          sm_120(),
+          sm_89(),
           sm_80(),
           cpu("avx512", 64, 32, {{Scalar::U8, Scalar::S8}, {Scalar::BF16, Scalar::BF16}}),
           cpu("avx2", 32, 16, {}),
@@ -202,6 +253,7 @@ std::vector<Target> all_targets() {
           xe_hpg(),
           xe_hpc(),
           xe2(),
+          xe3(),
           plain_opencl()};
 }
 

@@ -25,6 +25,8 @@ constexpr DotForm kShortPairs{Scalar::S16, Scalar::S16};
 struct Target {
   std::string name;  // one of target_names()
   Family family = Family::Cpu;
+  std::string extends;  // an older target whose tilings it can all run, if its chips also have that one
+  int capability = 0;   // NVIDIA: the least compute capability that runs its code, such as 89
 
   int units = 1;             // multiprocessors, or threads of the pool
   int lanes = 1;             // threads of a warp
@@ -51,11 +53,15 @@ struct Target {
   bool store_matrices = false;     // stmatrix
   bool trades_registers = false;   // setmaxnreg: instruction::SetRegisters
   bool dependent_launch = false;
-  bool quick_functions = false;             // Op::QuickExp and QuickLogistic
-  bool doubles = true;                      // Every chip of the target has F64 arithmetic.
-  bool split_barriers = false;              // instruction::SplitBarrier
-  bool block_messages = false;              // instruction::BlockLoad and BlockStore
-  bool rectangle_messages = false;          // 2D block messages: instruction::Rectangle*
+  bool quick_functions = false;     // Op::QuickExp and QuickLogistic
+  bool doubles = true;              // Every chip of the target has F64 arithmetic.
+  bool split_barriers = false;      // instruction::SplitBarrier
+  bool block_messages = false;      // instruction::BlockLoad and BlockStore
+  bool rectangle_messages = false;  // 2D block messages: instruction::Rectangle*
+  bool line_prefetches = false;     // instruction::Prefetch
+  bool float_atomics = false;       // OpenCL: an atomic addition of f32 needs no loop
+  bool bf16_rounding = false;       // OpenCL: one instruction rounds to bf16
+  bool steps_indices = false;       // Multiplying integers is slow, so loops add to what they would multiply.
   std::vector<MatrixInstruction> matrices;  // fastest first
   std::vector<DotForm> dots;
 

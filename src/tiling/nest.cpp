@@ -57,7 +57,7 @@ int64_t Nest::turns(int outer, int inner) const {
 
 const NestLoop* Nest::innermost(Binding binding) const {
   const auto found = std::find_if(loops.rbegin(), loops.rend(), [&](const NestLoop& loop) {
-    return loop.binding == binding && loop.count > 1;
+    return loop.binding == binding && (loop.count > 1 || (binding == Binding::Rows && count(binding) == 1));
   });
   return found == loops.rend() ? nullptr : &*found;
 }
@@ -71,7 +71,8 @@ Point Nest::thread_tile() const {
 Layout Nest::layout(Binding binding) const {
   Layout layout;
   for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-    if (loop->binding == binding && loop->count > 1) layout.append(loop->dim, loop->count, loop->step);
+    if (loop->binding == binding && (loop->count > 1 || &*loop == innermost(binding)))
+      layout.append(loop->dim, loop->count, loop->step);
   }
   return layout;
 }

@@ -39,8 +39,9 @@ struct Nest {
   // The product of the counts of the loops from `outer` to `inner`.
   int64_t turns(int outer, int inner) const;
   int64_t count(Binding binding) const { return counts[static_cast<int>(binding)]; }
-  // The innermost loop of that binding which turns more than once, or null.
+  // The innermost loop of that binding which turns more than once, or null. A single row has its loop too.
   const NestLoop* innermost(Binding binding) const;
+  bool has_matrix() const { return innermost(Binding::Rows) != nullptr; }
   // The extents that one thread covers, or one set of threads that multiply together.
   Point thread_tile() const;
   // The loops of one binding, as a map from their linear number to a point.

@@ -15,6 +15,9 @@ constexpr SumLimits kVectorSums{.longest = 2048, .block = 1024};
 // A matrix instruction rounds once for all its terms, so these count instructions.
 constexpr SumLimits kMatrixSums{.longest = 4096, .block = 2048};
 constexpr SumLimits kNarrowSums{.longest = 2048, .block = 2048};
+// Tensor cores truncate, which errs by about three units of f32 in each instruction. So many stay within the
+// bound of a sum in f32.
+constexpr SumLimits kSplitSums{.longest = 576, .block = 576};
 // Two blocks of 255 * 255 fit 31 bits, which leaves room for a pipeline's last steps.
 constexpr SumLimits kIntegerSums{.longest = 16384, .block = 16384};
 
@@ -30,10 +33,10 @@ std::vector<Decoding> zero_point_decodings(const Problem& problem) {
 const MatrixInstruction* suitable_matrix(const Gemm& gemm, const Target& target) {
   const View& a = gemm.a.value();
   const View& b = gemm.b.value();
-  if (a.needs_decoding() || b.needs_decoding() || (a.storage.type == Scalar::F32 && !gemm.may_round))
+  if (!suits_matrices(a) || !suits_matrices(b) || (a.storage.type == Scalar::F32 && !gemm.may_round))
     return nullptr;
   for (const MatrixInstruction& matrix : target.matrices) {
-    if (matrix.multiplies(a.storage.type, b.storage.type)) return &matrix;
+    if (matrix.multiplies(a.matrix_type(), b.matrix_type())) return &matrix;
   }
   return nullptr;
 }
@@ -47,7 +50,7 @@ std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, int64_t d
 
 std::optional<Dot> dot_product(const Gemm& gemm, const Target& target, const Nest& nest) {
   const int64_t depth = nest.count(Binding::Depth);
-  return depth > 1 && nest.count(Binding::Rows) == 1 ? dot_product(gemm, target, depth) : std::nullopt;
+  return depth > 1 && !nest.has_matrix() ? dot_product(gemm, target, depth) : std::nullopt;
 }
 
 std::optional<Dot> widened_dot_product(const Gemm& gemm, const Target& target) {
@@ -65,15 +68,15 @@ Scalar buffer_type_on_cores(const View& view, Scalar factor) {
 }
 
 bool has_narrow_sums(const Gemm& gemm, const Nest& nest) {
-  return nest.count(Binding::Rows) > 1 && gemm.accumulator() == Scalar::F32 &&
-         bits(gemm.b->storage.type) == 8;
+  return nest.has_matrix() && gemm.accumulator() == Scalar::F32 &&
+         (bits(gemm.b->matrix_type()) == 8 || gemm.is_split());
 }
 
 std::optional<SumLimits> sum_limits(const Gemm& gemm, const Nest& nest) {
   if (!is_float(gemm.accumulator()))
     return gemm.epilogue.upper.defined() ? std::optional(kIntegerSums) : std::nullopt;
-  if (nest.count(Binding::Rows) == 1) return kVectorSums;
-  if (has_narrow_sums(gemm, nest)) return kNarrowSums;
+  if (!nest.has_matrix()) return kVectorSums;
+  if (has_narrow_sums(gemm, nest)) return gemm.is_split() ? kSplitSums : kNarrowSums;
   const int64_t depth = nest.count(Binding::Depth);
   return SumLimits{kMatrixSums.longest * depth, kMatrixSums.block * depth};
 }

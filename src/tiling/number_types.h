@@ -16,6 +16,8 @@ constexpr int64_t kDeepestDot = 4;
 // The ways to honour the problem's zero points, best first. The last needs no workspace.
 std::vector<Decoding> zero_point_decodings(const Problem& problem);
 
+inline bool suits_matrices(const View& view) { return view.widened || !view.needs_decoding(); }
+
 // The fastest instruction that can multiply the operands as they are, or null.
 const MatrixInstruction* suitable_matrix(const Gemm& gemm, const Target& target);
 
@@ -35,7 +37,8 @@ Scalar factor_type(const Gemm& gemm, const std::optional<Dot>& dot, Operand oper
 // where the compiler sees their range.
 Scalar buffer_type_on_cores(const View& view, Scalar factor);
 
-// Whether tensor cores multiply fp8, whose products they add with only about 13 bits.
+// Whether tensor cores add with fewer bits than the sum needs: with only about 13 for fp8, and without
+// rounding for split f32.
 bool has_narrow_sums(const Gemm& gemm, const Nest& nest);
 
 // A sum of more than `longest` terms in one accumulator is added up in blocks of at most `block`.

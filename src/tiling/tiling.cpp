@@ -16,10 +16,11 @@ constexpr std::string_view kOperands = "abc";
 constexpr std::array kConversions = {Scalar::F32, Scalar::F16, Scalar::BF16};
 constexpr size_t kMaxLength = 1024;
 constexpr int64_t kMaxCount = int64_t{1} << 20;
-constexpr std::string_view kOtherKeys[] = {"stage",   "hold",    "fuse",      "pack",     "repack",
-                                           "weights", "convert", "correct",   "winograd", "sum",
-                                           "batches", "teams",   "occupancy", "inline",   "transform"};
-constexpr std::string_view kFlags[] = {"windows", "expand", "bias", "nohalo", "plain", "partials", "fold"};
+constexpr std::string_view kOtherKeys[] = {"stage",     "hold",    "fuse",      "pack",  "repack",  "weights",
+                                           "convert",   "correct", "winograd",  "sum",   "batches", "teams",
+                                           "occupancy", "inline",  "transform", "widen", "band"};
+constexpr std::string_view kFlags[] = {"windows",  "expand", "bias",  "nohalo", "plain",
+                                       "partials", "fold",   "split", "cross"};
 constexpr std::string_view kTensors[] = {name(kSrc), name(kWeights), name(kDst)};
 
 struct Word {
@@ -65,10 +66,12 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value) {
     tiling.formulation.weights = value;
     return;
   }
-  if (key == "convert") {
+  if (key == "convert" || key == "widen") {
     const auto* type = std::ranges::find(kConversions, value, [](Scalar one) { return name(one); });
     if (type == kConversions.end()) fail_input("operands are converted to f32, f16 or bf16");
+    if (key == "widen" && bits(*type) != 16) fail_input("operands are widened to f16 or bf16");
     tiling.formulation.decoding.convert = *type;
+    tiling.formulation.decoding.by = key == "widen" ? Decoding::By::Widen : Decoding::By::Copy;
     return;
   }
   const Word word = parse_word(value);
@@ -100,6 +103,8 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value) {
     tiling.pieces = static_cast<int>(word.count);
   } else if (key == "pack") {
     tiling.formulation.pack = number();
+  } else if (key == "band") {
+    tiling.formulation.band = number();
   } else if (key == "winograd") {
     tiling.formulation.winograd = number();
     if (!is_winograd_tile(word.count)) fail_input("a tile's side is 2 or 4");
@@ -129,6 +134,11 @@ void parse_item(Tiling& tiling, std::string_view item) {
     tiling.formulation.places.partials = true;
   } else if (item == "fold") {
     tiling.formulation.places.fold = true;
+  } else if (item == "split") {
+    tiling.formulation.decoding.convert = Scalar::BF16;
+    tiling.formulation.decoding.by = Decoding::By::Split;
+  } else if (item == "cross") {
+    tiling.formulation.cross = true;
   } else if (item == "nohalo") {
     tiling.overlaps = Overlaps::Apart;
   } else if (item != "plain") {
@@ -169,7 +179,13 @@ std::string to_string(const Tiling& tiling) {
     if (form.places.inlined[i]) items.add("inline", kTensors[i]);
   }
   if (form.places.partials) items.add("partials");
-  if (form.decoding.convert) items.add("convert", name(*form.decoding.convert));
+  if (form.decoding.by == Decoding::By::Split) {
+    items.add("split");
+  } else if (form.decoding.convert) {
+    items.add(form.decoding.by == Decoding::By::Widen ? "widen" : "convert", name(*form.decoding.convert));
+  }
+  if (form.band != 0) items.add("band", "", form.band);
+  if (form.cross) items.add("cross");
   for (size_t i = 0; i < 2; i++) {
     if (form.decoding.correct[i]) items.add("correct", kOperands.substr(i, 1));
   }

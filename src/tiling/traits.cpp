@@ -131,8 +131,9 @@ ViewTraits view_traits(const View& view, std::span<const Dim> dims, int max_byte
     ViewTraits::Window window{.start = constant_term(axis.unmapped()), .extent = typical(axis.extent)};
     window.factors.reserve(dims.size());
     for (const Dim& dim : dims) {
-      if (const std::optional<int64_t> factor = coefficient(axis.unmapped(), dim.index))
-        window.factors.push_back(std::abs(*factor));
+      const std::optional<int64_t> factor = coefficient(axis.unmapped(), dim.index);
+      // No tile holds several products of split operands, so it does not matter how their parts are found.
+      if (factor || dim.kind == Kind::Piece) window.factors.push_back(std::abs(factor.value_or(0)));
     }
     if (window.factors.size() != dims.size()) {
       traits.affine = false;

@@ -5,7 +5,21 @@ import struct
 
 import pytest
 
-TARGETS = ["sm_90a", "sm_80", "avx512", "avx2", "neon", "xe-lp", "xe-hpg", "xe-hpc", "xe2", "opencl"]
+TARGETS = [
+    "sm_90a",
+    "sm_120",
+    "sm_89",
+    "sm_80",
+    "avx512",
+    "avx2",
+    "neon",
+    "xe-lp",
+    "xe-hpg",
+    "xe-hpc",
+    "xe2",
+    "xe3",
+    "opencl",
+]
 
 
 def test_every_target_is_covered(convjit):

@@ -3,6 +3,7 @@
 
 #include "compile/tampered_backend.h"
 #include "lower/lower.h"
+#include "search/table.h"
 #include "support/parallel.h"
 
 namespace convjit {
@@ -58,6 +59,31 @@ TEST_F(Build, MovesOnFromSpillsUnlessTheTilingIsForced) {
 TEST_F(Build, KeepsTheFavouriteWhenAllSpill) {
   backend->after_compile = [](int, Binary& binary) { binary.spilled_bytes = 64; };
   EXPECT_EQ(build(cache, layer.problem, options).choice.candidate.tiling, favourite);
+}
+
+TEST(BuiltinTable, ServesEveryChipWithAsManyMultiprocessors) {
+  const Case layer =
+      parse_case("--dir=FWD_D --dt=bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb128ic256oc256_ih14kh3ph1");
+  Target target = find_target("sm_90a");
+  EXPECT_EQ(select_plan(layer.problem, target, "NVIDIA H200", {}).candidate.origin, Origin::BuiltinTable);
+  target.units = 114;
+  EXPECT_EQ(select_plan(layer.problem, target, "NVIDIA H100 PCIe", {}).candidate.origin, Origin::Model);
+}
+
+TEST(UsersTable, OfSm80StillServesAChipThatHasANewerTarget) {
+  const Case layer =
+      parse_case("--dir=FWD_D --dt=bf16 --stag=nhwc --wtag=ohwi --dtag=nhwc mb8ic64oc64_ih14kh3ph1");
+  const Tiling tuned = rank_candidates(layer.problem, find_target("sm_80"), {}).at(3).tiling;
+  const auto table = std::make_shared<Table>();
+  table->add("mine", "sm_80", layer.problem, 1, to_string(tuned));
+  for (const char* name : {"sm_89", "sm_120"}) {
+    const auto select = [&](const char* chip) {
+      return select_plan(layer.problem, find_target(name), chip, {.table = table}).candidate;
+    };
+    EXPECT_EQ(select("mine").tiling, tuned) << name;
+    EXPECT_EQ(select("mine").origin, Origin::UserTable) << name;
+    EXPECT_EQ(select("another").origin, Origin::Model) << name;
+  }
 }
 
 TEST(BuiltinTable, ServesALayerWithABiasToo) {

@@ -119,6 +119,12 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
                                 : Formulation{.repack = {one_in(5), one_in(5), one_in(5)}};
   if (is_fused(problem) && formulation.winograd == 0)
     formulation.places = one_in(4) ? places_without_copies(problem) : pick(possible_places(problem));
+  // These suit only some problems, and the others have no shape.
+  const Formulation rearranged =
+      pick<Formulation>({{.band = pick<int>({2, 3, 8})},
+                         {.cross = true},
+                         {.decoding = {.convert = Scalar::BF16, .by = Decoding::By::Split}}});
+  if (one_in(2) && make_shape(problem, rearranged, target, options.exact_sizes)) formulation = rearranged;
   const std::shared_ptr<const Shape> shape = make_shape(problem, formulation, target, options.exact_sizes);
   if (!shape) return {};
   std::vector<int> outputs =
@@ -165,7 +171,7 @@ Problem draw_problem() {
                                           : std::vector<int64_t>{1, 1, 2, 4, 8, groups < 16 ? 24 : 1};
   const int64_t inputs = pick(widths);
   const int64_t outputs = one_in(2) ? inputs : pick(widths);
-  const std::vector<std::string> tags{"axb", "axb", "axb", "abx", "abx", "aBx8b"};
+  const std::vector<std::string> tags{"axb", "axb", "axb", "abx", "abx", "aBx8b", "ABx8a16b"};
   const std::string tag = pick(tags);
   std::string text = format(
       "{} --dir={} --dt={} --stag={} --dtag={} --wtag={} --alignment={} --attr-deterministic={} "
@@ -175,7 +181,7 @@ Problem draw_problem() {
       one_in(6) ? pick(tags) : tag,
       pick<std::string>({"any", "abx", groups > 1 ? "abxc" : "axb", groups > 1 ? "aBCx4c8b" : "ABx4b8a"}),
       pick<int>({16, 16, 16, 256, 8, 1}), !one_in(4), groups > 1 ? format("g{}", groups) : "",
-      pick<int>({1, 2, 2, 3, 5, one_in(8) ? 0 : 1}), inputs * groups, outputs * groups);
+      pick<int>({1, 2, 2, 3, rank == 1 ? 9 : 5, one_in(8) ? 0 : 1}), inputs * groups, outputs * groups);
   for (int axis = 3 - rank; axis < 3; axis++) text += draw_axis("dhw"[axis], rank, transposed, winograd);
   Problem problem = parse_case(text).problem;
   if (one_in(8)) scramble(problem.src, src_sizes(problem), problem.direction != Direction::BackwardData);

@@ -84,11 +84,13 @@ TEST_P(RandomTilings, AgreeWithTheReferenceWhenFused) { check(draw_fused_problem
 
 INSTANTIATE_TEST_SUITE_P(Devices, RandomTilings,
                          testing::Values(Where{"cpu", "", 200}, Where{"sim", "sm_90a", 300},
-                                         Where{"sim", "sm_80", 100}, Where{"cuda", "", 200},
+                                         Where{"sim", "sm_80", 60}, Where{"sim", "sm_89", 20},
+                                         Where{"sim", "sm_120", 40}, Where{"cuda", "", 200},
+                                         Where{"cuda", "sm_120", 50}, Where{"cuda", "sm_89", 50},
                                          Where{"cuda", "sm_80", 50}, Where{"sim", "xe-lp", 30},
                                          Where{"sim", "xe-hpg", 80}, Where{"sim", "xe-hpc", 120},
-                                         Where{"sim", "xe2", 30}, Where{"sim", "opencl", 30},
-                                         Where{"opencl", "opencl", 8}),
+                                         Where{"sim", "xe2", 20}, Where{"sim", "xe3", 20},
+                                         Where{"sim", "opencl", 30}, Where{"opencl", "opencl", 8}),
                          [](const auto& info) {
                            std::string name = format("{}_{}", info.param.device,
                                                      *info.param.target != 0 ? info.param.target : "best");

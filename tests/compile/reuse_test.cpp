@@ -10,6 +10,7 @@
 #include "compile/recorder.h"
 #include "problem/formats.h"
 #include "problem/validate.h"
+#include "support/arithmetic.h"
 #include "text/batch.h"
 
 namespace convjit {
@@ -24,7 +25,9 @@ void refit(TensorFormat& tensor, const std::vector<int64_t>& before, const std::
   int64_t new_end = 1;
   for (Mode* mode : modes) {
     const Mode old = *mode;
-    if (before[old.dim] != after[old.dim] && old.size == before[old.dim]) mode->size = after[old.dim];
+    if (before[old.dim] != after[old.dim] && old.step * old.size >= before[old.dim] &&
+        std::ranges::none_of(modes, [&](const Mode* other) { return other->dim == old.dim && other > mode; }))
+      mode->size = ceil_div(after[old.dim], old.step);
     if (old.stride == 0) continue;
     mode->stride = new_end + std::max<int64_t>(old.stride - old_end, 0);
     old_end = old.stride * std::max<int64_t>(old.size, 1);

@@ -251,8 +251,9 @@ TEST(CudaLaunches, FitEachChip) {
     for (int i = 0; i < 4; ++i) {
       const mock::Launched launched = launch(kLayer, format("cuda:{}", i).c_str());
       EXPECT_EQ(launched.device, i);
-      EXPECT_EQ(launched.dependent, i == 0);
-      EXPECT_THAT(launched.ptx, HasSubstr(i == 0 ? ".target sm_90a" : ".target sm_80"));
+      EXPECT_EQ(launched.dependent, i == 0 || i == 3);
+      EXPECT_THAT(launched.ptx,
+                  HasSubstr(format(".target {}\n", std::array{"sm_90a", "sm_80", "sm_80", "sm_90"}[i])));
     }
     EXPECT_TRUE(refuses([] { Device("cuda:3", "sm_90a"); }, "does not run on Mock 120"));
   });

@@ -52,7 +52,11 @@ class FirstChoices : public testing::TestWithParam<std::string> {};
 
 TEST_P(FirstChoices, PlanAsEstimated) {
   const Target target = find_target(GetParam());
-  const std::vector<Case> cases = corpus(target);
+  std::vector<Case> cases = corpus(target);
+  ASSERT_GE(cases.size(), 600);
+  // The tilings for dpas are ten times as many.
+  if (target.find(MatrixOpcode::Dpas) != nullptr)
+    std::erase_if(cases, [i = 0](const Case&) mutable { return i++ % 3 != 0; });
   std::vector<std::string> unplanned;
   std::vector<std::string> misjudged;
   for (const Case& one : cases) {
@@ -62,7 +66,6 @@ TEST_P(FirstChoices, PlanAsEstimated) {
     if (!choice) unplanned.push_back(format("{}: {}", text, choice.rejection().reason));
     if (choice && !agrees(one.problem, target, *choice)) misjudged.push_back(text);
   }
-  ASSERT_GE(cases.size(), 600);
   EXPECT_LE(unplanned.size(), cases.size() / 200) << join(unplanned, "\n");
   // A misjudged copy costs only some accuracy of the model.
   EXPECT_LE(misjudged.size(), cases.size() / 10) << join(misjudged, "\n");

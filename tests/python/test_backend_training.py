@@ -18,16 +18,17 @@ def gradients(model):
 
 @pytest.fixture
 def trained(device):
-    """Takes `steps` without a reset of the gradients, beside eager PyTorch."""
+    """Takes `steps` without a reset of the gradients, beside eager PyTorch on the CPU. On a GPU, its
+    hardswish takes a sixth in float32, even for float64."""
 
     def run(model, shape, steps=1, dynamic=False):
         model, x = ready(model, device, shape)
         twin = copy.deepcopy(model.train())
         compiled = Rewritten(twin, dynamic)
-        for one in (model, compiled) * steps:
-            one(x).sin().sum().backward()
-        assert_close(gradients(twin), gradients(model))
-        assert_close(twin.state_dict(), model.state_dict())
+        for one, given in [(model.cpu(), x.cpu()), (compiled, x)] * steps:
+            one(given).sin().sum().backward()
+        assert_close(gradients(twin), gradients(model), check_device=False)
+        assert_close(twin.state_dict(), model.state_dict(), check_device=False)
         return compiled
 
     return run

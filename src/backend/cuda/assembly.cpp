@@ -12,7 +12,11 @@ constexpr std::string_view kPrefixes[] = {"%p", "%h", "%r", "%d"};
 
 }  // namespace
 
-Assembly::Assembly(int capability) : capability_(capability), version_(capability >= 90 ? 80 : 70) {}
+Assembly::Assembly(int capability)
+    : capability_(capability),
+      version_(capability >= 90   ? 80
+               : capability == 89 ? 78
+                                  : 70) {}
 
 Operand Assembly::temporary(Register kind) {
   const auto index = static_cast<size_t>(kind);

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/compiler.h"
 #include "backend/cuda/launch.h"
+#include "backend/cuda/rates.h"
 #include "backend/cuda/timing.h"
 
 namespace convjit::cuda {
@@ -25,9 +26,13 @@ int attribute(int device, int which) {
 
 // The best first. Code for sm_90a runs on no later chip.
 std::vector<std::string> targets_of(int capability) {
-  if (capability == 90) return {"sm_90a", "sm_80"};
-  if (capability >= 80) return {"sm_80"};
-  return {};
+  std::vector<std::string> names;
+  for (const std::string& name : target_names()) {
+    const int least = find_target(name).capability;
+    if (least != 0 && (name.ends_with('a') ? capability == least : capability >= least))
+      names.push_back(name);
+  }
+  return names;
 }
 
 DeviceInfo inspect(int ordinal) {
@@ -58,9 +63,15 @@ class CudaBackend final : public Backend {
     target_.cache_bytes = attribute(context_.device, api::kCacheBytes);
     // Graphs can capture a dependent launch from CUDA 12.3 on.
     if (driver().version < 12030) target_.dependent_launch = false;
-    // A wgmma of u8 by s8 needs PTX 8.4.
+    // A wgmma of u8 by s8 needs PTX 8.4, and so does an mma.sync of fp8.
     for (MatrixInstruction& matrix : target_.matrices)
-      matrix.mixed_signs &= matrix.opcode != MatrixOpcode::Wgmma || driver().version >= 12040;
+      (matrix.opcode == MatrixOpcode::Wgmma ? matrix.mixed_signs : matrix.fp8) &= driver().version >= 12040;
+    target_ =
+        with_rates(std::move(target_), {.name = info_.chip,
+                                        .capability = info_.capability,
+                                        .kilohertz = attribute(context_.device, api::kClock),
+                                        .memory_kilohertz = attribute(context_.device, api::kMemoryClock),
+                                        .memory_bus_bits = attribute(context_.device, api::kMemoryBus)});
     // Never released: memory and modules may outlive this object, and a new context takes long to make.
     check(driver().cuDevicePrimaryCtxRetain(&context_.primary, context_.device), "create a CUDA context");
   }
@@ -131,7 +142,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  // PTX for sm_80 is compiled for the chip at hand.
+  // PTX for the other targets is compiled for the chip at hand.
   std::string architecture() const {
     return target_.name.ends_with('a') ? target_.name : format("sm_{}", info_.capability);
   }

@@ -28,6 +28,9 @@ using Handle = void*;
   X(kIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                  \
   X(kDriverMismatch, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)                           \
   X(kNoCompatibility, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804)                  \
+  X(kClock, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 13)                                        \
+  X(kMemoryClock, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 36)                           \
+  X(kMemoryBus, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 37)                       \
   X(kUnits, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                              \
   X(kCacheBytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                \
   X(kThreadsPerUnit, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)           \

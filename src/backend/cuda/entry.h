@@ -19,9 +19,6 @@ constexpr std::string_view kPointersArgument = "pointers";
 constexpr std::string_view kParametersArgument = "parameters";
 constexpr std::string_view kSharedMemory = "shared_memory";
 
-// 90 for "sm_90a".
-inline int capability_of(const std::string& target) { return std::stoi(target.substr(3)); }
-
 inline std::string entry_name(const Kernel& kernel) {
   return (kernel.name.starts_with("convjit_") ? "" : "convjit_") + identifier(kernel.name);
 }

@@ -146,6 +146,7 @@ class CallPrinter {
   }
 
   void operator()(const MmaSync& i) {
+    if (is_float(i.a) && bits(i.a) == 8) require(89, 84);
     const std::string accumulator = braces(result());
     const std::string_view type = name(call_.result->type.scalar);
     assembly_.emit(format("mma.sync.aligned.m16n8k{}.row.col.{}.{}.{}.{}", depth(i.a), type, matrix_type(i.a),

@@ -152,12 +152,13 @@ std::string argument_list(const Kernel& kernel) {
 
 std::string print_ptx(const Kernel& kernel, const Target& target) {
   ensure(target.family == Family::Cuda, "PTX is printed for a CUDA target");
-  Assembly assembly(capability_of(target.name));
+  Assembly assembly(target.capability);
   StatementPrinter(assembly, kernel).print(kernel.body);
   assembly.emit("ret");
 
   std::string text = format(".version {}.{}\n.target {}\n.address_size 64\n\n", assembly.version() / 10,
-                            assembly.version() % 10, target.name);
+                            assembly.version() % 10,
+                            target.name.ends_with('a') ? target.name : format("sm_{}", target.capability));
   if (kernel.shared_bytes > 0) text += format(".extern .shared .align 1024 .b8 {}[];\n\n", kSharedMemory);
   // The two bounds fix the registers of a thread, without which the assembler ignores setmaxnreg.
   text += format(".visible .entry {}({})\n.reqntid {}, 1, 1\n.minnctapersm {}\n", entry_name(kernel),

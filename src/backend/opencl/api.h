@@ -32,6 +32,12 @@ using BuildCallback = void (*)(Handle, void*);
   X(kSharedVirtualMemory, CL_DEVICE_SVM_CAPABILITIES, 0x1053) \
   X(kSubGroupSizes, CL_DEVICE_SUB_GROUP_SIZES_INTEL, 0x4108)  \
   X(kGeneration, CL_DEVICE_IP_VERSION_INTEL, 0x4250)          \
+  X(kClock, CL_DEVICE_MAX_CLOCK_FREQUENCY, 0x100C)            \
+  X(kSharesHostMemory, CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035) \
+  X(kPlatform, CL_DEVICE_PLATFORM, 0x1031)                    \
+  X(kProfiling, CL_QUEUE_PROFILING_ENABLE, 2)                 \
+  X(kStarted, CL_PROFILING_COMMAND_START, 0x1282)             \
+  X(kEnded, CL_PROFILING_COMMAND_END, 0x1283)                 \
   X(kQueueContext, CL_QUEUE_CONTEXT, 0x1090)                  \
   X(kQueueDevice, CL_QUEUE_DEVICE, 0x1091)                    \
   X(kQueueProperties, CL_QUEUE_PROPERTIES, 0x1093)            \
@@ -80,6 +86,9 @@ CONVJIT_OPENCL_CONSTANTS(CONVJIT_DEFINE)
   X(Status, clReleaseCommandQueue, Handle)                                                                 \
   X(Status, clRetainContext, Handle)                                                                       \
   X(Status, clReleaseContext, Handle)                                                                      \
+  X(Status, clGetEventProfilingInfo, Handle, uint32_t, size_t, void*, size_t*)                             \
+  X(Status, clReleaseEvent, Handle)                                                                        \
+  X(void*, clGetExtensionFunctionAddressForPlatform, Handle, const char*)                                  \
   X(Status, clFinish, Handle)                                                                              \
   X(Handle, clCreateBuffer, Handle, Flags, size_t, void*, Status*)                                         \
   X(Status, clGetMemObjectInfo, Handle, uint32_t, size_t, void*, size_t*)                                  \

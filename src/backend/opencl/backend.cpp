@@ -4,7 +4,6 @@
 #include <random>
 
 #include "backend/opencl/launch.h"
-#include "support/stopwatch.h"
 
 namespace convjit::opencl {
 namespace {
@@ -95,16 +94,8 @@ class OpenClBackend final : public Backend {
     check(cl().clFinish(session_->queue_of(queue)), "finish the device's work");
   }
 
-  // OpenCL has no graphs, so the times include the launches.
   std::vector<double> time(const std::function<void(const Queue&)>& work, int repeats) const override {
-    std::vector<double> samples;
-    for (int i = -1; i < repeats; i++) {
-      const Stopwatch watch;
-      work({});
-      synchronize({});
-      if (i >= 0) samples.push_back(1e6 * watch.seconds());
-    }
-    return samples;
+    return time_kernels(*session_, work, repeats);
   }
 
  private:
@@ -150,7 +141,13 @@ std::shared_ptr<const Backend> adopt_queue(void* queue, std::string_view target)
   if (device == nullptr) fail_input("the handle is not an OpenCL queue");
   Session session{inspect(device), ask<api::Handle>(get, queue, api::kQueueContext)};
   session.queue = session.queue_of({.stream = queue});
-  session.takes_pointers = session.device.shared_virtual_memory;
+  if (session.device.shared_virtual_memory) session.pass_pointer = cl().clSetKernelArgSVMPointer;
+  // Intel's function takes both kinds of pointer.
+  if (session.device.has("cl_intel_unified_shared_memory")) {
+    session.pass_pointer =
+        reinterpret_cast<decltype(session.pass_pointer)>(cl().clGetExtensionFunctionAddressForPlatform(
+            ask<api::Handle>(cl().clGetDeviceInfo, device, api::kPlatform), "clSetKernelArgMemPointerINTEL"));
+  }
   Target chosen = target_for(session.device, target);
   check(cl().clRetainCommandQueue(queue), "retain a queue");
   session.queue_reference = own(queue, cl().clReleaseCommandQueue);

@@ -69,11 +69,14 @@ std::string encode_fp8(int mantissa, int bias, float largest) {
 }
 
 // The body of the function that rounds a float.
-std::string encoder(Scalar to) {
+std::string encoder(Scalar to, const Target& target) {
   switch (to) {
+    // With a branch for each result, Intel's compiler would copy the operands of every dpas.
     case Scalar::BF16:
-      return "const uint bits = as_uint(x);\n  return isnan(x) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) "
-             ">> 16;";
+      return target.bf16_rounding
+                 ? "return intel_convert_bfloat16_as_ushort(x);"
+                 : "const uint bits = as_uint(x);\n"
+                   "  return select((bits + 0x7fff + (bits >> 16 & 1)) >> 16, 0x7fc0u, isnan(x));";
     case Scalar::F16: return "ushort bits;\n  vstore_half_rte(x, 0, (private half*)&bits);\n  return bits;";
     case Scalar::E4M3: return encode_fp8(3, 7, 448);
     case Scalar::E5M2: return encode_fp8(2, 15, 57344);
@@ -94,7 +97,7 @@ std::string convert(Text& text, const std::string& value, Scalar from, Scalar to
   if (is_float(to) && bits(to) >= 32) return x.type == type ? x.value : format("({}){}", type, x.value);
   if (is_float(to)) {
     if (x.type != "float") x = bits(from) < 32 ? Wide{"(float)" + x.value, "float"} : round_to_odd(text, x);
-    return call(text, type, format("to_{}", name(to)), x, encoder(to));
+    return call(text, type, format("to_{}", name(to)), x, encoder(to, text.target()));
   }
   if (!x.is_real())
     return bits(to) >= 32 ? format("({}){}", type, x.value) : format("convert_{}_sat({})", type, x.value);

@@ -11,6 +11,8 @@ constexpr std::string_view kMatrixExtension = "cl_intel_subgroup_matrix_multiply
 constexpr int kSmallestBlock = 256;  // threads, of the tilings that always exist
 // Some compilers take a little local memory for themselves.
 constexpr int64_t kReservedBytes = 1024;
+// OpenCL does not tell a memory's speed. This is that of a laptop with LPDDR5X.
+constexpr double kHostBytesPerUs = 1.3e5;
 
 template <class Get, class... Arguments>
 std::vector<api::Handle> list_handles(Get get, Arguments... arguments) {
@@ -42,7 +44,9 @@ DeviceInfo inspect(void* device) {
       .local_bytes = ask<int64_t>(get, device, api::kLocalBytes),
       .exact_division = (ask<api::Flags>(get, device, api::kFloatFeatures) & api::kExactDivision) != 0,
       .shared_virtual_memory = cl().clSetKernelArgSVMPointer != nullptr &&
-                               ask<api::Flags>(get, device, api::kSharedVirtualMemory) != 0};
+                               ask<api::Flags>(get, device, api::kSharedVirtualMemory) != 0,
+      .is_integrated = ask<uint32_t>(get, device, api::kSharesHostMemory) != 0,
+      .megahertz = static_cast<int>(ask<uint32_t>(get, device, api::kClock))};
   if (info.has("cl_intel_required_subgroup_size")) {
     const std::vector<size_t> sizes = ask_list<size_t>(get, device, api::kSubGroupSizes);
     if (!sizes.empty()) info.smallest_sub_group = static_cast<int>(std::ranges::min(sizes));
@@ -72,6 +76,7 @@ Result<std::vector<DeviceInfo>> list_devices() {
 
 std::vector<std::string> targets_of(const DeviceInfo& device) {
   if (!device.is_gpu || !device.has("cl_intel_subgroups")) return {"opencl"};
+  if (device.smallest_sub_group == 16 && device.generation >= 30) return {"xe3", "xe2", "opencl"};
   if (device.smallest_sub_group == 16) return {device.generation >= 20 ? "xe2" : "xe-hpc", "opencl"};
   if (device.smallest_sub_group != 8) return {"opencl"};
   if (device.has(kMatrixExtension)) return {"xe-hpg", "xe-lp", "opencl"};
@@ -91,6 +96,9 @@ Target target_for(const DeviceInfo& device, std::string_view name) {
   // Intel counts execution units, of which a core has 128 lanes' worth.
   target.units =
       std::max(1, names.size() > 1 ? device.units * device.smallest_sub_group / 128 : device.units);
+  if (device.is_gpu && device.megahertz > 0) target.cycles_per_us = device.megahertz;
+  if (device.is_gpu && device.is_integrated)
+    target.memory_bytes_per_us = std::min(target.memory_bytes_per_us, kHostBytesPerUs);
   target.max_threads = std::min(target.max_threads, device.max_threads);
   target.shared_bytes = std::min(target.shared_bytes, device.local_bytes - kReservedBytes);
   std::erase_if(target.matrices, [&](const MatrixInstruction& matrix) {
@@ -104,6 +112,8 @@ Target target_for(const DeviceInfo& device, std::string_view name) {
   target.block_messages &=
       device.has("cl_intel_subgroups_short") && device.has("cl_intel_subgroup_local_block_io");
   target.rectangle_messages &= device.has("cl_intel_subgroup_2d_block_io");
+  target.float_atomics &= device.has("cl_ext_float_atomics");
+  target.bf16_rounding &= device.has("cl_intel_bfloat16_conversions");
   return target;
 }
 

@@ -22,8 +22,10 @@ struct DeviceInfo {
   int64_t local_bytes = 0;
   bool exact_division = false;
   bool shared_virtual_memory = false;
+  bool is_integrated = false;  // It has the host's memory.
+  int megahertz = 0;
   int smallest_sub_group = 0;  // Intel's only, like the next
-  int generation = 0;          // 12 for Xe, 20 for Xe2
+  int generation = 0;          // 12 for Xe, 20 for Xe2, 30 for Xe3
 
   bool has(std::string_view extension) const;
 };

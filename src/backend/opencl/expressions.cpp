@@ -110,6 +110,8 @@ std::string ExpressionPrinter::word(const Expr& e, int word_bytes, int index) {
   }
   if (!whole) {
     const int half = word_bytes / 2;
+    if (const std::optional<std::string> joined = word_bytes == 4 ? joined_halves(e, index) : std::nullopt)
+      return *joined;
     return format("as_{}(({}2)({}, {}))", type, unsigned_type(half), word(e, half, 2 * index),
                   word(e, half, 2 * index + 1));
   }
@@ -120,6 +122,23 @@ std::string ExpressionPrinter::word(const Expr& e, int word_bytes, int index) {
                   first.offset % unit_bytes / word_bytes);
   return reinterpret(unit, variable != nullptr ? variable->unit : c_type(source->type.scalar, index_bits_),
                      type);
+}
+
+// Intel's compiler takes twice as many instructions to build a vector of the two.
+std::optional<std::string> ExpressionPrinter::joined_halves(const Expr& e, int index) {
+  std::string placed[2];
+  for (int half = 0; half < 2; half++) {
+    const Byte low = trace(e, 4 * index + 2 * half);
+    const Byte high = trace(e, 4 * index + 2 * half + 1);
+    const Expr& source = *low.source;
+    if (source->op != Op::Variable || held(source).unit != "uint" || high.source->get() != source.get() ||
+        low.offset % 2 != 0 || high.offset != low.offset + 1)
+      return std::nullopt;
+    placed[half] = held(source).at(low.offset / 4) + (low.offset / 2 % 2 == half ? ""
+                                                      : half == 0                ? " >> 16"
+                                                                                 : " << 16");
+  }
+  return format("bitselect({}, {}, 0xffff0000u)", placed[0], placed[1]);
 }
 
 std::string ExpressionPrinter::words(const Expr& e, int word_bytes) {

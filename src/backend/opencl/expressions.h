@@ -32,6 +32,10 @@ class ExpressionPrinter {
 
   // Names a variable, held as its lanes or as unsigned words.
   const Held& declare(const Expr& variable, int word_bytes = 0);
+  // Makes later uses of a variable read as `text`.
+  void rename(const Expr& variable, std::string text) {
+    variables_.at(variable.get()).name = std::move(text);
+  }
   const Held& held(const Expr& variable) const;
   // Makes the variable stand for `value`, if that only rearranges variables that never change.
   bool try_alias(const Expr& variable, const Expr& value);
@@ -55,6 +59,8 @@ class ExpressionPrinter {
 
   Byte trace(const Expr& e, int offset) const;
   int size_of(Scalar scalar) const;
+  // A word of 4 bytes, if each of its halves is one of another such word.
+  std::optional<std::string> joined_halves(const Expr& e, int index);
   std::string word(const Expr& e, int word_bytes, int index);
   std::string literal(const Expr& e) const;
   std::string sum(const Expr& e, int64_t constant);

@@ -15,7 +15,7 @@ std::string_view matrix_type(Scalar type) {
 
 // The size of an element of the array that a 2D block message takes.
 int word_bytes(const Rectangle& shape) {
-  return shape.form == Rectangle::Form::Plain ? shape.element_bytes * shape.columns / 16 : 4;
+  return shape.form == Rectangle::Form::Plain ? shape.element_bytes * std::max(shape.columns / 16, 1) : 4;
 }
 
 class CallPrinter {
@@ -62,19 +62,18 @@ class CallPrinter {
       return format("as_{}{}({})", type == Scalar::U8 ? "u" : "", words,
                     expressions_.words(call_.arguments[index], size));
     };
+    const std::string left = vector_type(tf32     ? "float"
+                                         : narrow ? "short"
+                                                  : "int",
+                                         tf32 || i.paired ? i.rows / 2 : i.rows);
     const Held& sum = expressions_.held(call_.result);
-    const std::string product = format("intel_sub_group_{}_{}_{}matrix_mad_k{}({}, {}, {})", matrix_type(i.a),
-                                       matrix_type(i.b), i.paired ? "split_" : "", 32 / bytes(i.a),
-                                       operand(0, i.a,
-                                               tf32       ? "float4"
-                                               : narrow   ? "short8"
-                                               : i.paired ? "int4"
-                                                          : "int8",
-                                               narrow ? 2 : 4),
-                                       operand(1, i.b, tf32 ? "float8" : "int8", 4),
-                                       is_float(i.a) ? sum.name : format("as_int8({})", sum.name));
+    const std::string product =
+        format("intel_sub_group_{}_{}_{}matrix_mad_k{}({}, {}, {})", matrix_type(i.a), matrix_type(i.b),
+               i.paired ? "split_" : "", 32 / bytes(i.a), operand(0, i.a, left, narrow ? 2 : 4),
+               operand(1, i.b, tf32 ? "float8" : "int8", 4),
+               is_float(i.a) ? sum.name : format("as_{}({})", vector_type("int", i.rows), sum.name));
     text_.line(is_float(i.a) ? format("{} = {};", sum.name, product)
-                             : format("{} = as_uint8({});", sum.name, product));
+                             : format("{} = as_{}({});", sum.name, vector_type("uint", i.rows), product));
   }
 
   // Without cl_khr_integer_dot_product, Intel's compiler finds dp4a in the spelt-out sum.
@@ -102,14 +101,17 @@ class CallPrinter {
   }
 
   void operator()(const BlockLoad& i) {
-    const std::string value = block_call("read", i.pointer, i.word_bytes, call_.result) + ")";
-    define(i.word_bytes, is_true(call_.arguments[1]) ? value : format("{} ? {} : 0", argument(1), value));
+    print_read({call_.result, i.word_bytes, {i.pointer, call_.arguments[0]}, call_.arguments[1]}, kernel_,
+               expressions_, text_, [&](const std::string& /*type*/, const std::string& at) {
+                 return block_call("read", i.pointer, i.word_bytes, call_.result, at) + ")";
+               });
   }
 
   void operator()(const BlockStore& i) {
     const Expr& vector = call_.arguments[2];
-    text_.line(format("{}{}, {});", is_true(call_.arguments[1]) ? "" : format("if ({}) ", bare(argument(1))),
-                      block_call("write", i.pointer, i.word_bytes, vector),
+    text_.line(format("{}{}, {});", condition(1),
+                      block_call("write", i.pointer, i.word_bytes, vector,
+                                 expressions_.address(i.pointer, call_.arguments[0])),
                       expressions_.words(vector, i.word_bytes)));
   }
 
@@ -131,7 +133,19 @@ class CallPrinter {
 
   void operator()(const RectanglePrefetch& i) { rectangle_call("prefetch", i, ""); }
 
+  // OpenCL's own prefetch() leaves no instruction, or skips the first cache. The 4 asks for both.
+  void operator()(const Prefetch& i) {
+    text_.define(
+        "void __builtin_IB_lsc_prefetch_global_uint(const global uint* base, int offset, int caches);");
+    text_.line(format("{}__builtin_IB_lsc_prefetch_global_uint((const global uint*){}, 0, 4);", condition(1),
+                      expressions_.address(i.pointer, call_.arguments[0])));
+  }
+
  private:
+  std::string condition(int index) {
+    return is_true(call_.arguments[index]) ? "" : format("if ({}) ", bare(argument(index)));
+  }
+
   std::string argument(int index) { return expressions_.lane(call_.arguments[index]); }
 
   const Held& fixed_result(int word) {
@@ -144,10 +158,11 @@ class CallPrinter {
   }
 
   // Up to its first argument.
-  std::string block_call(std::string_view action, int pointer, int word, const Expr& vector) {
+  static std::string block_call(std::string_view action, int pointer, int word, const Expr& vector,
+                                const std::string& address) {
     return format("intel_sub_group_block_{}{}(({} {}*){}", action,
                   vector_type(word == 2 ? "_us" : "", total_bytes(vector) / word), address_space(pointer),
-                  unsigned_type(word), expressions_.address(pointer, call_.arguments[0]));
+                  unsigned_type(word), address);
   }
 
   // A surface starts on a 64-byte boundary, so it takes in what lies before the rectangle.
@@ -156,7 +171,11 @@ class CallPrinter {
     std::string column = "0";
     if (i.surface_bytes > 64) {
       const std::string lead = text_.fresh("lead");
-      text_.line(format("const int {} = (size_t){} & 63;", lead, base));
+      // Messages that are whole lines apart then share it.
+      const Expr& offset = call_.arguments[0];
+      const int64_t lines = constant_term(offset) / 64 * 64;
+      text_.line(
+          format("const int {} = (size_t){} & 63;", lead, expressions_.address(i.pointer, offset - lines)));
       base = format("({} - {})", base, lead);
       column = format("{} >> {}", lead, i.element_bytes / 2);
     }
@@ -174,6 +193,28 @@ class CallPrinter {
 };
 
 }  // namespace
+
+void print_read(const Read& read, const Kernel& kernel, ExpressionPrinter& expressions, Text& text,
+                const std::function<std::string(const std::string&, const std::string&)>& spell) {
+  const auto [pointer, offset] = read.address;
+  const Held& variable = expressions.declare(read.variable, read.word_bytes);
+  const std::string type = vector_type(variable.unit, variable.count);
+  const auto define = [&](const std::string& value) {
+    text.line(format("const {} = {};", variable.declaration(), value));
+  };
+  if (is_true(read.valid)) return define(spell(type, expressions.address(pointer, offset)));
+  const std::string condition = expressions.lane(read.valid);
+  if (!text.target().has_warps || pointer == Address::kShared || kernel.pointers[pointer].written)
+    return define(
+        format("{} ? {} : ({})0", condition, spell(type, expressions.address(pointer, offset)), type));
+  // Xe has no masked load, and a branch would keep each from overlapping the next. So what is masked reads
+  // the start of the tensor. It becomes zero only where it is used, since that waits for the load.
+  const std::string valid = text.fresh("valid");
+  text.line(format("const bool {} = {};", valid, bare(condition)));
+  define(spell(type, format("({} + ({} ? {} : 0))", expressions.pointers()[pointer], valid,
+                            expressions.lane(offset))));
+  expressions.rename(read.variable, format("({} ? {} : ({})0)", valid, variable.name, type));
+}
 
 void print_call(const Call& call, const Kernel& kernel, ExpressionPrinter& expressions, Text& text) {
   std::visit(CallPrinter(call, kernel, expressions, text), call.instruction);

@@ -63,15 +63,19 @@ class OpenClLaunch final : public Launch {
       if (place) {
         pass(static_cast<const void*>(&place->buffer), sizeof(api::Handle));
       } else {
-        check(api.clSetKernelArgSVMPointer(kernel, next++, address), "pass a pointer to a kernel");
+        check(module_->session->pass_pointer(kernel, next++, address), "pass a pointer to a kernel");
       }
       const uint64_t offset = place ? place->offset : 0;
       pass(&offset, sizeof(offset));
     }
     for (const int64_t& value : parameters_) pass(&value, index_bytes_);  // the low bytes come first
+    Timeline& timeline = *module_->session->timeline;
+    const bool timed = queue.stream != nullptr && queue.stream == timeline.queue;
+    api::Handle event = nullptr;
     check(api.clEnqueueNDRangeKernel(module_->session->queue_of(queue), kernel, 1, nullptr, &items_,
-                                     &threads_, 0, nullptr, nullptr),
+                                     &threads_, 0, nullptr, timed ? &event : nullptr),
           "launch a kernel");
+    if (timed) timeline.events.push_back(own(event, api.clReleaseEvent));
   }
 
  private:
@@ -82,12 +86,12 @@ class OpenClLaunch final : public Launch {
     int64_t span = 0;
   };
 
-  // Returns nothing for a pointer to shared virtual memory.
+  // Returns nothing for a pointer to unified or shared virtual memory.
   std::optional<AddressSpace::Place> locate(const BoundPointer& pointer, const void* address) const {
     if (pointer.span == 0) return AddressSpace::Place{};
     const Session& session = *module_->session;
     const std::optional<AddressSpace::Place> place = session.addresses->find(address);
-    if (!place && !session.takes_pointers)
+    if (!place && session.pass_pointer == nullptr)
       fail_input("the address of {} is not in this OpenCL device's memory", pointer.name);
     if (place && place->bytes < static_cast<uint64_t>(pointer.span)) {
       fail_input("{} takes {} bytes, and its buffer has {} left", pointer.name, pointer.span, place->bytes);
@@ -111,6 +115,33 @@ api::Handle Session::queue_of(const Queue& wanted) const {
     fail_input("the OpenCL queue is out of order, and a convolution's kernels must run in order");
   }
   return chosen;
+}
+
+std::vector<double> time_kernels(const Session& session, const std::function<void(const Queue&)>& work,
+                                 int repeats) {
+  Timeline& timeline = *session.timeline;
+  const std::lock_guard lock(timeline.mutex);
+  if (!timeline.owner) {
+    timeline.owner = own(create("create a queue for timing", cl().clCreateCommandQueue, session.context,
+                                session.device.handle, api::Flags{api::kProfiling}),
+                         cl().clReleaseCommandQueue);
+    timeline.queue = timeline.owner.get();
+  }
+  check(cl().clFinish(session.queue), "finish the device's work");
+  std::vector<double> samples;
+  for (int i = -1; i < repeats; i++) {
+    timeline.events.clear();
+    work({.stream = timeline.queue});
+    check(cl().clFinish(timeline.queue), "finish the device's work");
+    uint64_t nanoseconds = 0;
+    for (const Owned& event : timeline.events) {
+      const auto get = cl().clGetEventProfilingInfo;
+      nanoseconds +=
+          ask<uint64_t>(get, event.get(), api::kEnded) - ask<uint64_t>(get, event.get(), api::kStarted);
+    }
+    if (i >= 0) samples.push_back(static_cast<double>(nanoseconds) / 1e3);
+  }
+  return samples;
 }
 
 Binary compile_source(const Session& session, const std::string& source, const std::string& options) {

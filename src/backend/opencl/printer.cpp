@@ -29,10 +29,16 @@ std::string atomic_adder(std::string_view real, std::string_view word, std::stri
       real, word, exchange);
 }
 
+// cl_ext_float_atomics has names for it only from OpenCL C 2.0 on.
+constexpr std::string_view kNativeAdder =
+    "float __builtin_IB_atomic_add_global_f32(global float* sum, float x);\n"
+    "void add_to_float(global uint* sum, float x) { __builtin_IB_atomic_add_global_f32((global float*)sum, "
+    "x); }";
+
 class KernelPrinter {
  public:
   KernelPrinter(const Kernel& kernel, const Target& target)
-      : kernel_(kernel), target_(target), expressions_(text_, kernel) {}
+      : kernel_(kernel), target_(target), text_(target), expressions_(text_, kernel) {}
 
   std::string print() && {
     const std::string arguments = enter();
@@ -61,7 +67,11 @@ class KernelPrinter {
       arguments.push_back("\n    " + expressions_.declare(parameter.variable).declaration());
     if (kernel_.shared_bytes > 0) {
       text_.line(format("local uint4 shared_memory[{}];", ceil_div(kernel_.shared_bytes, 16)));
-      text_.line(format("local uchar* const {} = (local uchar*)shared_memory;", expressions_.shared()));
+      // Intel's compiler would add the array's address to each constant offset, which then fits no addition.
+      // It cannot know that the grid's offset is 0.
+      text_.line(
+          format("local uchar* const {} = (local uchar*){};", expressions_.shared(),
+                 target_.has_warps ? "((size_t)shared_memory ^ get_global_offset(0))" : "shared_memory"));
     }
     const auto number = [&](const Expr& variable, const std::string& value) {
       if (variable.defined() && variable->op == Op::Variable)
@@ -98,10 +108,9 @@ class KernelPrinter {
     for (int i = 0; i < variable.count; i++) text_.line(format("{} = {};", variable.at(i), next.at(i)));
   }
 
-  // The condition of an access, which is empty if it always happens.
-  std::string guard(const Mask& mask) {
+  static const Expr& predicate_of(const Mask& mask) {
     ensure(!mask.first.defined() && !mask.end.defined(), "a GPU cannot mask part of an access");
-    return is_true(mask.predicate) ? "" : expressions_.lane(mask.predicate);
+    return mask.predicate;
   }
 
   std::string place(const Address& address, const std::string& type) {
@@ -111,19 +120,17 @@ class KernelPrinter {
 
   void print(const Load& load) {
     const ValueType type = load.variable->type;
-    const Held& variable =
-        expressions_.declare(load.variable, type.scalar == Scalar::F32 ? 0 : word_bytes(type));
-    const std::string vector = vector_type(variable.unit, variable.count);
-    const std::string value = "*" + place(load.address, "const " + vector);
-    const std::string condition = guard(load.mask);
-    text_.line(format("const {} = {};", variable.declaration(),
-                      condition.empty() ? value : format("{} ? {} : ({})0", condition, value, vector)));
+    print_read({load.variable, type.scalar == Scalar::F32 ? 0 : word_bytes(type), load.address,
+                predicate_of(load.mask)},
+               kernel_, expressions_, text_, [&](const std::string& vector, const std::string& at) {
+                 return format("*({} const {}*){}", address_space(load.address.pointer), vector, at);
+               });
   }
 
   void print(const Store& store) {
     const ValueType type = store.value->type;
-    const std::string condition = guard(store.mask);
-    const std::string head = condition.empty() ? "" : format("if ({}) ", bare(condition));
+    const Expr& valid = predicate_of(store.mask);
+    const std::string head = is_true(valid) ? "" : format("if ({}) ", bare(expressions_.lane(valid)));
     if (!store.atomic_add) {
       const int word = word_bytes(type);
       const std::string vector = vector_type(unsigned_type(word), type.lanes * bytes(type.scalar) / word);
@@ -135,9 +142,12 @@ class KernelPrinter {
     const std::string_view number = c_type(type.scalar, kernel_.index_bits);
     if (type.scalar == Scalar::F64)
       text_.define("#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable");
-    if (is_float(type.scalar))
+    if (type.scalar == Scalar::F32 && target_.float_atomics) {
+      text_.define(kNativeAdder);
+    } else if (is_float(type.scalar)) {
       text_.define(
           atomic_adder(number, word, type.scalar == Scalar::F64 ? "atom_cmpxchg" : "atomic_cmpxchg"));
+    }
     for (size_t i = 0; i < terms.size(); i++) {
       text_.line(format("{}{}({} + {}, {});", head,
                         is_float(type.scalar) ? format("add_to_{}", number) : "atomic_add",

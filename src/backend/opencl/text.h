@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "target/target.h"
 
 namespace convjit::opencl {
 
@@ -23,6 +24,9 @@ std::string vector_type(std::string_view element, int count);
 
 class Text {
  public:
+  explicit Text(const Target& target) : target_(target) {}
+
+  const Target& target() const { return target_; }
   void line(std::string_view text);
   void open(std::string_view head);
   void close(std::string_view tail = "");
@@ -34,6 +38,7 @@ class Text {
   const std::string& body() const { return body_; }
 
  private:
+  const Target& target_;
   std::string body_;
   int depth_ = 1;
   std::unordered_map<std::string, int> uses_;

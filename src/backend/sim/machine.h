@@ -266,6 +266,8 @@ class Machine {
   void execute(Warp& warp, const Effect& effect, const instruction::RectangleStore& store);
   void execute(Warp& warp, const Effect& effect, const instruction::RectanglePrefetch& prefetch);
 
+  void execute(Warp& warp, const Effect& effect, const instruction::Prefetch& prefetch);
+
   // Hints change nothing that a kernel can see.
   void execute(Warp& /*warp*/, const Effect& /*effect*/, const instruction::TensorMapPrefetch& /*hint*/) {}
 

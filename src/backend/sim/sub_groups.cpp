@@ -8,7 +8,7 @@ namespace {
 
 using instruction::Rectangle;
 
-constexpr int kRows = 8;
+constexpr int kMostRows = 8;
 constexpr int kDepthBytes = 32;
 constexpr int kRectangleLanes = 16;
 constexpr int64_t kSurfaceLimit = 1 << 24;
@@ -22,7 +22,7 @@ void add_column(const instruction::Dpas& multiply, const float* a, const std::by
   const int depth = kDepthBytes / bytes(multiply.a);
   float b[kDepthBytes];
   for (int k = 0; k < depth; ++k) b[k] = element(multiply.b, column, k);
-  for (int row = 0; row < kRows; ++row) {
+  for (int row = 0; row < multiply.rows; ++row) {
     float sum = 0;
     for (int k = 0; k < depth; ++k) sum += a[row * depth + k] * b[k];
     if (is_float(multiply.a)) {
@@ -38,7 +38,9 @@ bool is_readable(const Rectangle& r) {
       r.row_bytes() > 64)
     return false;
   switch (r.form) {
-    case Rectangle::Form::Plain: return r.columns == (r.element_bytes == 1 ? 32 : 16);
+    case Rectangle::Form::Plain:
+      return r.columns == (r.element_bytes == 1 ? 32 : 16) ||
+             (r.columns == 8 && r.element_bytes == 4 && r.rows > 1);
     case Rectangle::Form::Packed:
       return r.columns == 16 && r.element_bytes <= 2 && r.rows * r.element_bytes >= 32;
     case Rectangle::Form::Transposed:
@@ -48,7 +50,8 @@ bool is_readable(const Rectangle& r) {
 }
 
 bool is_writable(const Rectangle& r) {
-  return r.form == Rectangle::Form::Plain && r.blocks == 1 && r.rows <= 8 && is_readable(r);
+  return r.form == Rectangle::Form::Plain && r.blocks == 1 && r.rows <= 8 && r.columns >= 16 &&
+         is_readable(r);
 }
 
 }  // namespace
@@ -74,10 +77,10 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Dpas&
   const std::span<Warp> members = multiply.paired ? gather_pair(warp) : std::span(&warp, 1);
   const int depth = kDepthBytes / bytes(multiply.a);
   const int per_lane = std::max(1, depth / multiply.columns);
-  float a[kRows * kDepthBytes];
+  float a[kMostRows * kDepthBytes];
   float* next = a;
   for (const Warp& member : members) {
-    for (int i = 0; i < kRows * depth / std::ssize(members); ++i) {
+    for (int i = 0; i < multiply.rows * depth / std::ssize(members); ++i) {
       *next++ = element(multiply.a, member.at(effect.operands[0], i / per_lane % multiply.columns),
                         i / per_lane / multiply.columns * per_lane + i % per_lane);
     }
@@ -145,7 +148,9 @@ void Machine::move_rectangle(Warp& warp, const Effect& effect, const Rectangle& 
     fault("out of range: no surface has {} rows of {} bytes, {} apart", height, shape.surface_bytes, pitch);
   }
   const int block_bytes = shape.columns * shape.element_bytes;
-  const int part = shape.form == Rectangle::Form::Transposed ? block_bytes : block_bytes / kRectangleLanes;
+  const int lanes = std::min(shape.columns, kRectangleLanes);  // that share a row
+  const int part = shape.form == Rectangle::Form::Transposed ? block_bytes : block_bytes / lanes;
+  const int together = kRectangleLanes / lanes;  // rows
   for (int row = 0; row < shape.rows; ++row) {
     std::byte* line = nullptr;
     if (first + row >= 0 && first + row < height) {
@@ -155,8 +160,8 @@ void Machine::move_rectangle(Warp& warp, const Effect& effect, const Rectangle& 
     for (int byte = 0; vector.defined() && byte < shape.row_bytes(); byte += part) {
       std::byte* const held = shape.form == Rectangle::Form::Transposed
                                   ? warp.at(vector, row)
-                                  : warp.at(vector, byte % block_bytes / part) +
-                                        (byte / block_bytes * shape.rows + row) * ptrdiff_t{part};
+                                  : warp.at(vector, row % together * lanes + byte % block_bytes / part) +
+                                        (byte / block_bytes * shape.rows + row) / together * ptrdiff_t{part};
       if (line != nullptr) {
         use == Use::Read ? std::memcpy(held, line + byte, part) : std::memcpy(line + byte, held, part);
       } else if (use == Use::Read) {
@@ -176,6 +181,12 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Recta
 
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::RectanglePrefetch& prefetch) {
   move_rectangle(warp, effect, prefetch, {}, Use::Read);
+}
+
+void Machine::execute(Warp& warp, const Effect& effect, const instruction::Prefetch& prefetch) {
+  for_each_lane(warp, lanes_where(warp, effect.operands[1]), [&](int lane) {
+    global_.access(prefetch.pointer, index(warp, effect.operands[0], lane), 4, 4, Use::Read);
+  });
 }
 
 }  // namespace convjit::sim

@@ -9,6 +9,7 @@ Kernel optimise(Kernel kernel, const PassObserver& observer) {
       {"remove_dead_code", passes::remove_dead_code},
       {"peel_borders", passes::peel_borders},
       {"forward_sizes", passes::forward_sizes},
+      {"step_indices", passes::step_indices},
       {"strengthen_divisions", passes::strengthen_divisions},
       {"extract_parameters", passes::extract_parameters},
       {"hoist_and_share", passes::hoist_and_share},

@@ -34,7 +34,10 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
 
 // A chip whose every multiprocessor multiplies lowers its clock.
 double multiply_cycles(const GpuWork& w, const GpuCosts& c) {
-  if (w.matrix) return w.matrix_cycles * (c[kMatrixCycle] + c[kBusyMatrixCycle] * w.filled);
+  if (w.matrix) {
+    return w.matrix_cycles * (c[kMatrixCycle] + c[kBusyMatrixCycle] * w.filled) +
+           w.lone_matrix_cycles * c[kLoneMatrixCycle];
+  }
   const double issue = w.vector_instructions * c[kVectorInstruction] +
                        w.row_instructions * c[kRowInstruction] + w.conversions * c[kConversion] +
                        w.shared_loads * c[kSharedLoad] + w.global_loads * c[kGlobalLoad] +

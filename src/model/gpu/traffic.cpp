@@ -39,8 +39,8 @@ void WorkCounter::read_from_memory(Operand operand) {
   const double whole = real(typical(shape_.gemm.view(operand).storage.span));
   work_.read_bytes +=
       std::min(whole, real(footprint(traits, dims_, operand, all, Overlaps::Apart)) * traits.element_bytes);
-  // Phases that are walked one after another each read a tensor that the cache cannot keep.
-  if (whole > real(target_.cache_bytes) / 2) {
+  // Phases that are walked one after another each read an activation that the cache cannot keep.
+  if (operand == Operand::A && whole > real(target_.cache_bytes) / 2) {
     double passes = 1;
     for (int i = nest_.blocks_level; i < nest_.walk_level && dims_[nest_.loops[i].dim].kind == Kind::Phase;
          i++)

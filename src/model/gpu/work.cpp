@@ -125,7 +125,7 @@ void WorkCounter::skip_padding() {
 }
 
 void WorkCounter::skip_taps() {
-  if (tiling_.reduction != Reduction::Whole) return;
+  if (tiling_.reduction != Reduction::Whole || (matrix_ && matrix_->opcode == MatrixOpcode::Dpasw)) return;
   skip_padding();
   for (const Axis& axis : shape_.gemm.b.value().axes) {
     if (axis.bound != Bound::Ragged) continue;
@@ -161,7 +161,15 @@ void WorkCounter::multiply() {
   const double instructions = issued * real(members_);
   work_.matrix_cycles =
       instructions * matrix_->work(nest_.count(Binding::Columns)) / target_.matrix_fma_per_cycle;
-  if (reads_shared_) work_.shared_bytes = instructions * (matrix_->rows + columns) * matrix_->depth_bytes;
+  if (reads_shared_) {
+    work_.shared_bytes = instructions * (matrix_->rows + columns) * matrix_->depth_bytes;
+    return;
+  }
+  // A warp has only the tensor core of its own scheduler, and leaves it idle while it waits for operands.
+  constexpr double kSchedulers = 4;
+  const double busiest = std::ceil(work_.warps / kSchedulers);
+  work_.matrix_cycles *= busiest * kSchedulers / work_.warps;
+  work_.lone_matrix_cycles = work_.matrix_cycles / busiest / busiest;
 }
 
 std::optional<Rejection> WorkCounter::resources() {

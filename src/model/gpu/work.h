@@ -55,6 +55,7 @@ struct GpuWork {
   double unrolled = 0;       // about as many instructions as a step has
 
   double matrix_cycles = 0;
+  double lone_matrix_cycles = 0;   // those of mma.sync, over the square of a scheduler's warps
   double shared_bytes = 0;         // that the multiply reads
   double vector_instructions = 0;  // per warp
   double conversions = 0;          // per warp

@@ -9,39 +9,26 @@ namespace convjit {
 namespace {
 
 constexpr size_t kMostWords = 8;
-// How far prefetches run ahead of the loads, at least and at most.
-constexpr int64_t kStepsAhead = 3;
-constexpr int64_t kMostStepsAhead = 32;
 
 // The transfer as a block of one word for each lane, if the lanes' words are neighbours under one mask.
-Transfer as_block(Transfer transfer, const Frame& frame, const Storage& storage, Way way) {
+Transfer as_block(Transfer transfer, const Expr& lane, const Storage& storage, Use use) {
   const int word = transfer.lanes * bytes(storage.type);
-  if (word != 2 && word != 4) return transfer;
-  // Each warp of dpasw sends its own transfers.
-  const int lanes = frame.target.lanes;
-  const Expr lane = index_variable("lane", {0, lanes - 1});
-  const int64_t last_warp = frame.lane->range.max / lanes;
-  const Expr warp = last_warp == 0 ? 0 : index_variable("warp", {0, last_warp});
-  const ExprMap<Expr> apart{{frame.lane, warp * lanes + lane}};
-  const Expr offset = substitute(transfer.offset, apart);
-  const Expr predicate = substitute(transfer.predicate, apart);
-  if (coefficient(offset, lane) != word || uses(predicate, lane)) return transfer;
-  const Expr start = offset - lane * word;
-  const int alignment = way == Way::Load && storage.argument != Storage::kShared ? 4 : 16;
+  if ((word != 2 && word != 4) || coefficient(transfer.offset, lane) != word ||
+      uses(transfer.predicate, lane))
+    return transfer;
+  const Expr start = transfer.offset - lane * word;
+  const int alignment = use != Use::Store && storage.argument != Storage::kShared ? 4 : 16;
   if (storage.alignment < alignment || !is_multiple(start, alignment)) return transfer;
-  const auto joined = [&](const Expr& e) {
-    return last_warp == 0 ? e : substitute(e, {{warp, frame.lane / lanes}});
-  };
-  transfer.offset = joined(start);
-  transfer.predicate = joined(predicate);
+  transfer.offset = start;
   transfer.kind = BlockTransfer{word};
   return transfer;
 }
 
-Access with_blocks(Access access, const Frame& frame, Way way) {
+Access with_blocks(Access access, const Expr& lane, Use use) {
+  const int64_t lanes = lane->range.max + 1;
   std::vector<Transfer> parts;
   for (Transfer& transfer : access.transfers)
-    parts.push_back(as_block(std::move(transfer), frame, access.storage, way));
+    parts.push_back(as_block(std::move(transfer), lane, access.storage, use));
   access.transfers.clear();
   std::vector<LaneSource> moved;
   for (size_t at = 0; at < parts.size();) {
@@ -51,7 +38,7 @@ Access with_blocks(Access access, const Frame& frame, Way way) {
       const Transfer& next = parts[at + i];
       return next.kind.index() == first.kind.index() && next.lanes == first.lanes &&
              next.predicate == first.predicate &&
-             next.offset == first.offset + static_cast<int64_t>(i) * frame.target.lanes * block->word_bytes;
+             next.offset == first.offset + static_cast<int64_t>(i) * lanes * block->word_bytes;
     };
     size_t run = 1;
     while (block != nullptr && run < kMostWords && at + run < parts.size() && follows(run)) run++;
@@ -70,52 +57,49 @@ Access with_blocks(Access access, const Frame& frame, Way way) {
   return access;
 }
 
-}  // namespace
-
-Access plan_warp_access(const Frame& frame, const View& view, const Position& position,
-                        std::span<const Group> groups, Way way) {
-  const bool together = frame.lane->op == Op::Variable && !view.needs_decoding() && !view.is_computed();
-  if (together && frame.target.rectangle_messages && view.storage.argument != Storage::kShared) {
-    if (std::optional<Access> access = plan_rectangles(frame, view, position, groups, way))
-      return std::move(*access);
-  }
-  Access access = plan_access(view, position, groups, frame.target);
-  return together && frame.target.block_messages ? with_blocks(std::move(access), frame, way) : access;
+// The variable that tells the lanes of a warp apart, or nothing if they do not all take part alike.
+Expr thread_number(const Frame& frame) {
+  if (frame.matrix()) return frame.lane;
+  const auto slices = [](const NestLoop& loop) {
+    return loop.binding == Binding::Threads && loop.role == Role::K;
+  };
+  const bool whole_warps = frame.nest.count(Binding::Threads) == frame.outline.team_threads;
+  return frame.gemm.b && whole_warps && std::ranges::none_of(frame.nest.loops, slices) ? frame.member
+                                                                                       : Expr();
 }
 
-std::vector<Access> plan_prefetches(const Frame& frame, std::span<const Access> reads) {
-  const Nest& nest = frame.nest;
-  int level = nest.sum_level;
-  // What is asked for too early has left the cache when its turn comes.
-  while (level < nest.body_level &&
-         (nest.loops[level].count == 1 || nest.turns(level + 1, nest.body_level) > kMostStepsAhead))
-    level++;
-  if (level == nest.body_level || frame.loops[level].variable->op != Op::Variable) return {};
-  const Counter& loop = frame.loops[level];
-  const int64_t distance =
-      std::min(ceil_div(kStepsAhead, nest.turns(level + 1, nest.body_level)), loop.variable->range.max);
-  const ExprMap<Expr> later{{loop.variable, loop.variable + distance}};
-  std::vector<Access> prefetches;
-  for (size_t r = 0; r < reads.size(); r++) {
-    if (reads[r].transfers.empty() || !std::holds_alternative<RectangleTransfer>(reads[r].transfers[0].kind))
-      continue;
-    Expr turn = 0;
-    int64_t peers = 1;
-    for (size_t i = nest.body_level; i < nest.loops.size(); i++) {
-      if (nest.loops[i].binding != Binding::Threads ||
-          spans(frame.multiplier().operand(static_cast<int>(r)), nest.loops[i].role))
-        continue;
-      turn = turn + frame.loops[i].variable * peers;
-      peers *= nest.loops[i].count;
-    }
-    Access& ahead = prefetches.emplace_back(Access{reads[r].storage, reads[r].transfers});
-    for (Transfer& transfer : ahead.transfers) {
-      transfer.predicate = equal(loop.variable % peers, turn) & (loop.variable + distance < loop.end);
-      transfer.offset = substitute(transfer.offset, later);
-      for (Expr& field : std::get<RectangleTransfer>(transfer.kind).surface) field = substitute(field, later);
-    }
+}  // namespace
+
+void substitute(Transfer& transfer, const ExprMap<Expr>& values) {
+  transfer.offset = substitute(transfer.offset, values);
+  transfer.predicate = substitute(transfer.predicate, values);
+  if (auto* rectangle = std::get_if<RectangleTransfer>(&transfer.kind)) {
+    for (Expr& field : rectangle->surface) field = substitute(field, values);
   }
-  return prefetches;
+}
+
+Access plan_warp_access(const Frame& frame, const View& view, const Position& position,
+                        std::span<const Group> groups, Use use) {
+  const Target& target = frame.target;
+  const Expr thread = target.block_messages || target.rectangle_messages ? thread_number(frame) : Expr();
+  if (!thread.defined() || view.needs_decoding() || view.is_computed())
+    return plan_access(view, position, groups, target);
+
+  const Expr lane = index_variable("lane", {0, target.lanes - 1});
+  const Expr warp = index_variable("warp", {0, thread->range.max / target.lanes});
+  Position apart = position;
+  for (Expr& base : apart.base)
+    base = substitute(base, {{thread, warp->range.max == 0 ? lane : warp * target.lanes + lane}});
+  std::optional<Access> access;
+  if (target.rectangle_messages && view.storage.argument != Storage::kShared)
+    access = plan_rectangles(view, apart, lane, groups, use);
+  if (!access) {
+    access = plan_access(view, apart, groups, target);
+    if (target.block_messages) access = with_blocks(std::move(*access), lane, use);
+  }
+  for (Transfer& transfer : access->transfers)
+    substitute(transfer, {{lane, thread % target.lanes}, {warp, thread / target.lanes}});
+  return std::move(*access);
 }
 
 }  // namespace convjit

@@ -8,16 +8,19 @@
 
 namespace convjit {
 
-// Plans an access whose position depends on Frame::lane.
+// A lane of the right operand of a dpas has a column, which a rectangle must deliver packed.
+enum class Use : uint8_t { Load, LoadRight, Store };
+
+// Replaces variables in a transfer of whole elements.
+void substitute(Transfer& transfer, const ExprMap<Expr>& values);
+
+// Plans an access of the threads that multiply.
 Access plan_warp_access(const Frame& frame, const View& view, const Position& position,
-                        std::span<const Group> groups, Way way);
+                        std::span<const Group> groups, Use use);
 
-// Returns nothing unless all groups lie in legal rectangles.
-std::optional<Access> plan_rectangles(const Frame& frame, const View& view, Position position,
-                                      std::span<const Group> groups, Way way);
-
-// Repeats those reads of the left and right operand that are rectangles, some steps ahead. Warps that read
-// the same data take turns at asking for it.
-std::vector<Access> plan_prefetches(const Frame& frame, std::span<const Access> reads);
+// Returns nothing unless all groups lie in legal rectangles. `position` depends on `lane`, which counts the
+// lanes of one warp.
+std::optional<Access> plan_rectangles(const View& view, Position position, const Expr& lane,
+                                      std::span<const Group> groups, Use use);
 
 }  // namespace convjit

@@ -28,15 +28,17 @@ std::vector<int> optional_tails(const Frame& frame, Operand operand) {
 // A dot product's lanes cannot be masked by a range, so a mask on B's channels would split its loads into
 // words. A's mask serves for both where B holds integers, none of which spoils a product with zero, or where
 // the channel has an axis of B to itself, so that only zeros of block padding lie past it.
+// The same keeps a dpas's blocks whole, on either side.
 std::vector<int> harmless_tails(const Frame& frame, Operand operand) {
-  if (operand != Operand::B || !frame.multiplier().dot) return {};
+  const std::optional<Dot>& dot = frame.multiplier().dot;
+  if (!frame.matrix() && (operand != Operand::B || !dot)) return {};
   const std::vector<Axis>& axes = frame.gemm.view(operand).axes;
   std::vector<int> dims;
   for (int d = 0; d < frame.nest.rank; d++) {
     const Dim& dim = frame.gemm.dims[d];
     if (dim.role != Role::K || dim.kind != Kind::Channel) continue;
     const bool alone = std::ranges::any_of(axes, [&](const Axis& axis) { return axis.index == dim.index; });
-    if (alone || !is_float(frame.multiplier().dot->a)) dims.push_back(d);
+    if (alone || (dot && !is_float(dot->a))) dims.push_back(d);
   }
   return dims;
 }

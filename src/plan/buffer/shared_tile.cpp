@@ -119,7 +119,10 @@ Layout lay_out(const SharedTile& staged, const TileFormat& format) {
     stride *= staged.coordinates[i].extent;
   }
   if (extent > row)
-    layout.modes.push_back({.dim = 0, .size = ceil_div(extent, row), .step = row, .stride = aligned(stride)});
+    layout.modes.push_back({.dim = 0,
+                            .size = ceil_div(extent, row),
+                            .step = row,
+                            .stride = aligned(stride) + format.pad_bytes / element});
   return layout;
 }
 
@@ -174,6 +177,7 @@ SharedTile make_shared_tile(const View& view, std::span<const Dim> dims,
                             std::vector<TileCoordinate> coordinates, const std::vector<Expr>& origin,
                             const TileFormat& format, const Expr& slot) {
   SharedTile staged{.global = view_over(view, dims, coordinates, origin)};
+  staged.transposes_words = format.transposes_words;
   std::vector<std::pair<int64_t, int>> ranks;
   for (int i = 0; i < static_cast<int>(coordinates.size()); i++) {
     const auto asked = std::find_if(format.order.begin(), format.order.end(),

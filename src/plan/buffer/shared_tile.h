@@ -45,9 +45,10 @@ struct TileFormat {
   std::vector<int> order;  // dimensions whose coordinates come first, innermost first
   int row_bytes = 0;       // the innermost coordinate is cut into rows this long; 0 for no cut
   bool swizzled = false;
-  int pad_bytes = 0;       // after each row
-  int box_alignment = 1;   // bytes; of the parts that TMA would have to write separately
-  bool may_widen = false;  // It is only read, so its rows may grow to start and end on whole vectors.
+  int pad_bytes = 0;              // after each row; if those are cut, between the parts instead
+  int box_alignment = 1;          // bytes; of the parts that TMA would have to write separately
+  bool may_widen = false;         // It is only read, so its rows may grow to start and end on whole vectors.
+  bool transposes_words = false;  // A copy that transposes loads whole vectors, and stores a word at a time.
 };
 
 struct SharedTile {
@@ -57,7 +58,8 @@ struct SharedTile {
   View shared;                              // the buffer, over them
   View tile;                                // the buffer, over the dimensions counted from the tile's corner
   int64_t bytes = 0;
-  bool rounds_to_tf32 = false;  // The copy that fills it rounds.
+  bool rounds_to_tf32 = false;    // The copy that fills it rounds.
+  bool transposes_words = false;  // A copy that transposes loads whole vectors, and stores a word at a time.
 
   int64_t offset_bytes(const Point& point) const;  // of a point of the tile, before the swizzle
 };

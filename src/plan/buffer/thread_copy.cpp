@@ -13,6 +13,7 @@ namespace convjit {
 namespace {
 
 constexpr int kShortRowBytes = 8;
+constexpr int kWord = 4;
 // Asynchronous copies need no registers, only addresses.
 constexpr int kAsynchronousBatch = 16;
 
@@ -115,9 +116,11 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
   piece[0] = copy.asynchronous || (way == Way::Store && along == 0)
                  ? width
                  : dividing(0, std::min<int64_t>(widest, staged.layout.modes[0].size));
+  const bool by_words = staged.transposes_words && along != 0 && width > 2;
+  if (by_words) piece[0] = dividing(0, std::max(1, kWord / bytes(staged.shared.storage.type)));
   // Threads that transpose longer runs would all write to the same banks.
   Point vector = piece;
-  if (along != 0) piece[along] = !target.is_cpu() ? std::min<int64_t>(width, 2) : width;
+  if (along != 0) piece[along] = !target.is_cpu() && !by_words ? std::min<int64_t>(width, 2) : width;
   if (target.unaligned_vectors && rank > 1 &&
       piece[0] * bytes(staged.shared.storage.type) <= kShortRowBytes &&
       stride_along(staged.shared, staged.coordinates[1].variable) == piece[0] &&
@@ -131,6 +134,8 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
 
   if (way == Way::Store && !target.is_cpu() && pixels_continue_rows(staged, order))
     std::swap(order[0], order[1]);
+  // Neighbouring threads then fill a row of the buffer, which lies in different banks.
+  if (by_words) std::ranges::stable_partition(order, [](int c) { return c == 0; });
   Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
   for (auto c = order.rbegin(); c != order.rend(); ++c) {
     const TileCoordinate& coordinate = staged.coordinates[*c];

@@ -24,18 +24,21 @@ TileFormat systolic_format(const Frame& frame, Operand operand, const View& view
                            std::span<const TileCoordinate> coordinates) {
   const bool is_left = operand == frame.multiplier().left;
   TileFormat format{
-      .type = view.storage.type,
+      .type = view.matrix_type(),
       .order = concat(dims_of(frame.digits[kDepth]), dims_of(frame.digits[is_left ? kRow : kColumn]))};
   const int64_t extent =
       coordinates[coordinate_of(coordinates, format.order[0]).value()].extent * bytes(format.type);
+  // Each load has its own mask and address, which take longer than the further stores.
+  format.transposes_words = true;
   if (is_left) format.row_bytes = frame.matrix()->depth_bytes;
-  if (!is_left) format.pad_bytes = bank_padding(extent);
+  // The threads that copy the parts of one row then write to different banks.
+  format.pad_bytes = is_left ? kBankRowBytes : bank_padding(extent);
   return format;
 }
 
 TileFormat matrix_format(const Frame& frame, const Layout& outer, const Layout& depth, const View& view,
                          std::span<const TileCoordinate> coordinates) {
-  const int element = bytes(view.storage.type);
+  const int element = bytes(view.matrix_type());
   const auto run = [&](const Layout& digits) {
     const Dim& dim = frame.gemm.dims[digits.modes[0].dim];
     if (stride_along(view, dim.index) != 1) return ReadDim{dim};
@@ -43,7 +46,7 @@ TileFormat matrix_format(const Frame& frame, const Layout& outer, const Layout& 
   };
   const bool k_major = is_k_major(frame.gemm, *frame.matrix(), element, run(outer), run(depth));
   const Layout& along = k_major ? depth : outer;
-  TileFormat format{.type = view.storage.type, .order = dims_of(k_major ? outer : depth)};
+  TileFormat format{.type = view.matrix_type(), .order = dims_of(k_major ? outer : depth)};
   format.order.insert(format.order.begin(), along.modes[0].dim);
   for (const int dim : dims_of(along)) format.order.push_back(dim);
 
@@ -147,7 +150,7 @@ TileFormat format_for(const Frame& frame, Operand operand, const View& view,
                           ? systolic_format(frame, operand, view, coordinates)
                           : matrix_format(frame, outer, frame.digits[kDepth], view, coordinates);
   format.may_widen = true;
-  if (view.needs_decoding()) format.type = frame.gemm.accumulator();
+  if (!suits_matrices(view)) format.type = frame.gemm.accumulator();
   if (frame.target.tma) format.box_alignment = tma_limits::kSharedAlignment;
   return format;
 }

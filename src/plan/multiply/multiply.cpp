@@ -42,12 +42,12 @@ std::vector<Group> groups_at(std::span<const Point> corners, const Layout& value
 }
 
 Access plan_fragment_read(const Frame& frame, const Fragment& fragment, const OperandSource& source,
-                          std::span<const Point> corners) {
+                          std::span<const Point> corners, Use use) {
   Position position = source.position;
   if (!frame.target.load_matrices) {
     position.base = position.base + frame.over_dims(fragment.threads).point(frame.lane, frame.nest.rank);
     return plan_warp_access(frame, source.view, position,
-                            groups_at(corners, frame.over_dims(fragment.values)), Way::Load);
+                            groups_at(corners, frame.over_dims(fragment.values)), use);
   }
   const Matrices matrices = matrices_of(frame, fragment, corners, position);
   const int per_group = static_cast<int>(matrices.corners.size() / corners.size());
@@ -122,9 +122,10 @@ Multiply with_vectors(Multiply multiply, const Frame& frame, std::span<const Sid
                       const Layout& lanes) {
   const std::optional<Dot>& dot = frame.multiplier().dot;
   for (const Side& side : sides) {
-    multiply.reads.push_back(
-        {plan_access(side.source.view, side.source.position, groups_at(side.corners, lanes), frame.target),
-         factor_type(frame.gemm, dot, side.operand), frame.tiling.hold_of(side.operand)});
+    multiply.reads.push_back({plan_warp_access(frame, side.source.view, side.source.position,
+                                               groups_at(side.corners, lanes), Use::Load),
+                              factor_type(frame.gemm, dot, side.operand),
+                              frame.tiling.hold_of(side.operand)});
   }
   if (sides.empty()) multiply.products.clear();
   order_products(multiply);
@@ -133,23 +134,20 @@ Multiply with_vectors(Multiply multiply, const Frame& frame, std::span<const Sid
   return multiply;
 }
 
-Result<Multiply> with_fragments(Multiply multiply, const Frame& frame, std::span<const Side> sides) {
+Multiply with_fragments(Multiply multiply, const Frame& frame, std::span<const Side> sides) {
   const bool dpasw = frame.matrix()->opcode == MatrixOpcode::Dpasw;
-  const auto varies = [](const Counter& loop) {
-    return loop.begin->variability != Variability::Size || loop.end->variability != Variability::Size;
-  };
-  if (dpasw && std::ranges::any_of(frame.loops, varies))
-    return reject("dpasw needs the same loops in every block, and so no skipped tap");
   std::array<Access, 2> reads;
   for (size_t i = 0; i < 2; i++) {
-    reads[i] = plan_fragment_read(frame, frame.fragments.operands[i], sides[i].source, sides[i].corners);
+    reads[i] = plan_fragment_read(frame, frame.fragments.operands[i], sides[i].source, sides[i].corners,
+                                  i == 0 ? Use::Load : Use::LoadRight);
     reads[i].rounds_to_tf32 = sides[i].type() == Scalar::F32 && !sides[i].source.is_rounded();
   }
   const Scalar left = sides[0].type();
   const Scalar right = sides[1].type();
   multiply.kind = FragmentMultiply{
-      frame.matrix()->is_systolic() ? Instruction(instruction::Dpas{left, right, frame.target.lanes, dpasw})
-                                    : instruction::MmaSync{left, right},
+      frame.matrix()->is_systolic()
+          ? Instruction(instruction::Dpas{left, right, frame.target.lanes, dpasw, frame.matrix()->rows})
+          : instruction::MmaSync{left, right},
       plan_prefetches(frame, reads)};
   for (size_t i = 0; i < 2; i++)
     multiply.reads.push_back({std::move(reads[i]), sides[i].type(), frame.tiling.hold_of(sides[i].operand)});

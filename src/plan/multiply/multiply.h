@@ -4,6 +4,7 @@
 #include <array>
 #include <variant>
 
+#include "plan/access/prefetch.h"
 #include "plan/buffer/operand.h"
 
 namespace convjit {
@@ -23,7 +24,7 @@ struct DotMultiply {
 // mma.sync or dpas, whose operands are fragments in registers.
 struct FragmentMultiply {
   Instruction instruction;
-  std::vector<Access> prefetches;  // These ask for what later steps will read.
+  Prefetches prefetches;
 };
 
 // wgmma, which reads shared memory itself, in the background. Each group of a read is where an operand

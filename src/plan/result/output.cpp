@@ -90,7 +90,7 @@ class OutputPlanner {
   Output::Store direct_store(const View& view, int level) const {
     const Position position = sums_position(level);
     return {.write = output_.atomic ? plan_access(view, position, groups_, frame_.target)
-                                    : plan_warp_access(frame_, view, position, groups_, Way::Store)};
+                                    : plan_warp_access(frame_, view, position, groups_, Use::Store)};
   }
 
   // `result` is C with the tests that its stores have.

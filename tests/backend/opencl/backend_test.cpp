@@ -73,6 +73,14 @@ TEST_F(OnOpenCl, AddressesOutsideItsBuffersAreRefused) {
   EXPECT_THAT(host, testing::ElementsAre(0, 0, 0, 0, 1, 1, 1, 1));
 }
 
+TEST_F(OnOpenCl, TimesOnlyTheKernels) {
+  const std::shared_ptr<void> memory = device_->allocate(16);
+  const auto launch = increment(*device_);
+  const auto run = [&](const Queue& queue) { launch->run(std::array{memory.get()}, queue); };
+  EXPECT_THAT(device_->time(run, 2), testing::ElementsAre(testing::Gt(0), testing::Gt(0)));
+  EXPECT_THAT(device_->time([](const Queue& /*queue*/) {}, 1), testing::ElementsAre(0));
+}
+
 TEST_F(OnOpenCl, WorksInTheCallersContext) {
   const DeviceInfo info = list_devices()->front();
   const api::Handle context =
@@ -133,6 +141,14 @@ TEST(OpenClTargets, FollowFromTheExtensions) {
   gpu.generation = 20;
   EXPECT_EQ(target_for(gpu, "").name, "xe2");
   EXPECT_TRUE(target_for(gpu, "").rectangle_messages);
+  gpu.generation = 30;
+  EXPECT_EQ(target_for(gpu, "").name, "xe3");
+  EXPECT_FALSE(target_for(gpu, "").float_atomics || target_for(gpu, "").bf16_rounding);
+  const double discrete = target_for(gpu, "xe2").memory_bytes_per_us;
+  gpu.is_integrated = true;
+  gpu.megahertz = 1950;
+  EXPECT_LT(target_for(gpu, "xe2").memory_bytes_per_us, discrete / 2);
+  EXPECT_EQ(target_for(gpu, "xe2").cycles_per_us, 1950);
   gpu.is_gpu = false;
   EXPECT_EQ(target_for(gpu, "").name, "opencl");
 }

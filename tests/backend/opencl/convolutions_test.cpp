@@ -91,6 +91,26 @@ const Emulation kEmulations[] = {
      kLast + "--dir=BWD_W --dt=bf16:f32:bf16 mb2ic64oc64iw19kw1",
      "walk=oc,ic/loop=n,w/unroll=oc2/rows=oc8/columns=ic16/depth=w16",
      {"read_transpose_32b_16r8x1c", "read_transform_16b_16r16x1c"}},
+    {"few_rows",
+     "xe3",
+     kLast + "--dir=FWD_D --dt=f32 --attr-fpmath=tf32 --wtag=hwio mb1ic32oc32iw3kw1",
+     "walk=w,oc/loop=ic/unroll=ic2/rows=w4/columns=oc16/depth=ic8",
+     {"read_32b_4r8x2c", "read_32b_16r16x1c", "write_32b_4r16x1c"}},
+    {"one_row",
+     "xe-hpg",
+     kLast + "--dir=FWD_D --dt=s8:s8:s32 mb1ic64oc8iw1kw1",
+     "walk=w/loop=ic/rows=w1/columns=oc8/depth=ic32",
+     {"matrix_mad_k32(as_int(", "lsc_prefetch"}},
+    {"atomics",
+     "xe-hpg",
+     kLast + "--dir=BWD_W --dt=bf16:f32:bf16 --attr-deterministic=false mb20ic8oc8iw3kw1",
+     "walk=oc/loop=n,w/stage=a2,b2/rows=oc8/columns=ic8/depth=n16/sum=atomic2",
+     {"atomic_add_global_f32", "bitselect"}},
+    {"depthwise",
+     "xe-hpc",
+     kLast + "--dir=FWD_D --dt=bf16 --wtag=goihw g64mb1ic64oc64iw9kw3pw1",
+     "blocks=g/hold=b/walk=w/threads=g16/unroll=kw3,w7",
+     {"read_16b_16r16x1c", "write_16b_4r16x1c", "convert_bfloat16"}},
     {"dot_products",
      "xe-lp",
      kLast + "--dir=FWD_D --dt=u8:s8:s32 mb2ic14oc9ih5kh3ph1",
@@ -150,15 +170,15 @@ TEST_P(IntelCompiler, EmitsThePlannedInstructions) {
   EXPECT_FALSE(paired && has("are not fused"));
   EXPECT_TRUE(has("signal barrier") && has("sync.bar"));
   EXPECT_TRUE(!target.matrices.empty() || has(" mad "));
-  // Block messages are "oword" ones before Xe-HPC, and transposed ones there.
+  // Block messages are transposed ones, of a whole fragment.
   const bool reads_blocks = sources.find("block_read") != std::string::npos;
   EXPECT_EQ(reads_blocks, !target.matrices.empty());
-  EXPECT_TRUE(!reads_blocks || has("oword block read") || has("load.slm.d32x64t"));
+  EXPECT_TRUE(!reads_blocks || has("load.slm.d32x32t") || has("load.slm.d32x64t"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Xe, IntelCompiler,
                          testing::Combine(testing::Values(std::pair("xe-lp", "tgllp"),
-                                                          std::pair("xe-hpg", "dg2"),
+                                                          std::pair("xe-hpg", "acm-g10"),
                                                           std::pair("xe-hpc", "pvc")),
                                           testing::ValuesIn(kDirections)));
 

@@ -11,9 +11,11 @@ namespace {
 
 using testing::HasSubstr;
 
+// Fused pixels are evenly spaced only in some layers.
 bool reads_directly(const Candidate& candidate) {
-  return to_string(candidate.tiling).find("stage") == std::string::npos &&
-         to_string(candidate.tiling).find("rows") != std::string::npos;
+  const std::string text = to_string(candidate.tiling);
+  return text.find("stage") == std::string::npos && text.find("fuse") == std::string::npos &&
+         text.find("rows") != std::string::npos;
 }
 
 // Tails, padding, strides and dilation along the rows, which the bounds check must cover, for each type and
@@ -149,17 +151,24 @@ TEST(Dpasw, NeedTheSameLoopsInEveryBlock) {
   EXPECT_THAT(expect_right(*make_sim_backend(target), target, *choice),
               testing::AllOf(HasSubstr("u8_i8_split_matrix_mad_k32"), HasSubstr("block_read8")));
   for (const Result<Choice>& refused :
-       {plan(line, "walk=n,h,w,oc/loop=ic,kw"), plan(line, "sum=pieces2/blocks=n,h,w,oc/loop=ic,kw"),
-        plan("--dir=FWD_B --dt=u8:s8:f32 mb2ic72oc40ih4kh3ph1iw37kw1", "blocks=n,h,w,oc/loop=ic,kh")}) {
+       {plan(line, "walk=n,h,w,oc/loop=ic,kw"), plan(line, "sum=pieces2/blocks=n,h,w,oc/loop=ic,kw")}) {
     ASSERT_FALSE(refused);
     EXPECT_THAT(refused.rejection().reason, HasSubstr("the same loops"));
   }
+  // A dpas would skip the taps at which a block's row lies in the padding.
+  const Result<Choice> padded =
+      plan("--dir=FWD_B --dt=u8:s8:f32 mb2ic72oc40ih4kh3ph1iw37kw1", "blocks=n,h,w,oc/loop=ic,kh");
+  ASSERT_TRUE(padded) << padded.rejection().reason;
+  for (const Counter& loop : multiplying(*padded).loops)
+    EXPECT_TRUE(loop.begin->variability == Variability::Size && loop.end->variability == Variability::Size);
+  expect_right(*make_sim_backend(target), target, *padded);
 }
 
-// How often the first warp uses the busiest of 16 banks of 4 bytes, over the least that so many bytes allow.
+// How often the first warp uses the busiest bank, over the least that so many bytes allow. XeHPG has 32 of 8
+// bytes, and the others are taken to have 16 of 4.
 int64_t conflicts(const Plan& plan, const Access& access, const Transfer& transfer,
                   std::span<const Counter> pieces = {}) {
-  constexpr int kBanks = 16;
+  const int banks = plan.target.name == "xe-hpg" ? 32 : 16;
   if (std::holds_alternative<BlockTransfer>(transfer.kind)) return 1;  // a block is consecutive words
   std::set<int64_t> words;
   for (int64_t lane = 0; lane < plan.target.lanes; lane++) {
@@ -172,11 +181,11 @@ int64_t conflicts(const Plan& plan, const Access& access, const Transfer& transf
       values[piece->variable] = rest % evaluate(piece->end);
     const int64_t offset = evaluate(substitute(transfer.offset, values));
     for (int byte = 0; byte < transfer.lanes * bytes(access.storage.type); byte++)
-      words.insert((offset + byte) / 4);
+      words.insert((offset + byte) / (banks / 4));
   }
-  std::array<int64_t, kBanks> uses{};
-  for (const int64_t word : words) uses[word % kBanks]++;
-  return ceil_div(std::ranges::max(uses), ceil_div(std::ssize(words), kBanks));
+  std::vector<int64_t> uses(banks);
+  for (const int64_t word : words) uses[word % banks]++;
+  return ceil_div(std::ranges::max(uses), ceil_div(std::ssize(words), banks));
 }
 
 void expect_no_conflicts(const char* target, const std::string& type, const std::string& inside) {
@@ -202,6 +211,19 @@ TEST(OpenClPipeline, HasNoBankConflicts) {
       expect_no_conflicts(target, "bf16",
                           format("threads=w4/unroll=ic{}/rows=w8/columns=oc{}/depth=ic16", depths, columns));
     expect_no_conflicts("xe-lp", "f32", format("unroll=ic{}/threads=w4,oc8", 8 * depths));
+  }
+}
+
+TEST(OpenClPipeline, TransposesWithoutBankConflicts) {
+  const Choice choice = choose(
+      parse(kLast + "--dir=BWD_W --dt=bf16 mb32ic64oc64iw4kw1"), find_target("xe-hpg"),
+      {.tiling =
+           "walk=oc,ic/loop=n,w/stage=a2,b2/threads=oc2,ic2/unroll=oc4,ic4/rows=oc8/columns=ic8/depth=n16"});
+  for (const Buffer& buffer : multiplying(choice).buffers) {
+    const auto& copy = std::get<ThreadCopy>(buffer.copy);
+    // A thread stores a word of the buffer's row, and the next thread the next word.
+    for (const Transfer& transfer : copy.to.transfers)
+      EXPECT_EQ(coefficient(transfer.offset, copy.pieces.back().variable), 4) << buffer.name;
   }
 }
 

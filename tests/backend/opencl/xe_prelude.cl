@@ -14,20 +14,37 @@
 void __builtin_IB_thread_group_barrier_signal(void) {}
 void __builtin_IB_thread_group_barrier_wait(void) { barrier(CLK_LOCAL_MEM_FENCE); }
 
+void __builtin_IB_lsc_prefetch_global_uint(const global uint* base, int offset, int caches) {}
+float __builtin_IB_atomic_add_global_f32(global float* sum, float x) {
+  uint seen = as_uint(*sum), expected;
+  do {
+    expected = seen;
+    seen = atomic_cmpxchg((global uint*)sum, expected, as_uint(as_float(expected) + x));
+  } while (seen != expected);
+  return as_float(seen);
+}
+static ushort intel_convert_bfloat16_as_ushort(float x) {
+  return isnan(x) ? 0x7fc0 : (as_uint(x) + 0x7fff + (as_uint(x) >> 16 & 1)) >> 16;
+}
+
 static void share(local uint8* exchange, uint8 value) {
   barrier(CLK_LOCAL_MEM_FENCE);
   exchange[get_local_id(0)] = value;
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-OVERLOAD uint8 padded(uint x) { return x; }
-OVERLOAD uint8 padded(float x) { return as_uint(x); }
-OVERLOAD uint8 padded(int8 x) { return as_uint8(x); }
-OVERLOAD uint8 padded(uint8 x) { return x; }
-OVERLOAD uint8 padded(short8 x) { return convert_uint8(as_ushort8(x)); }
-OVERLOAD uint8 padded(ushort8 x) { return convert_uint8(x); }
-OVERLOAD uint8 padded(int4 x) { return (uint8)(as_uint4(x), (uint4)0); }
-OVERLOAD uint8 padded(float4 x) { return (uint8)(as_uint4(x), (uint4)0); }
+// A value of up to 8 elements as one of 8, and back. Shorts take a word each.
+#define PADDED(TYPE, WORD) \
+  OVERLOAD uint8 padded(TYPE x) { \
+    uint8 words = 0; \
+    for (int i = 0; i < sizeof(x) / sizeof(WORD); i++) ((uint*)&words)[i] = ((WORD*)&x)[i]; \
+    return words; \
+  }
+#define NARROWED(TYPE, SCALAR) OVERLOAD TYPE narrowed(TYPE like, SCALAR##8 x) { return *(TYPE*)&x; }
+#define OF_LENGTH(COUNT) \
+  PADDED(short##COUNT, ushort) PADDED(ushort##COUNT, ushort) PADDED(int##COUNT, uint) PADDED(uint##COUNT, uint) \
+  PADDED(float##COUNT, uint) NARROWED(int##COUNT, int) NARROWED(float##COUNT, float)
+OF_LENGTH() OF_LENGTH(2) OF_LENGTH(4) OF_LENGTH(8)
 OVERLOAD uint like(uint type, uint bits) { return bits; }
 OVERLOAD float like(float type, uint bits) { return as_float(bits); }
 
@@ -44,7 +61,8 @@ static int u8_at(uint word, int i) { return (uchar)(word >> 8 * i); }
 // Component m of A is row m, whose 32 bytes are spread over the lanes; for tf32, the upper lanes have the odd
 // rows. A lane has one column of B and of the sum.
 #define MULTIPLY(A, B, DEPTH, RIGHT, SUM) \
-  static __attribute__((noinline)) SUM##8 multiply_##A##_##B(local uint8* left, RIGHT right, SUM##8 sum) { \
+  static __attribute__((noinline)) SUM##8 multiply_##A##_##B(local uint8* left, RIGHT right, uint8 start) { \
+    SUM##8 sum = as_##SUM##8(start); \
     const int per_lane = max(1, DEPTH / LANES), per_word = DEPTH / 8; \
     for (int m = 0; m < 8; m++) { \
       for (int k = 0; k < DEPTH; k++) { \
@@ -62,7 +80,7 @@ MULTIPLY(i8, i8, 32, int8, int)
 MULTIPLY(u8, i8, 32, int8, int)
 MULTIPLY(i8, u8, 32, uint8, int)
 MULTIPLY(u8, u8, 32, uint8, int)
-#define MAD(types, a, b, sum) (share(exchange, padded(a)), multiply_##types(exchange + FIRST, b, sum))
+#define MAD(types, a, b, sum) (share(exchange, padded(a)), narrowed(sum, multiply_##types(exchange + FIRST, b, padded(sum))))
 #define intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, sum) MAD(bf16_bf16, a, b, sum)
 #define intel_sub_group_f16_f16_matrix_mad_k16(a, b, sum) MAD(f16_f16, a, b, sum)
 #define intel_sub_group_tf32_tf32_matrix_mad_k8(a, b, sum) MAD(tf32_tf32, a, b, sum)
@@ -103,11 +121,11 @@ static __attribute__((noinline)) void move_rectangle(Action action, int size, in
                            int width, int height, int pitch, int2 corner, uchar* held) {
   const bool legal = (size_t)base % 64 == 0 && width >= 64 && width % 4 == 0 && height >= 1 && pitch >= width &&
                      pitch % 16 == 0 && corner.x * size % 4 == 0;
-  const int per_row = columns / 16;
+  const int lanes = min(columns, 16), per_row = columns / lanes, together = 16 / lanes;  // rows that share the lanes
   for (int byte = 0; byte < size * rows * columns * blocks / 16; byte++) {
-    const int i = byte / size;
-    const int x = corner.x + (action == read_transpose ? i : i / (rows * per_row) * columns + LANE * per_row + i % per_row);
-    const int y = corner.y + (action == read_transpose ? LANE : i / per_row % rows);
+    const int i = byte / size, per_block = rows * per_row / together;
+    const int x = corner.x + (action == read_transpose ? i : i / per_block * columns + LANE % lanes * per_row + i % per_row);
+    const int y = corner.y + (action == read_transpose ? LANE : i % per_block / per_row * together + LANE / lanes);
     const bool inside = legal && x >= 0 && x * size < width && y >= 0 && y < height;
     global uchar* const place = base + (long)y * pitch + x * size + byte % size;
     if (action != write) held[byte] = inside ? *place : legal ? 0 : 0x55;
@@ -123,15 +141,16 @@ static __attribute__((noinline)) void move_rectangle(Action action, int size, in
 #define PREFETCH(BITS, ROWS, COLUMNS, COUNT) \
   static void intel_sub_group_2d_block_prefetch_##BITS##b_##ROWS##r##COLUMNS##x##COUNT##c( \
       global void* base, int width, int height, int pitch, int2 corner) {}
-#define PLAIN(BITS, COLUMNS, COUNT, WORD) \
-  RECTANGLE(read, BITS, 8, COLUMNS, COUNT, WORD) PREFETCH(BITS, 8, COLUMNS, COUNT) \
-  RECTANGLE(read, BITS, 16, COLUMNS, COUNT, WORD) PREFETCH(BITS, 16, COLUMNS, COUNT) \
-  RECTANGLE(read, BITS, 32, COLUMNS, COUNT, WORD) PREFETCH(BITS, 32, COLUMNS, COUNT)
-PLAIN(8, 32, 1, ushort) PLAIN(8, 32, 2, ushort) PLAIN(16, 16, 1, ushort) PLAIN(16, 16, 2, ushort) PLAIN(32, 16, 1, uint)
+#define SHAPE(BITS, ROWS, COLUMNS, COUNT, WORD) RECTANGLE(read, BITS, ROWS, COLUMNS, COUNT, WORD) PREFETCH(BITS, ROWS, COLUMNS, COUNT)
+#define PLAIN(ROWS) \
+  SHAPE(16, ROWS, 16, 1, ushort) SHAPE(16, ROWS, 16, 2, ushort) SHAPE(32, ROWS, 16, 1, uint) SHAPE(32, ROWS, 8, 1, uint) \
+  SHAPE(32, ROWS, 8, 2, uint)
+PLAIN(1) PLAIN(2) PLAIN(4) PLAIN(8) PLAIN(16) PLAIN(32)
 RECTANGLE(read_transform, 8, 32, 16, 1, uint) PREFETCH(8, 32, 16, 1)
 RECTANGLE(read_transform, 8, 32, 16, 2, uint) PREFETCH(8, 32, 16, 2)
 RECTANGLE(read_transform, 8, 32, 16, 4, uint) PREFETCH(8, 32, 16, 4)
 RECTANGLE(read_transform, 16, 16, 16, 1, uint) RECTANGLE(read_transform, 16, 16, 16, 2, uint)
 RECTANGLE(read_transform, 16, 32, 16, 1, uint) RECTANGLE(read_transform, 16, 32, 16, 2, uint)
-RECTANGLE(read_transpose, 32, 16, 8, 1, uint) PREFETCH(32, 16, 8, 1)
-RECTANGLE(write, 16, 8, 16, 1, ushort) RECTANGLE(write, 32, 8, 16, 1, uint)
+RECTANGLE(read_transpose, 32, 16, 8, 1, uint)
+#define WRITES(ROWS) RECTANGLE(write, 16, ROWS, 16, 1, ushort) RECTANGLE(write, 32, ROWS, 16, 1, uint)
+WRITES(1) WRITES(2) WRITES(4) WRITES(8)

@@ -177,6 +177,9 @@ Status cuDeviceGetAttribute(int* value, int which, int device) {
   const int chip = chips().at(device);
   switch (which) {
     case kUnits: *value = 84; break;
+    case kClock: *value = 1800000; break;
+    case kMemoryClock: *value = 9500000; break;
+    case kMemoryBus: *value = 384; break;
     case kCacheBytes: *value = 6 << 20; break;
     case kThreadsPerUnit: *value = shared_kibibytes(chip) > 99 ? 2048 : 1536; break;
     case kCapabilityMajor: *value = chip / 10; break;

@@ -1,0 +1,96 @@
+// The formulations that rearrange a layer for matrix instructions: bands, crossed taps and split f32.
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+
+#include "gemm/machines.h"
+
+namespace convjit::gemm_test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+
+std::string chosen(const std::string& text, const SearchOptions& options = {}) {
+  return to_string(choose(parse_case(text).problem, find_target("sm_90a"), options).candidate.tiling);
+}
+
+class Rearranged : public OnEachMachine {
+ protected:
+  // Checks the model's best tiling among those that start with `item`.
+  void expect_best_right(const std::string& text, const std::string& item) const {
+    for (const Case& layer : parse_cases(text)) {
+      const std::vector<Candidate> all = rank_candidates(layer.problem, target(), {});
+      const auto found = std::ranges::find_if(all, [&](const Candidate& one) {
+        return to_string(one.tiling).find(item) != std::string::npos &&
+               plan_candidate(layer.problem, target(), {}, one.tiling);
+      });
+      ASSERT_NE(found, all.end()) << to_string(layer.problem);
+      EXPECT_TRUE(is_right(layer, {.tiling = to_string(found->tiling)}));
+    }
+  }
+};
+
+TEST_P(Rearranged, BandsOfAnyWidthWithStridesGroupsAndPostOps) {
+  expect_right(
+      "--dir=FWD_B --attr-post-ops=sum+relu g2mb2ic4oc6ih4kh2_iw23kw7sw2pw3 --deconv "
+      "g2mb2ic4oc2ih3kh2_iw9kw5pw1",
+      {.tiling = "band=4/walk=g,n,w,h,oc/loop=kh,kw,ic"});
+}
+
+TEST_P(Rearranged, BandsOnMatrixInstructions) {
+  expect_best_right("--dt=bf16 --dir=FWD_B,bwd_d,BWD_WB mb1ic1oc1iw1500kw130pw64 mb2ic2oc1iw300kw64",
+                    "band=");
+  expect_best_right("--dt=f32 --attr-fpmath=tf32 --dir=fwd,bwd_w mb1ic1oc1iw700kw65sw2", "band=");
+  expect_best_right("--dt=f16 --dir=fwd,bwd_d --stag=abx,axb g2mb3ic2oc2ih13kh9ph4", "band=");
+}
+
+TEST_P(Rearranged, TapsCrossWithAnyPaddingAndDilation) {
+  expect_right("--dir=BWD_WB mb2ic4oc3ih9kh3ph1 mb2ic4oc3ih9kh3dh1ph3_iw8kw2sw2 --deconv mb2ic2oc4ih6kh2",
+               {.tiling = "cross/walk=ic,oc,kw/loop=n,h,w/stage=a1,b1/unroll=h2,kh3"});
+  if (target().find(MatrixOpcode::Wgmma) != nullptr)
+    expect_best_right("--dt=bf16 --dir=bwd_w --stag=axb --dtag=axb mb2ic32oc32ih20kh3ph1", "cross");
+}
+
+TEST_P(Rearranged, SplitF32KeepsItsBound) {
+  expect_best_right("--dir=FWD_B,bwd_d,BWD_WB --stag=abx,axb mb2ic72oc64ih9kh3ph1", "split");
+  expect_best_right("--dir=fwd,bwd_d --deconv mb1ic64oc64ih8kh4sh2ph1", "split");
+}
+
+TEST_P(Rearranged, SplitF32HasAllOfItsRange) {
+  constexpr int kChannels = 16;
+  const double tiny = std::numeric_limits<float>::denorm_min() * 0x765433;
+  const double huge = std::numeric_limits<float>::max();
+  const double infinity = std::numeric_limits<double>::infinity();
+  // The first result is one product, which f32 holds exactly.
+  for (const auto& [value, weight] :
+       {std::pair{tiny, 0x1p100}, {huge, 0.5}, {0x1.fffffep60, 0x1p60}, {infinity, -1.0}}) {
+    std::vector<double> src(kChannels), weights(size_t{kChannels} * kChannels);
+    src[3] = value;
+    weights[3] = weight;
+    const Built built =
+        compile(parse_case("--dir=fwd mb1ic16oc16iw1kw1").problem, {.tiling = "split/walk=oc/loop=t,ic"});
+    const Bytes dst = run(built.executable, {{argument::kSrc, encode_all(Scalar::F32, src)},
+                                             {argument::kWeights, encode_all(Scalar::F32, weights)},
+                                             {argument::kDst, Bytes(sizeof(float) * kChannels)}});
+    EXPECT_EQ(load_element(Scalar::F32, dst.data(), 0), value * weight);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Rearranged, testing::Values("sm_90a", "sm_80", "cuda"),
+                         [](const auto& info) { return info.param; });
+
+TEST(RearrangedChoice, FollowsTheLayer) {
+  EXPECT_THAT(chosen("--dt=bf16 mb1ic1oc1iw200000kw3000"), StartsWith("band="));
+  EXPECT_THAT(chosen("--dt=bf16 g64mb32ic64oc64ih56kh31ph15"), StartsWith("band="));
+  EXPECT_THAT(chosen("--dt=bf16 g64mb32ic64oc64ih56kh7ph3"), Not(HasSubstr("band=")));
+  EXPECT_THAT(chosen("--dt=bf16 --dir=bwd_w --stag=axb --dtag=axb mb2ic32oc32id96kd3pd1"),
+              StartsWith("cross"));
+  EXPECT_THAT(chosen("mb8ic256oc256ih64kh3ph1"), StartsWith("split"));
+  EXPECT_THAT(chosen("mb8ic256oc256ih64kh3ph1", {.structural_zeros = false}), Not(HasSubstr("split")));
+}
+
+}  // namespace
+}  // namespace convjit::gemm_test
