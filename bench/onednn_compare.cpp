@@ -339,7 +339,8 @@ int compare_all(const Settings& settings) {
   const KernelCache cache(make_cpu_backend(settings.target));
   const Target& target = cache.backend().target();
   if (target.name != "neon") {
-    dnnl::set_max_cpu_isa(settings.target == "avx2" ? dnnl::cpu_isa::avx2 : dnnl::cpu_isa::avx512_core_bf16);
+    dnnl::set_max_cpu_isa(settings.target == "avx2" ? dnnl::cpu_isa::avx2_vnni
+                                                    : dnnl::cpu_isa::avx512_core_bf16);
   }
   CsvFile csv(settings.csv, "name,mb,dir,us,onednn_us,speedup,equal,onednn_implementation,problem,tiling");
   print(format("{}, {}, {} threads; oneDNN {}.{}.{}", cache.backend().chip(), target.name, target.units,

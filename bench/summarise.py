@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns the CSV of compare_cudnn.py into the tables of docs/performance.md, and into its chart."""
+"""Turns the CSV of compare_cudnn.py or torch_compare.py into the tables and charts of docs/performance.md."""
 
 import argparse
 import csv
@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 Row = dict[str, str]
-LAYOUTS = {"nhwc": "#1f6fb2", "nchw": "#e08a1e"}
+LAYOUTS = ("nhwc", "nchw")
+COLOURS = ("#1f6fb2", "#e08a1e")
 
 
 def ratio(rows: Iterable[Row], above: str = "pytorch_us", below: str = "us") -> float:
@@ -38,26 +39,53 @@ def print_tables(groups: dict[str, list[Row]], layouts: list[str], loss: float) 
             print(f"| {row['name']} | {row['layout'].upper()} | {row['dir']} | {times} |")
 
 
-def chart(groups: dict[str, list[Row]], layouts: list[str]) -> str:
-    left, top, pitch, bar = 90, 34, 34, 13
-    scale = 480 / max(ratio(where(rows, layout=layout)) for rows in groups.values() for layout in layouts)
-    height = top + pitch * len(groups) + 20
-    parts = [f'<rect width="640" height="{height}" fill="white"/>']
-    parts.append(f'<text x="{left}" y="18">PyTorch time / convjit time</text>')
-    for j, layout in enumerate(layouts):
-        parts.append(f'<text x="{420 + 60 * j}" y="18" fill="{LAYOUTS[layout]}">{layout.upper()}</text>')
-    for i, (name, rows) in enumerate(groups.items()):
+def chart(title: str, ratios: dict[str, dict[str, float]]) -> str:
+    """A group of bars for each of `ratios`, whose inner keys are the legend."""
+    left, top, pitch, bar = 110, 34, 34, 13
+    scale = 480 / max(max(bars.values()) for bars in ratios.values())
+    height = top + pitch * len(ratios) + 20
+    parts = [f'<rect width="640" height="{height}" fill="white"/>', f'<text x="{left}" y="18">{title}</text>']
+    for j, series in enumerate(next(iter(ratios.values()))):
+        parts.append(f'<text x="{420 + 80 * j}" y="18" fill="{COLOURS[j]}">{series}</text>')
+    for i, (name, bars) in enumerate(ratios.items()):
         parts.append(f'<text x="{left - 8}" y="{top + pitch * i + 17}" text-anchor="end">{name}</text>')
-        for j, layout in enumerate(layouts):
-            value, y = ratio(where(rows, layout=layout)), top + pitch * i + bar * j
+        for j, value in enumerate(bars.values()):
+            y = top + pitch * i + bar * j
             size = f'width="{value * scale:.0f}" height="{bar - 1}"'
-            parts.append(f'<rect x="{left}" y="{y}" {size} fill="{LAYOUTS[layout]}"/>')
+            parts.append(f'<rect x="{left}" y="{y}" {size} fill="{COLOURS[j]}"/>')
             parts.append(f'<text x="{left + value * scale + 4:.0f}" y="{y + 10}">{value:.2f}</text>')
     even = f"{left + scale:.0f}"
     parts.append(f'<path d="M{even} {top - 4}V{height - 22}" stroke="black" stroke-dasharray="3"/>')
     parts.append(f'<text x="{even}" y="{height - 8}" text-anchor="middle">equal</text>')
     head = f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{height}" font-family="sans-serif"'
     return head + ' font-size="12">\n' + "\n".join(parts) + "\n</svg>\n"
+
+
+def summarise_layers(rows: list[Row], loss: float) -> str:
+    layouts = [layout for layout in LAYOUTS if where(rows, layout=layout)]
+    suites = {suite: where(rows, suite=suite) for suite in sorted({row["suite"] for row in rows})}
+    suites["all"] = rows
+    directions = {name: where(rows, dir=name) for name in dict.fromkeys(row["dir"] for row in rows)}
+    print_tables(suites | directions, layouts, loss)
+    ratios = {
+        name: {layout.upper(): ratio(where(some, layout=layout)) for layout in layouts}
+        for name, some in suites.items()
+    }
+    return chart("PyTorch time / convjit time", ratios)
+
+
+def summarise_models(rows: list[Row]) -> str:
+    ratios = {}
+    for model in dict.fromkeys(row["model"] for row in rows):
+        ms = {(row["mode"], row["side"]): float(row["ms"]) for row in where(rows, model=model)}
+        peer = ms["compiled", "torch"]
+        ratios[model] = {
+            "back end": peer / ms["compiled", "backend"],
+            "enable()": peer / ms["compiled", "enable"],
+        }
+        times = " | ".join(f"{time:.{1 if time >= 10 else 2}f}" for time in ms.values())
+        print(f"| `{model}` | {times} | {ratios[model]['back end']:.2f} |")
+    return chart("torch.compile time / convjit time", ratios)
 
 
 def main() -> None:
@@ -68,14 +96,9 @@ def main() -> None:
     args = parser.parse_args()
     with args.table.open(newline="") as file:
         rows = list(csv.DictReader(file))
-    layouts = [layout for layout in LAYOUTS if where(rows, layout=layout)]
-    suites = {suite: where(rows, suite=suite) for suite in sorted({row["suite"] for row in rows})} | {
-        "all": rows
-    }
-    directions = {name: where(rows, dir=name) for name in dict.fromkeys(row["dir"] for row in rows)}
-    print_tables(suites | directions, layouts, args.loss)
+    svg = summarise_models(rows) if "model" in rows[0] else summarise_layers(rows, args.loss)
     if args.chart:
-        args.chart.write_text(chart(suites, layouts))
+        args.chart.write_text(svg)
 
 
 if __name__ == "__main__":

@@ -108,5 +108,6 @@ MODELS: dict[str, Callable[[bool], Work]] = {
     "resnet50-batch1": functools.partial(classifier, "resnet50", 1, False),
     "resnet50-train": functools.partial(classifier, "resnet50", 128, True),
     "convnext-train": functools.partial(classifier, "convnext_tiny", 128, True),
+    "mobilenet-train": functools.partial(classifier, "mobilenetv3_large_100", 128, True),
     "unet3d-train": unet3d,
 }
