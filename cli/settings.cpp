@@ -205,8 +205,8 @@ void refuse_unknown_options(const CLI::App& app, const CLI::App& command,
     for (const OptionHelp& option : problem_options()) known.emplace_back(option.name);
   }
   // A pasted command has options of its own.
-  const size_t pasted = find_command(words).value_or(PastedCommand{}).arguments.size();
-  for (const std::string& word : std::span(words).first(words.size() - pasted)) {
+  const std::vector<PastedCommand> pasted = find_commands(words);
+  for (const std::string& word : std::span(words).first(pasted.empty() ? words.size() : pasted[0].position)) {
     const std::string name = option_name(word);
     if (!name.starts_with("--") || std::ranges::count(known, name) > 0) continue;
     const auto owners = app.get_subcommands(

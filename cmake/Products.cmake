@@ -15,21 +15,24 @@ add_executable(convjit ${PROJECT_SOURCE_DIR}/cli/main.cpp)
 target_link_libraries(convjit PRIVATE convjit_cli)
 
 get_property(stage_objects GLOBAL PROPERTY CONVJIT_STAGE_OBJECTS)
-add_library(convjit_shared SHARED ${stage_objects})
-add_library(convjit_static STATIC ${stage_objects})
-foreach(library convjit_shared convjit_static)
+function(convjit_library library kind)
+  add_library(${library} ${kind} ${stage_objects})
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${library} INTERFACE cxx_std_20)
   target_link_libraries(${library} PRIVATE ${openmp_library} Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME convjit LINKER_LANGUAGE CXX)
-endforeach()
+  if(kind STREQUAL SHARED)
+    # Hidden visibility does not reach the standard library's templates.
+    target_link_options(${library} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    set_target_properties(${library} PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  endif()
+endfunction()
+convjit_library(convjit_shared SHARED)
+convjit_library(convjit_static STATIC)
 set_target_properties(convjit_static PROPERTIES EXPORT_NAME static)
 set_target_properties(convjit_shared PROPERTIES EXPORT_NAME convjit VERSION ${PROJECT_VERSION}
                                                 SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-# Hidden visibility does not reach the standard library's templates.
-target_link_options(convjit_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
-set_target_properties(convjit_shared PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 add_library(convjit::convjit ALIAS convjit_shared)
 add_library(convjit::static ALIAS convjit_static)
 

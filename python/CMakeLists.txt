@@ -25,10 +25,8 @@ install(DIRECTORY convjit DESTINATION . ${in_package} PATTERN __pycache__ EXCLUD
 install(DIRECTORY licenses DESTINATION convjit/lib ${in_package})
 
 # The package's folder is also a prefix with the C library. A wheel holds no links, so its name has no version.
-add_library(convjit_carried SHARED ${stage_objects})
-target_link_libraries(convjit_carried PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(convjit_carried PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(convjit_carried PROPERTIES OUTPUT_NAME convjit LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN)
+convjit_library(convjit_carried SHARED)
+set_target_properties(convjit_carried PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS convjit_carried DESTINATION convjit/lib ${in_package})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION convjit ${in_package})
 set(lib_to_include ../include)

@@ -11,7 +11,7 @@ std::optional<Rejection> check_bias(const Problem& problem, const Formulation& f
   if (!has_bias_gradient(problem)) return reject("there is no bias gradient");
   if (problem.transposed || formulation.places.fold)
     return reject("taps slide over a transposed dst, so its bias gradient is a map");
-  if (formulation.band != 0 || formulation.cross || formulation.decoding.by == Decoding::By::Split)
+  if (formulation.band != 0 || formulation.cross || formulation.decoding.splits())
     return reject("dst is read more than once or out of order, so its bias gradient is a map");
   if (problem.bias->type == Scalar::E2M1) return reject("an fp4 bias gradient is a map");
   if (problem.dst.type == Scalar::F32 && formulation.decoding.convert.value_or(Scalar::F32) != Scalar::F32)
@@ -21,7 +21,7 @@ std::optional<Rejection> check_bias(const Problem& problem, const Formulation& f
 
 // These change the dimensions or the order of the copies, and so go with little else.
 std::optional<Rejection> check_rearrangements(const Problem& problem, const Formulation& formulation) {
-  const bool splits = formulation.decoding.by == Decoding::By::Split;
+  const bool splits = formulation.decoding.splits();
   if (formulation.band == 0 && !formulation.cross && !splits) return std::nullopt;
   if ((formulation.band != 0) + formulation.cross + splits > 1 || formulation.pack != 1 ||
       formulation.windows || formulation.expand || !is_float(problem.src.type))

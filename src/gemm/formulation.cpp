@@ -179,7 +179,7 @@ class Formulator {
     take_detour(std::move(matrices), std::move(last));
   }
 
-  bool splits() const { return formulation_.decoding.by == Decoding::By::Split; }
+  bool splits() const { return formulation_.decoding.splits(); }
   bool widens() const { return formulation_.decoding.by == Decoding::By::Widen; }
 
   // Matrix instructions can transpose only 16-bit operands, and need the summed channel of others innermost.

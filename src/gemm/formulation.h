@@ -22,6 +22,7 @@ struct Decoding {
   // Copy: it goes through the workspace. Widen: it is converted on its way to shared memory. Split: its copy
   // holds several parts that add up to each value (gemm/split.h).
   enum class By : uint8_t { Copy, Widen, Split } by = By::Copy;
+  bool splits() const { return by == By::Split; }
   bool operator==(const Decoding&) const = default;
 };
 

@@ -11,6 +11,7 @@
 #include "text/foreign.h"
 #include "text/miopen.h"
 #include "text/pasted.h"
+#include "text/replay.h"
 #include "text/settings.h"
 #include "text/tokens.h"
 #include "text/trace.h"
@@ -35,11 +36,6 @@ NextToken tokens_of(std::span<const std::string> words, int64_t line) {
   };
 }
 
-// "layers.txt:3". The command line has no name and no lines.
-std::string place(const std::string& file, int64_t line) {
-  return file.empty() ? format("line {}", line) : format("{}:{}", file, line);
-}
-
 std::string prefix(const std::string& file, int64_t line) {
   return line == 0 ? "" : place(file, line) + ": ";
 }
@@ -53,20 +49,6 @@ struct Skipped {
   int64_t count = 0;
 };
 
-// What is known of the log or trace being read.
-struct Log {
-  std::string file;
-  Settings start;                                                           // for each line
-  std::map<std::string, std::optional<std::vector<size_t>>> cases_of_line;  // nothing if it was refused
-  std::map<std::string, size_t> position_of_case;
-  int64_t line = 1;
-  bool replayed = false;
-  int64_t left_out = 0;
-  std::vector<std::string> reasons;  // the first few
-};
-
-constexpr size_t kMostReasons = 10;
-
 class BatchReader {
  public:
   BatchReader(bool may_include, std::span<const Text> other_options, const Warn& warn,
@@ -74,11 +56,9 @@ class BatchReader {
       : may_include_(may_include), other_options_(other_options), warn_(warn), opening_(std::move(opening)) {}
 
   void read_command_line(std::span<const std::string> words) {
-    if (const std::optional<PastedCommand> command = find_command(words)) {
-      read_command(*command, "", 0);
-    } else {
-      read_tokens(tokens_of(words, 0), "", cases_);
-    }
+    const std::vector<PastedCommand> commands = find_commands(words);
+    for (const PastedCommand& command : commands) read_command(command, "", 0);
+    if (commands.empty()) read_tokens(tokens_of(words, 0), "", cases_);
     if (!unused_option_.empty() && problems_seen_) {
       fail_input(
           "{} has no effect where it stands; options apply to the descriptors and batch files after them",
@@ -90,14 +70,19 @@ class BatchReader {
   void read_lines(LineReader lines, const std::string& file) {
     const Text start = in_context([&] { return place(file, 1); }, [&] { return lines.start(); });
     in_context([&] { return place(file, 1); }, [&] { refuse_foreign_file(start); });
-    if (starts_as_trace(start)) return replay_all(file, [&](Log& log) { read_events(lines, log); });
+    // Of the options in force, only --mb and --match apply to recorded calls.
+    Settings recorded{.match = settings_.match, .batch = settings_.batch};
+    if (starts_as_trace(start)) {
+      recorded.math = settings_.math;  // A trace does not say whether PyTorch allowed tf32.
+      return replay(file, recorded, [&](const Recording& all) { return replay_trace(all, lines); });
+    }
     std::string text;
     std::optional<bool> is_batch;
     while (const auto line =
                in_context([&] { return place(file, lines.number()); }, [&] { return lines.next(); })) {
       if (!is_batch && is_miopen_log_line(*line)) is_batch = starts_as_batch(text);
       if (is_log_line(*line) || is_batch == false)
-        return replay_all(file, [&](Log& log) { read_log(lines, *line, log); });
+        return replay(file, recorded, [&](const Recording& all) { return replay_log(all, lines, *line); });
       text.append(*line).push_back('\n');
       if (bytes_ + std::ssize(text) > kMaxBatchBytes) {
         fail_input("{}: the batch is longer than the limit of {} bytes", place(file, lines.number()),
@@ -124,7 +109,7 @@ class BatchReader {
   void read_passages(Text text, const std::string& file) {
     std::optional<int64_t> output;
     for (const Passage& passage : split_passages(text)) {
-      if (passage.kind == Passage::Kind::Command) read_command(passage.command, file, passage.line);
+      for (const PastedCommand& command : passage.commands) read_command(command, file, passage.line);
       if (passage.kind == Passage::Kind::Output && !output) output = passage.line;
       if (passage.kind != Passage::Kind::Batch) continue;
       TokenReader tokens(passage.text, passage.line - 1);
@@ -183,11 +168,7 @@ class BatchReader {
   void read_tokens(const NextToken& next, const std::string& file, std::vector<Case>& cases) {
     while (const auto token = next()) {
       const auto where = [&] { return prefix(file, token->line) + quote(token->text); };
-      // A whole command may come as one argument.
-      if (const auto command = token->line == 0 ? pasted_as_one_word(token->text) : std::nullopt) {
-        read_command(*command, file, 0);
-        continue;
-      }
+      if (token->line == 0 && read_quoted_commands(token->text, file)) continue;
       std::optional<std::string> included;
       std::vector<std::string> reasons;
       in_context(where, [&] {
@@ -205,9 +186,13 @@ class BatchReader {
     }
   }
 
-  static std::optional<PastedCommand> pasted_as_one_word(Text word) {
-    std::optional<PastedCommand> command = word.starts_with('-') ? std::nullopt : find_command(word);
-    return command && command->before.empty() && !command->arguments.empty() ? command : std::nullopt;
+  // A whole line of commands may come as one argument. Returns whether `word` is one.
+  bool read_quoted_commands(Text word, const std::string& file) {
+    if (word.starts_with('-')) return false;
+    const std::vector<PastedCommand> commands = find_commands(word);
+    if (commands.empty() || !commands[0].before.empty() || commands[0].arguments.empty()) return false;
+    for (const PastedCommand& command : commands) read_command(command, file, 0);
+    return true;
   }
 
   // A log leaves out whole lines, and counts each time that one occurs.
@@ -292,89 +277,21 @@ class BatchReader {
     note_problems();
   }
 
-  // Each distinct problem is replayed once. Of the options in force, only --mb and --match apply.
-  void replay_all(const std::string& file, const std::function<void(Log&)>& read) {
-    Log log{.file = file, .start = {.match = settings_.match, .batch = settings_.batch}};
+  // Each record is read from the settings `start`.
+  void replay(const std::string& file, const Settings& start,
+              const std::function<std::vector<Case>(const Recording&)>& read_all) {
+    const auto read = [&](std::span<const std::string> tokens, int64_t line) {
+      settings_ = start;
+      std::vector<Case> found;
+      read_tokens(tokens_of(tokens, line), file, found);
+      return found;
+    };
     const Settings outer = settings_;
     replaying_ = true;
-    read(log);
-    if (!log.replayed && log.left_out > 0) fail_input("{}", log.reasons.front());
-    if (!log.replayed) fail_input("{}: the file ends without an executed convolution", place(file, log.line));
-    if (log.left_out > 0) {
-      warn_(format("left out {} of the recorded calls:\n  {}", log.left_out, join(log.reasons, "\n  ")),
-            log.left_out);
-    }
+    std::ranges::move(read_all({file, warn_, read, [&] { return combinations_ > kMaxCases; }}),
+                      std::back_inserter(cases_));
     replaying_ = false;
     settings_ = outer;
-  }
-
-  void read_log(LineReader& lines, Text first, Log& log) {
-    const auto where = [&] { return place(log.file, lines.number()); };
-    for (std::optional<Text> line = first; line; line = in_context(where, [&] { return lines.next(); })) {
-      log.line = lines.number();
-      tolerate(log, [&] {
-        if (const auto logged = in_context(where, [&] { return parse_log_line(*line); }))
-          replay(*logged, log);
-      });
-    }
-  }
-
-  // A trace does not record whether PyTorch allowed tf32, so the math mode in force applies too.
-  void read_events(LineReader& bytes, Log& log) {
-    log.start.math = settings_.math;
-    const auto where = [&] { return place(log.file, log.line); };
-    read_trace(bytes, log.line, where, [&](const TracedCall& call) {
-      tolerate(log, [&] {
-        for (const LoggedCase& logged : in_context(where, call)) replay(logged, log);
-      });
-    });
-  }
-
-  void tolerate(Log& log, const std::function<void()>& replay_one) {
-    try {
-      replay_one();
-    } catch (const Error& error) {
-      const bool past_limit = combinations_ > kMaxCases || std::ssize(log.cases_of_line) > kMaxCases;
-      if (error.kind() != Error::Kind::Input || !warn_ || past_limit) throw;
-      if (log.reasons.size() < kMostReasons) log.reasons.emplace_back(error.what());
-      ++log.left_out;
-    }
-  }
-
-  void replay(const LoggedCase& logged, Log& log) {
-    const int64_t line = log.line;
-    const std::string text = join(logged.tokens, " ") + " " + logged.tiling;
-    if (std::ssize(text) > kMaxTokenBytes) {
-      fail_input("{}: the line is longer than the limit of {} bytes", place(log.file, line), kMaxTokenBytes);
-    }
-    const auto [entry, is_new] = log.cases_of_line.try_emplace(text);
-    if (std::ssize(log.cases_of_line) > kMaxCases)
-      fail_input("{}: the log has more than the limit of {} cases", place(log.file, line), kMaxCases);
-    std::optional<std::vector<size_t>>& positions = entry->second;
-    if (is_new) positions = read_logged_cases(logged, log);
-    if (!positions) {
-      ++log.left_out;
-      return;
-    }
-    for (const size_t position : *positions) ++cases_[position].repeats;
-    log.replayed = true;
-  }
-
-  // Lines that differ may still give one case, as they do when --mb replaces their batch sizes.
-  std::vector<size_t> read_logged_cases(const LoggedCase& logged, Log& log) {
-    settings_ = log.start;
-    std::vector<Case> found;
-    read_tokens(tokens_of(logged.tokens, log.line), log.file, found);
-    std::vector<size_t> positions;
-    for (Case& one : found) {
-      one.repeats = 0;
-      one.tiling = logged.tiling;
-      const std::string key = format("{} {} {}", to_string(one.problem, one.values), one.tiling, one.name);
-      const auto [entry, is_new] = log.position_of_case.try_emplace(key, cases_.size());
-      if (is_new) cases_.push_back(std::move(one));
-      positions.push_back(entry->second);
-    }
-    return positions;
   }
 
   bool may_include_;

@@ -1,6 +1,7 @@
 #include "text/pasted.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "support/text.h"
@@ -36,7 +37,9 @@ bool resembles_batch(Text word) {
          resembles_descriptor(word);
 }
 
-bool ends_command(Text word) { return word.starts_with("2>") || word.find_first_of("|>&;") == 0; }
+bool ends_arguments(Text word) { return word.starts_with("2>") || word.find_first_of("|>&;") == 0; }
+
+bool separates_commands(Text word) { return word == ";" || word == "&" || word == "&&" || word == "||"; }
 
 // How many of the first words name a program, and which.
 std::optional<std::pair<size_t, Program>> program_at(std::span<const std::string> words) {
@@ -80,13 +83,22 @@ std::optional<Text> first_word(Text line) {
 
 }  // namespace
 
-std::optional<PastedCommand> find_command(std::span<const std::string> words) {
-  std::optional<PastedCommand> command;
+std::vector<PastedCommand> find_commands(std::span<const std::string> words) {
+  std::vector<PastedCommand> commands;
   std::vector<std::string> before;
-  for (size_t i = 0; i < words.size() && !(command && ends_command(words[i]));) {
-    // A prompt may show a folder that is named after the program, so the last name counts.
+  bool is_open = false;  // whether the words are the last command's arguments
+  for (size_t i = 0; i < words.size();) {
+    if (is_open && ends_arguments(words[i])) {
+      i = std::ranges::find_if(words.subspan(i), separates_commands) - words.begin();
+      is_open = false;
+      continue;
+    }
     if (const auto program = program_at(words.subspan(i))) {
-      command = {.program = program->second};
+      // A prompt may show a folder that is named after the program.
+      if (is_open && std::ranges::none_of(commands.back().arguments, resembles_descriptor))
+        commands.pop_back();
+      commands.push_back({.program = program->second, .position = i});
+      is_open = true;
       i += program->first;
       continue;
     }
@@ -95,24 +107,25 @@ std::optional<PastedCommand> find_command(std::span<const std::string> words) {
                                words[i].find('=') == std::string::npos && i + 1 < words.size();
     const auto taken = words.subspan(i, value_follows ? 2 : 1);
     i += taken.size();
-    if (!command && option == nullptr && !resembles_descriptor(taken[0])) continue;
-    std::ranges::copy(taken, std::back_inserter(command ? command->arguments : before));
+    if (is_open || (commands.empty() && (option != nullptr || resembles_descriptor(taken[0]))))
+      std::ranges::copy(taken, std::back_inserter(is_open ? commands.back().arguments : before));
   }
-  if (command) command->before = std::move(before);
-  return command;
+  if (!commands.empty()) commands.front().before = std::move(before);
+  return commands;
 }
 
-std::optional<PastedCommand> find_command(Text line) {
+std::vector<PastedCommand> find_commands(Text line) {
   const auto occurs = [&](const auto& program) { return line.find(program.first) != Text::npos; };
-  if (std::ranges::none_of(kPrograms, occurs)) return std::nullopt;
+  if (std::ranges::none_of(kPrograms, occurs)) return {};
   std::vector<std::string> words;
   for (const Text part : split(line, '\n')) {
     for (const Text word : words_of_line(part, "\"'")) {
-      if (word != "\\")
-        words.push_back(without_shell_quotes(word.substr(0, word.find_last_not_of('\\') + 1)));
+      const Text bare = word.substr(0, word.find_last_not_of("\\;") + 1);
+      if (!bare.empty()) words.push_back(without_shell_quotes(bare));
+      if (word.find(';', bare.size()) != Text::npos) words.emplace_back(";");
     }
   }
-  return find_command(words);
+  return find_commands(words);
 }
 
 std::vector<Passage> split_passages(Text text) {
@@ -120,11 +133,10 @@ std::vector<Passage> split_passages(Text text) {
   std::vector<Passage> passages;
   for (int64_t number = 1; !text.empty();) {
     const Text line = take_line(text);
-    Passage next{.text = line, .line = number};
+    Passage next{.text = line, .line = number, .commands = find_commands(line)};
     number += std::ranges::count(line, '\n');
-    if (std::optional<PastedCommand> command = find_command(line)) {
+    if (!next.commands.empty()) {
       next.kind = Command;
-      next.command = std::move(*command);
     } else if (!passages.empty() && passages.back().kind != Batch) {
       const std::optional<Text> word = first_word(line);
       if (!word) continue;
@@ -143,7 +155,7 @@ bool starts_as_batch(Text text) {
   while (!text.empty()) {
     const Text line = take_line(text);
     if (const std::optional<Text> word = first_word(line))
-      return resembles_batch(*word) || find_command(line);
+      return resembles_batch(*word) || !find_commands(line).empty();
   }
   return false;
 }

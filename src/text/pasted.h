@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,14 +13,15 @@ namespace convjit {
 struct PastedCommand {
   enum class Program : uint8_t { Benchdnn, Convjit, MiOpenDriver };
   Program program = Program::Benchdnn;
+  size_t position = 0;                 // of the program's name among the words
   std::vector<std::string> before;     // the options and descriptors among the words of its prompt
   std::vector<std::string> arguments;  // up to a pipe or a redirection
 };
 
-// The command among words that a shell has split, if they name one of the programs.
-std::optional<PastedCommand> find_command(std::span<const std::string> words);
+// The commands of those programs among words that a shell has split, such as the two of "A && B".
+std::vector<PastedCommand> find_commands(std::span<const std::string> words);
 // The same for a line, whose quotes are taken off as a shell would. Nothing in it is expanded.
-std::optional<PastedCommand> find_command(std::string_view line);
+std::vector<PastedCommand> find_commands(std::string_view line);
 
 // A stretch of a batch file.
 struct Passage {
@@ -29,7 +29,7 @@ struct Passage {
   Kind kind = Kind::Batch;
   std::string_view text;
   int64_t line = 1;
-  PastedCommand command;
+  std::vector<PastedCommand> commands;
 };
 
 // Every line of `text` ends in '\n'.

@@ -30,6 +30,10 @@ std::string_view take_word(std::string_view& rest, std::string_view quotes) {
 
 }  // namespace
 
+std::string place(const std::string& file, int64_t line) {
+  return file.empty() ? format("line {}", line) : format("{}:{}", file, line);
+}
+
 std::vector<std::string_view> words_of_line(std::string_view line, std::string_view quotes) {
   std::vector<std::string_view> words;
   for (auto word = take_word(line, quotes); !word.empty(); word = take_word(line, quotes))

@@ -19,6 +19,9 @@ struct Token {
   int64_t line = 0;  // where it starts
 };
 
+// "layers.txt:3", or "line 3" for text that has no file.
+std::string place(const std::string& file, int64_t line);
+
 // The words of one line, up to a comment. White space between two of `quotes` does not end a word.
 std::vector<std::string_view> words_of_line(std::string_view line, std::string_view quotes);
 

@@ -135,9 +135,10 @@ std::optional<LoggedCase> parse_log_line(Text line) {
   for (const Text mark : kOneDnnMarks) {
     if (const auto rest = after(line, mark)) return parse_onednn_line(*rest);
   }
-  const std::optional<PastedCommand> command = is_miopen_log_line(line) ? find_command(line) : std::nullopt;
-  if (!command || !is_miopen_convolution(command->arguments)) return std::nullopt;
-  return LoggedCase{translate_miopen(command->arguments)};
+  if (!is_miopen_log_line(line)) return std::nullopt;
+  const std::vector<PastedCommand> commands = find_commands(line);
+  if (commands.empty() || !is_miopen_convolution(commands.back().arguments)) return std::nullopt;
+  return LoggedCase{translate_miopen(commands.back().arguments)};
 }
 
 }  // namespace convjit

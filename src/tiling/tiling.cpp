@@ -179,7 +179,7 @@ std::string to_string(const Tiling& tiling) {
     if (form.places.inlined[i]) items.add("inline", kTensors[i]);
   }
   if (form.places.partials) items.add("partials");
-  if (form.decoding.by == Decoding::By::Split) {
+  if (form.decoding.splits()) {
     items.add("split");
   } else if (form.decoding.convert) {
     items.add(form.decoding.by == Decoding::By::Widen ? "widen" : "convert", name(*form.decoding.convert));

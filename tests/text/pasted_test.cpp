@@ -76,6 +76,17 @@ TEST(Pasted, ACommandIsReadWithoutItsPromptAndItsPipe) {
             expected);
 }
 
+TEST(Pasted, EveryCommandOfALineIsRead) {
+  const auto expected = parse_cases("--dt=f16" + kLayer + " --dt=f32 ic1oc1iw1kw1");
+  for (const char* between :
+       {";", " ;", " &&", " ||", " &", " > a.txt;", " | grep benchdnn log && time", ""}) {
+    const std::string line = "$ ./benchdnn --dt=f16" + kLayer + between + " ./benchdnn ic1oc1iw1kw1";
+    EXPECT_EQ(parse_cases(line), expected) << between;
+    EXPECT_EQ(read_cases(std::vector{line}), expected) << between;
+  }
+  EXPECT_EQ(parse_cases("for i in 1 2; do ./benchdnn" + kLayer + "; done"), parse_cases(kLayer));
+}
+
 TEST(Pasted, ACommandsOptionsEndWithItAndItsOutputIsLeftOut) {
   const Heard heard("--mb=3\n$ ./benchdnn --deconv --dt=f16" + kLayer +
                     "\ntests:1 passed:1\n\ntotal: 0.1s\nic1oc1iw1kw1\n# ./benchdnn ic2oc2iw1kw1\n");
