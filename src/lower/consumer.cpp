@@ -63,9 +63,7 @@ class Consumer : public Visitor {
   }
 
   void sum(const Inner& inner) override {
-    if (const auto* fragments = std::get_if<FragmentMultiply>(&multiply_.kind)) {
-      for (const Prefetch& ahead : fragments->prefetches.first) prefetch(context_, ahead);
-    }
+    for (const Prefetch& ahead : multiply_.prefetches.first) prefetch(context_, ahead);
     sums_.clear();
     stores_->start();
     if (sums_bias_in_step()) {
@@ -131,6 +129,7 @@ class Consumer : public Visitor {
   }
 
   void body() override {
+    for (const Prefetch& ahead : multiply_.prefetches.later) prefetch(context_, ahead);
     std::visit([&](const auto& kind) { step(kind); }, multiply_.kind);
   }
 
@@ -204,7 +203,6 @@ class Consumer : public Visitor {
   }
 
   void step(const FragmentMultiply& kind) {
-    for (const Prefetch& ahead : kind.prefetches.later) prefetch(context_, ahead);
     for_each_product([&](const Multiply::Product& product, std::vector<Expr> factors) {
       b_.call(kind.instruction, std::move(factors), sums_[product.sum]);
     });

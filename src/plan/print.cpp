@@ -79,11 +79,9 @@ std::string multiply_text(const Plan& plan) {
     if (!plan.multiplier().reads_shared())
       text += format("  read {}: {}\n", read.access.storage.name, transfers_text(read.access));
   }
-  if (const auto* fragments = std::get_if<FragmentMultiply>(&multiply.kind)) {
-    for (const Prefetch& ahead : fragments->prefetches.later)
-      text +=
-          format("  prefetch {}: {}\n", ahead.storage.name, transfers_text({ahead.storage, ahead.transfers}));
-  }
+  for (const Prefetch& ahead : multiply.prefetches.later)
+    text +=
+        format("  prefetch {}: {}\n", ahead.storage.name, transfers_text({ahead.storage, ahead.transfers}));
   return text;
 }
 

@@ -107,6 +107,11 @@ Value Accesses::pointer(const Address& address, const Expr& predicate, int bytes
   return result;
 }
 
+void Accesses::prefetch(const Address& address) {
+  f_.line(f_.call("void", "prefetch.p0",
+                  {pointer(address), /*write=*/i32(0), /*locality=*/i32(2), /*data=*/i32(1)}));
+}
+
 bool Accesses::has_masked_access(int element_bytes) const {
   return architecture_.masked_element_bytes > 0 && element_bytes >= architecture_.masked_element_bytes;
 }

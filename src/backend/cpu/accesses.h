@@ -25,6 +25,8 @@ class Accesses {
 
   Value load(const Load& load);
   void store(const Store& store);
+  // Into L2. It needs no mask, since it never faults.
+  void prefetch(const Address& address);
 
  private:
   struct Offset;

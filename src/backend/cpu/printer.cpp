@@ -59,6 +59,8 @@ class StatementPrinter {
   void operator()(const Comment& comment) { f_.line("; " + comment.text); }
 
   void operator()(const Call& call) {
+    if (const auto* hint = std::get_if<instruction::Prefetch>(&call.instruction))
+      return accesses_.prefetch({hint->pointer, call.arguments[0]});
     const auto* dot = std::get_if<instruction::DotProduct>(&call.instruction);
     if (dot == nullptr) fail_internal("a CPU has no instruction {}", record(call.instruction).name);
     f_.set_stem(call.result->name);

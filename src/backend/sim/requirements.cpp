@@ -25,7 +25,7 @@ bool is_available(const Instruction& i, const Target& target) {
   if (is_any<SplitBarrier>(i)) return target.split_barriers;
   if (is_any<BlockLoad, BlockStore>(i)) return target.block_messages;
   if (is_any<RectangleLoad, RectangleStore, RectanglePrefetch>(i)) return target.rectangle_messages;
-  if (is_any<Prefetch>(i)) return target.line_prefetches;
+  if (is_any<Prefetch>(i)) return target.line_prefetches || target.is_cpu();
   const auto has = [&](MatrixOpcode opcode, const auto& multiply) {
     const MatrixInstruction* matrix = target.find(opcode);
     return matrix != nullptr && matrix->multiplies(multiply.a, multiply.b);

@@ -184,8 +184,9 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Recta
 }
 
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::Prefetch& prefetch) {
+  const int size = target_.is_cpu() ? 1 : 4;
   for_each_lane(warp, lanes_where(warp, effect.operands[1]), [&](int lane) {
-    global_.access(prefetch.pointer, index(warp, effect.operands[0], lane), 4, 4, Use::Read);
+    global_.access(prefetch.pointer, index(warp, effect.operands[0], lane), size, size, Use::Read);
   });
 }
 

@@ -1,9 +1,11 @@
 #include "plan/access/prefetch.h"
 
 #include <algorithm>
+#include <set>
 
 #include "plan/access/warp_access.h"
 #include "support/arithmetic.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
@@ -15,6 +17,8 @@ constexpr int64_t kMostStepsAhead = 32;
 constexpr int64_t kMostFirstRounds = 2;  // in each of which every warp asks for one step
 constexpr size_t kMostLineMessages = 8;  // of a step; more cost as much as they save
 constexpr int kWord = 4;
+constexpr int64_t kMostSharingTiles = 64;  // With more, the first one's wait no longer counts.
+constexpr int64_t kMostLinesOfStep = 4;    // More would crowd out the loads.
 
 // The messages that ask for what `read` takes, or none.
 std::vector<Transfer> hints_for(const Frame& frame, const Access& read) {
@@ -55,7 +59,76 @@ Prefetch moved(const Access& read, std::vector<Transfer> hints, const ExprMap<Ex
   return {std::move(due), read.storage, std::move(hints)};
 }
 
+// The cache lines that a step reads, as evenly spaced runs of equal length.
+struct Lines {
+  int64_t count = 0;
+  int64_t run = 1;
+  int64_t pitch = 0;  // bytes from one run to the next
+
+  Expr offset(const Expr& line) const { return line / run * pitch + line % run * kCoreLineBytes; }
+};
+
+// They count from the first transfer, and are none if the transfers follow no such pattern.
+Lines lines_of(const Access& read) {
+  std::set<int64_t> starts;
+  for (const Transfer& transfer : read.transfers) {
+    const std::optional<int64_t> distance = as_constant(transfer.offset - read.transfers[0].offset);
+    if (!distance) return {};
+    starts.insert(floor_div(*distance, kCoreLineBytes) * kCoreLineBytes);
+  }
+  Lines lines{.count = std::ssize(starts)};
+  while (starts.contains(lines.run * kCoreLineBytes)) lines.run++;
+  if (lines.run < lines.count) lines.pitch = *std::next(starts.begin(), lines.run);
+  for (int64_t line = 0; line < lines.count; line++) {
+    if (!starts.contains(evaluate(lines.offset(line)))) return {};
+  }
+  return lines;
+}
+
+bool moves_along_b(const Frame& frame, int level) {
+  return frame.nest.loops[level].count > 1 && spans(Operand::B, frame.nest.loops[level].role);
+}
+
+// The values that the loops outside `level` have when B next changes.
+ExprMap<Expr> next_panel(const Frame& frame, int level) {
+  ExprMap<Expr> values;
+  Expr carry = 1;
+  while (level-- > 0) {
+    const Counter& loop = frame.loops[level];
+    if (!moves_along_b(frame, level) || loop.variable->op != Op::Variable) continue;
+    const Expr wraps = loop.end <= loop.variable + carry;
+    values[loop.variable] = select(wraps, 0, loop.variable + carry);
+    carry = select(wraps, 1, 0);
+  }
+  return values;
+}
+
 }  // namespace
+
+Prefetches plan_panel_prefetch(const Frame& frame, const Access& b) {
+  if (!frame.target.is_cpu() || b.storage.argument == Storage::kShared || frame.tiling.hold_of(Operand::B))
+    return {};
+  int level = frame.nest.body_level;
+  int64_t tiles = 1;
+  Expr tile = 0;
+  for (; level > 0 && (tiles == 1 || !moves_along_b(frame, level - 1)); level--) {
+    if (spans(Operand::B, frame.nest.loops[level - 1].role)) continue;
+    tile = tile + frame.loops[level - 1].variable * tiles;
+    tiles *= frame.nest.loops[level - 1].count;
+  }
+  const ExprMap<Expr> next = next_panel(frame, level);
+  const Lines lines = lines_of(b);
+  const int64_t share = ceil_div(lines.count, tiles);
+  if (next.empty() || share == 0 || tiles > kMostSharingTiles || share > kMostLinesOfStep) return {};
+  const Expr start = substitute(b.transfers[0].offset, next);
+  const Expr first = min(tile * share, lines.count - share);
+  Prefetch ahead{boolean(true), b.storage};
+  for (int64_t line = 0; line < share; line++) {
+    const Expr offset = start + lines.offset(first + line);
+    ahead.transfers.push_back({.offset = offset, .predicate = (0 <= offset) & (offset < b.storage.span)});
+  }
+  return {.later = {std::move(ahead)}};
+}
 
 Prefetches plan_prefetches(const Frame& frame, std::span<const Access> reads) {
   const Nest& nest = frame.nest;

@@ -1,5 +1,4 @@
-// Asks for operands that a multiply reads straight from memory, some steps before it needs them. The warps
-// that read the same data take the steps in turn.
+// Asks for operands that a multiply reads straight from memory, before it needs them.
 #pragma once
 
 #include "plan/access/access.h"
@@ -18,7 +17,13 @@ struct Prefetches {
   std::vector<Prefetch> later;  // in each step
 };
 
-// `reads` are those of the left and the right operand.
+// On a GPU they run some steps ahead, and the warps that read the same data take the steps in turn. `reads`
+// are those of the left and the right operand.
 Prefetches plan_prefetches(const Frame& frame, std::span<const Access> reads);
+
+// On a core, the first of the tiles that share a panel of B would wait for memory, and the rest would leave
+// memory idle. Each tile therefore asks for its share of the next panel: if a step reads 16 lines and 8 tiles
+// share them, tile 3 asks for lines 6 and 7 of the same step there.
+Prefetches plan_panel_prefetch(const Frame& frame, const Access& b);
 
 }  // namespace convjit

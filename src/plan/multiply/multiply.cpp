@@ -128,6 +128,7 @@ Multiply with_vectors(Multiply multiply, const Frame& frame, std::span<const Sid
                               frame.tiling.hold_of(side.operand)});
   }
   if (sides.empty()) multiply.products.clear();
+  if (sides.size() == 2) multiply.prefetches = plan_panel_prefetch(frame, multiply.reads[1].access);
   order_products(multiply);
   if (const std::optional<Dot> used = dot ? dot : widened_dot_product(frame.gemm, frame.target))
     multiply.kind = plan_dot(*used, multiply);
@@ -147,8 +148,8 @@ Multiply with_fragments(Multiply multiply, const Frame& frame, std::span<const S
   multiply.kind = FragmentMultiply{
       frame.matrix()->is_systolic()
           ? Instruction(instruction::Dpas{left, right, frame.target.lanes, dpasw, frame.matrix()->rows})
-          : instruction::MmaSync{left, right},
-      plan_prefetches(frame, reads)};
+          : instruction::MmaSync{left, right}};
+  multiply.prefetches = plan_prefetches(frame, reads);
   for (size_t i = 0; i < 2; i++)
     multiply.reads.push_back({std::move(reads[i]), sides[i].type(), frame.tiling.hold_of(sides[i].operand)});
   return multiply;

@@ -24,7 +24,6 @@ struct DotMultiply {
 // mma.sync or dpas, whose operands are fragments in registers.
 struct FragmentMultiply {
   Instruction instruction;
-  Prefetches prefetches;
 };
 
 // wgmma, which reads shared memory itself, in the background. Each group of a read is where an operand
@@ -61,6 +60,7 @@ struct Multiply {
 
   std::variant<VectorMultiply, DotMultiply, FragmentMultiply, SharedMultiply, TransformMultiply> kind;
   std::vector<Read> reads;  // the left operand and then the right one, as far as the Gemm has them
+  Prefetches prefetches;
   std::vector<Product> products;
   std::vector<Group> sums;      // the points of each accumulator
   Layout elements;              // the same points, of all accumulators one after another

@@ -102,7 +102,7 @@ TEST(XeReads, TakeOverlappingWindowsOnceAndAreAskedForFromTheStart) {
   int rows = 0;
   for (const Transfer& transfer : multiply.reads[0].access.transfers) rows += transfer.lanes;
   EXPECT_LE(rows, 32);  // of 26 that differ, and 72 that are multiplied
-  EXPECT_FALSE(std::get<FragmentMultiply>(multiply.kind).prefetches.first.empty());
+  EXPECT_FALSE(multiply.prefetches.first.empty());
 }
 
 }  // namespace
