@@ -102,12 +102,6 @@ bool has_uneven_rows(const Outlined& at, Operand operand, const Point& tile) {
 
 int64_t estimate_slot(const Outlined& at, Operand operand, const CopyEstimate& copy) {
   const Multiplier& multiplier = at.outline.multiplier;
-  const ViewTraits& traits = at.shape.of(operand);
-  // A core that transposes a filter reads its rows of taps as whole vectors, and the buffer keeps the tails.
-  if (at.target.is_cpu() && traits.unit && at.shape.gemm.dims[*traits.unit].kind == Kind::Tap) {
-    const int64_t taps = copy.tile[*traits.unit];
-    return padded_slot(copy.bytes, taps, round_up(taps, taps > 2 ? kChunkBytes / 4 : 1), 0);
-  }
   if (!multiplier.matrix) return padded_slot(copy.bytes, 1, 1, 0);
   const auto [outer, depth] = runs_of(at, operand);
   const int element = buffer_element_bytes(at, operand);

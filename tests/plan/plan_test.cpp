@@ -4,6 +4,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "text/batch.h"
 
 namespace convjit {
@@ -89,6 +91,31 @@ TEST(Plan, APackedPanelIsABufferAtAnOuterLoop) {
   EXPECT_EQ(made.buffers.at(0).slot_bytes, 16 * 128 * 9 * 4);
   EXPECT_TRUE(made.resources.rings.empty());
   EXPECT_EQ(made.multiply.reads[1].access.transfers.size(), 2U);
+}
+
+TEST(Plan, ARowOfTapsIsPackedWithoutZeros) {
+  const Plan made = plan("--dt=f32 --dir=bwd_d --wtag=oihw mb1ic32oc64ih14kh3sh2ph1",
+                         "blocks=h,w,ic/stage=b1/loop=fh,fw,h7,kh,kw,oc/unroll=w7/columns=ic16", "avx512")
+                        ->plan;
+  EXPECT_EQ(made.buffers.at(0).slot_bytes, 16 * 64 * 4 * 4 * 4);  // two phases of two taps along each axis
+}
+
+TEST(Plan, TheTilesOfAPanelAskForEveryLineOfTheNextOnce) {
+  constexpr int64_t kPanelBytes = 64 * 32 * 4;
+  const Plan made = plan("--dt=f32 --wtag=aBdc32b --stag=nwc --dtag=nwc g1mb1ic64oc96iw24kw1",
+                         "blocks=w/loop=oc3,w4,ic/unroll=ic4,w6,oc2/columns=oc16", "avx512")
+                        ->plan;
+  std::multiset<int64_t> asked;
+  std::multiset<int64_t> next_panel;
+  for (int64_t line = 0; line < kPanelBytes / 64; line++) next_panel.insert(2 * kPanelBytes + 64 * line);
+  for (int64_t turn = 0; turn < int64_t{4} * 16; turn++) {
+    const ExprMap<Expr> at{{made.loops[1].variable, 1},
+                           {made.loops[2].variable, turn / 16},
+                           {made.loops[3].variable, turn % 16}};
+    for (const Transfer& hint : made.multiply.prefetches.later.at(0).transfers)
+      asked.insert(evaluate(substitute(hint.offset, at)));
+  }
+  EXPECT_EQ(asked, next_panel);
 }
 
 TEST(Plan, PhasesSkipTheTapsOfOthers) {

@@ -149,7 +149,13 @@ TileFormat format_for(const Frame& frame, Operand operand, const View& view,
                       : frame.matrix()->is_systolic()
                           ? systolic_format(frame, operand, view, coordinates)
                           : matrix_format(frame, outer, frame.digits[kDepth], view, coordinates);
-  format.may_widen = true;
+  // A core's vectors need no alignment, and whole ones around a row of taps would hold mostly zeros.
+  const auto is_tap = [&](const TileCoordinate& c) {
+    const Kind kind = frame.gemm.dims[c.carrier].kind;
+    return kind == Kind::Tap || kind == Kind::Phase;
+  };
+  format.may_widen =
+      !frame.target.is_cpu() || operand == Operand::A || std::ranges::none_of(coordinates, is_tap);
   if (!suits_matrices(view)) format.type = frame.gemm.accumulator();
   if (frame.target.tma) format.box_alignment = tma_limits::kSharedAlignment;
   return format;
