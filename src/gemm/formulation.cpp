@@ -7,6 +7,7 @@
 #include "gemm/band.h"
 #include "gemm/cross.h"
 #include "gemm/directions.h"
+#include "gemm/flat.h"
 #include "gemm/inputs.h"
 #include "gemm/maps.h"
 #include "gemm/results.h"
@@ -432,6 +433,13 @@ Problem with_layouts(Problem problem, const Formulation& formulation) {
 }
 
 Result<Steps> formulate(const Problem& problem, const Formulation& formulation, const SizeRule& rule) {
+  if (formulation.flat) {
+    const Result<Problem> flat = flattened(problem);
+    if (!flat) return flat.rejection();
+    Formulation rest = formulation;
+    rest.flat = false;
+    return formulate(*flat, rest, rule);
+  }
   if (problem.weights.winograd != 0 && problem.weights.winograd != formulation.winograd && problem.batch > 0)
     return reject("the weights are transformed for winograd={}", problem.weights.winograd);
   if (formulation.winograd != 0) return formulate_winograd(problem, formulation, rule);

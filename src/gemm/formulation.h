@@ -57,6 +57,7 @@ struct Formulation {
   int winograd = 0;    // the side of a tile of results, if the multiplication is of transformed tiles
   int band = 0;        // the pixels of a row that become channels (gemm/band.h)
   bool cross = false;  // in a weight gradient, the taps of one axis slide over B (gemm/cross.h)
+  bool flat = false;   // the taps of a filter that covers its input count as channels (gemm/flat.h)
   Places places;
   bool operator==(const Formulation&) const = default;
 };

@@ -20,7 +20,7 @@ constexpr std::string_view kOtherKeys[] = {"stage",     "hold",    "fuse",      
                                            "convert",   "correct", "winograd",  "sum",   "batches", "teams",
                                            "occupancy", "inline",  "transform", "widen", "band"};
 constexpr std::string_view kFlags[] = {"windows",  "expand", "bias",  "nohalo", "plain",
-                                       "partials", "fold",   "split", "cross"};
+                                       "partials", "fold",   "split", "cross",  "flat"};
 constexpr std::string_view kTensors[] = {name(kSrc), name(kWeights), name(kDst)};
 
 struct Word {
@@ -139,6 +139,8 @@ void parse_item(Tiling& tiling, std::string_view item) {
     tiling.formulation.decoding.by = Decoding::By::Split;
   } else if (item == "cross") {
     tiling.formulation.cross = true;
+  } else if (item == "flat") {
+    tiling.formulation.flat = true;
   } else if (item == "nohalo") {
     tiling.overlaps = Overlaps::Apart;
   } else if (item != "plain") {
@@ -174,6 +176,7 @@ std::string to_string(const Tiling& tiling) {
   const Formulation& form = tiling.formulation;
   Items items;
   if (form.winograd != 0) items.add("winograd", "", form.winograd);
+  if (form.flat) items.add("flat");
   if (form.places.fold) items.add("fold");
   for (size_t i = 0; i < 3; i++) {
     if (form.places.inlined[i]) items.add("inline", kTensors[i]);

@@ -123,6 +123,7 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
   const Formulation rearranged =
       pick<Formulation>({{.band = pick<int>({2, 3, 8})},
                          {.cross = true},
+                         {.flat = true},
                          {.decoding = {.convert = Scalar::BF16, .by = Decoding::By::Split}}});
   if (one_in(2) && make_shape(problem, rearranged, target, options.exact_sizes)) formulation = rearranged;
   const std::shared_ptr<const Shape> shape = make_shape(problem, formulation, target, options.exact_sizes);

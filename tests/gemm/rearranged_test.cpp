@@ -1,10 +1,11 @@
-// The formulations that rearrange a layer for matrix instructions: bands, crossed taps and split f32.
+// The formulations that rearrange a layer: bands, crossed taps, split f32 and flat filters.
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <limits>
 
 #include "gemm/machines.h"
+#include "schemes/draft.h"
 
 namespace convjit::gemm_test {
 namespace {
@@ -81,6 +82,39 @@ TEST_P(Rearranged, SplitF32HasAllOfItsRange) {
 
 INSTANTIATE_TEST_SUITE_P(On, Rearranged, testing::Values("sm_90a", "sm_80", "cuda"),
                          [](const auto& info) { return info.param; });
+
+class Flat : public OnEachMachine {};
+
+TEST_P(Flat, FiltersAreRightInEveryDirection) {
+  const std::vector<Case> layers = parse_cases(
+      "--stag=abx --dtag=abx --wtag=goihw --dir=FWD_B,bwd_d,BWD_WB g2mb3ic6oc10ih3kh3ph0iw5kw5pw0 "
+      "mb2ic1oc4id2kd2pd0 --dir=FWD_B --attr-post-ops=add:f32:per_oc+relu mb2ic5oc4iw7kw7pw0 "
+      "--attr-post-ops= "
+      "--deconv --wtag=giohw --dir=fwd,bwd_d,bwd_w g2mb3ic4oc6ih1kh4sh2ph0");
+  for (const Case& layer : layers) {
+    const auto made = make_shape(layer.problem, {.flat = true}, target(), false);
+    ASSERT_NE(made, nullptr) << to_string(layer.problem);
+    const Shape& shape = *made;
+    Draft draft(shape);
+    draft.rest(Binding::Loop, shape.dims(Role::K));
+    draft.rest(Binding::Blocks,
+               concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
+    EXPECT_TRUE(is_right(layer, {.tiling = to_string(draft.finish())}));
+  }
+}
+
+CONVJIT_ON_EACH_MACHINE(Flat);
+
+TEST(FlatFilters, AreRefusedWhereTapsAreNoChannels) {
+  for (const char* layer :
+       {"mb2ic4oc4iw4kw3pw0", "mb2ic4oc4iw3ow1kw3sw2pw0", "mb2ic4oc4iw2ow1kw3pw0", "mb2ic4oc4iw2ow1kw3pw1",
+        "--stag=nwc mb2ic4oc4iw3kw3pw0", "--wtag=owi mb2ic4oc4iw3kw3pw0", "--wtag=any mb2ic4oc4iw3kw3pw0",
+        "--stag=nCw4c mb2ic4oc4iw3kw3pw0", "--src-formula=x*t0 --src-tensors=f32:per_oc mb2ic4oc4iw3kw3pw0",
+        "--attr-scales=wei:per_oc mb2ic4oc4iw3kw3pw0", "--deconv --wtag=iow mb2ic4oc4iw1kw3pw0"}) {
+    const Problem problem = parse_case(format("--stag=ncw --wtag=oiw --dtag=ncw {}", layer)).problem;
+    EXPECT_FALSE(formulate(problem, {.flat = true}, {})) << layer;
+  }
+}
 
 TEST(RearrangedChoice, FollowsTheLayer) {
   EXPECT_THAT(chosen("--dt=bf16 mb1ic1oc1iw200000kw3000"), StartsWith("band="));
