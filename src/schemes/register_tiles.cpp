@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t kMostUnrolledTaps = 32;
 constexpr int64_t kMostUnrolledChannels = 4;
 constexpr int64_t kMostVectors = 4;
-constexpr int64_t kFewestPhases = 5;  // that are worth a vector of their own
-constexpr int64_t kMostRows = 12;     // each may need a scalar register for its address
+constexpr int64_t kFewestPhases = 5;   // that are worth a vector of their own
+constexpr int64_t kFewestSamples = 8;  // that fill a tile
+constexpr int64_t kMostRows = 12;      // each may need a scalar register for its address
 constexpr int64_t kMostWindowRows = 14;
 // Tiles that compute this much less of use than the best of their family are not worth modelling.
 constexpr double kWorthKeeping = 0.8;
@@ -39,7 +40,10 @@ class Enumeration {
     const bool narrow = 2 * channels <= lanes_;
     const auto add_with_dots = [&](RegisterTile lanes, int across) {
       const bool whole_words = dot_ && shape_.extents[summed_] % dot_->depth() == 0;
-      if (!whole_words || dot_->slots >= dot_->depth()) add_family(lanes, across, row_);
+      if (!whole_words || dot_->slots >= dot_->depth()) {
+        add_family(lanes, across, row_);
+        add_sample_family(lanes, across);
+      }
       if (!dot_ || (across == group_ && !whole_words)) return;
       lanes.depth = {{summed_, dot_->depth()}};
       add_family(lanes, across, row_);
@@ -72,11 +76,27 @@ class Enumeration {
       add_family({.depth = {{summed_, most}}}, channel_, row_);
     }
     add_phase_families();
+    add_whole_rows();
     return std::move(families_);
   }
 
  private:
   bool is_phase(std::optional<int> dim) const { return dim && shape_.gemm.dims[*dim].kind == Kind::Phase; }
+
+  // A tile of one pixel in several samples skips every tap in the padding. It gives up the loads that a
+  // window shares, which groups depend on.
+  void add_sample_family(const RegisterTile& lanes, int across) {
+    const std::optional<int> samples = shape_.find(Role::M, Kind::Sample);
+    const std::optional<int> tap = shape_.tap_of(row_);
+    if (!tap || shape_.extent(samples) < kFewestSamples) return;
+    for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
+      const auto reach = [&](int dim) { return window.factors[dim] * (shape_.extents[dim] - 1); };
+      const int64_t padded = reach(row_) + reach(*tap) + 1;
+      if (window.factors[row_] != 0 &&
+          padded >= (across == group_ ? 4 * window.extent : 3 * window.extent / 2))
+        add_family(lanes, across, samples.value());
+    }
+  }
 
   // Where the weights' taps and the result's pixels are contiguous, so are the phases of a large stride.
   void add_phase_families() {
@@ -88,6 +108,27 @@ class Enumeration {
       if (across == *phase || shape_.extents[across] > 1)
         add_family({.columns = {vector_of(*phase)}}, across, down == rows.rend() ? row_ : *down);
     }
+  }
+
+  // If a tile has all the pixels and taps of a row of known length, the planner drops its products with the
+  // padding: 2 of 21 in a row of 7.
+  void add_whole_rows() {
+    const std::optional<int> tap = shape_.tap_of(row_);
+    const int64_t pixels = shape_.extents[row_];
+    if (is_weight_gradient_ || dot_ || !tap || !as_constant(shape_.gemm.dims[row_].extent) ||
+        shape_.extents[*tap] > kMostUnrolledTaps || shape_.extents[channel_] < lanes_ ||
+        !shape_.dims(Kind::Phase).empty())
+      return;
+    registers_ = tile_registers(std::nullopt, target_);
+    const int64_t taps = shape_.extents[*tap];
+    std::vector<RegisterTile> family;
+    for (int64_t vectors = 1; vectors <= std::min(shape_.extents[channel_] / lanes_, kMostVectors);
+         vectors++) {
+      if (pixels <= most_rows(Along::Channels, vectors, 1, taps))
+        family.push_back({.columns = {vector_of(channel_)},
+                          .unroll = {{channel_, vectors}, {row_, pixels}, {*tap, taps}}});
+    }
+    if (!family.empty()) families_.push_back(std::move(family));
   }
 
   Factor vector_of(int dim) const { return {dim, power_of_two_tile(shape_.extents[dim], lanes_)}; }

@@ -8,6 +8,7 @@
 #include "schemes/register_tiles.h"
 #include "schemes/schemes.h"
 #include "support/arithmetic.h"
+#include "target/transfers.h"
 #include "tiling/number_types.h"
 
 namespace convjit {
@@ -18,6 +19,7 @@ constexpr int64_t kShare = 0;                // as much as falls to one thread
 constexpr int64_t kMostGroupChannels = 8;    // Groups of fewer can be gathered into a vector where they lie.
 constexpr int64_t kEvenBlocksPerThread = 4;  // With fewer, an uneven share is worth a split sum.
 constexpr int64_t kPanelsInCache = 4;
+constexpr int64_t kTilesThatPayForCopy = 16;
 
 // Chunks are counted in turns of the register tile.
 constexpr std::array<int64_t, 5> kPixelChunks = {4, 12, 48, 256, kShare};
@@ -181,6 +183,22 @@ class Blocking {
     return taps >= kManyTaps && channels_.size() > 1;
   }
 
+  // If the tile takes one tap of a plain filter, each weight lies in a cache line of its own. Once a panel's
+  // lines overflow L1, every broadcast misses it, and a copy soon pays.
+  bool weights_thrash() const {
+    const std::optional<int> tap = shape_.find(Role::K, Kind::Tap);
+    if (!along_pixels() || !tap || std::abs(shape_.of(Operand::B).strides[*tap]) != 1 ||
+        draft_.covered(*tap) > 1)
+      return false;
+    int64_t taps = 1;
+    for (const int dim : shape_.dims(Kind::Tap)) taps *= shape_.extents[dim];
+    int64_t size = std::min<int64_t>(kCoreLineBytes, taps * shape_.of(Operand::B).element_bytes);
+    size *= shape_.extents[shape_.find(Role::K, Kind::Channel).value()];
+    for (const int dim : channels_) size *= draft_.covered(dim);
+    return 2 * size > proposals_.target.near_cache_bytes &&
+           turns_left(draft_, shape_.dims(Role::M)) >= kTilesThatPayForCopy;
+  }
+
   std::vector<Staging> stagings() const {
     const bool chosen_layout = !shape_.formulation.weights.empty();
     const bool may_a = shape_.of(Operand::A).affine &&
@@ -192,6 +210,8 @@ class Blocking {
     if (may_b) choices.push_back({.b = true});
     if (may_a && (chosen_layout || is_convenient(Operand::B))) choices.push_back({.a = true});
     if (may_a && may_b) choices.push_back({.a = true, .b = true});
+    if (may_b && !is_weight_gradient() && weights_thrash())
+      std::erase_if(choices, [](Staging one) { return !one.b; });
     return choices;
   }
 
@@ -251,7 +271,7 @@ class Blockings {
   std::map<const RegisterTile*, Blocking> blockings_;
 };
 
-// Pixels as they are and fused, from the tensor or from a channels-last copy of it.
+// Pixels as they are and fused, from the tensor or from a channels-last copy of it, or else as channels.
 std::vector<Formulation> formulations(const Shape& plain) {
   const auto along_pixels = [&](Operand operand) {
     const std::optional<int> unit = plain.of(operand).unit;
@@ -269,6 +289,7 @@ std::vector<Formulation> formulations(const Shape& plain) {
       all.push_back(std::move(formulation));
     }
   }
+  all.push_back({.flat = true});
   return all;
 }
 

@@ -1,6 +1,9 @@
 // Whole convolutions on the CPU, under the tilings that the schemes propose and some that are forced.
+#include <gmock/gmock.h>
+
 #include "backend/cpu/backend.h"
 #include "backend/cpu/compiler.h"
+#include "plan/plan.h"
 #include "schemes/tiling_kinds.h"
 
 namespace convjit {
@@ -31,7 +34,7 @@ INSTANTIATE_TEST_SUITE_P(
         "--dir=fwd_b,bwd_d,bwd_w mb1ic20oc3id3ih5iw9kd2kh3kw3pd0ph1pw1",
         "--deconv --stag=nchw --wtag=iohw --dtag=nchw mb2ic3oc2iw9kw41sw19pw3 mb1ic3oc5iw20kw8sw4pw2",
         "--dir=bwd_d --stag=nchw --wtag=oihw --dtag=nchw mb2ic2oc3ih4kh2iw19kw21pw1",
-        "--dt=bf16 --dir=fwd_b,bwd_w mb3ic10oc18ih7kh1",
+        "--dir=fwd_b,bwd_d mb9ic5oc20ih3kh5ph2", "--dt=bf16 --dir=fwd_b,bwd_w mb3ic10oc18ih7kh1",
         "--dt=u8:s8:s32 --wtag=any,ohwi mb1ic14oc21ih9kh3ph1 g2mb1ic6oc20iw20kw3"));
 
 TEST(ForcedTilings, CarrySumsAcrossOuterKLoops) {
@@ -50,12 +53,33 @@ TEST(ChosenTilings, OfOddLayersFillTheirLanesWithWhatIsContiguous) {
   const std::pair<const char*, const char*> layers[] = {
       {"--dir=bwd_d mb32ic1oc100ih50kh5iw300kw300", "columns=fw8"},
       {"--deconv mb1ic2050oc1iw100kw2048sw441", "columns=fw8"},
-      {"mb1ic1152oc48ih1kh1", "depth=ic8"}};
+      {"mb1ic1152oc48ih1kh1", "depth=ic8"},
+      {"mb1ic128oc1152ih3kh3ph0", "depth=ic8"}};
   for (const auto& [layer, lanes] : layers) {
     const Problem problem = parse_case(format("--stag=abx --wtag=abx --dtag=abx {}", layer)).problem;
     const std::string tiling = to_string(choose(problem, find_target("avx2"), {}).candidate.tiling);
     EXPECT_NE(tiling.find(lanes), std::string::npos) << layer << " " << tiling;
   }
+}
+
+TEST(ChosenTilings, OfAFilterFarLargerThanItsImageTakeOnePixelOfSeveralSamples) {
+  const Problem problem =
+      parse_case("--stag=axb --wtag=ohwi --dtag=axb g256mb32ic256oc256ih7kh31ph15").problem;
+  const std::string tiling = to_string(choose(problem, find_target("avx512"), {}).candidate.tiling);
+  EXPECT_THAT(tiling, testing::ContainsRegex("kh,kw/unroll=(g.,)?n[0-9]+/"));
+}
+
+TEST(ChosenTilings, CopyWeightsThatWouldMissTheNearestCacheAtEveryTap) {
+  const Problem problem =
+      parse_case("--dir=bwd_d --stag=abx --wtag=oihw --dtag=abx mb2ic100oc80ih28kh5ph2").problem;
+  EXPECT_TRUE(choose(problem, find_target("avx512"), {}).candidate.tiling.stage_of(Operand::B));
+}
+
+TEST(ChosenTilings, OfAShortRowLeaveOutItsProductsWithThePadding) {
+  const Problem problem = parse_case("--stag=axb --dtag=axb mb1ic512oc512ih7kh3ph1").problem;
+  const Target target = find_target("avx512");
+  const Multiply multiply = choose(problem, target, {.exact_sizes = true}).sequence->plans.at(0).multiply;
+  EXPECT_EQ(multiply.products.size() * 7, multiply.sums.size() * (3 * 7 - 2));
 }
 
 TEST(ChosenTilings, CompileForEveryTargetWithWholeVectors) {

@@ -24,7 +24,7 @@ inline void expect_choice_right(const KernelCache& cache, const Choice& choice) 
 // What sets a tiling apart from others, leaving out its counts and the order of its outer loops.
 inline std::string kind_of(const std::string& tiling) {
   std::string kind = tiling.substr(std::min(tiling.size(), tiling.find("columns")));
-  for (const char* feature : {"fuse", "repack", "a1", "b1", "depth", "pieces"})
+  for (const char* feature : {"fuse", "repack", "a1", "b1", "depth", "pieces", "flat"})
     kind += tiling.find(feature) != tiling.npos ? feature : "";
   return kind;
 }

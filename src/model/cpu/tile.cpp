@@ -66,7 +66,7 @@ bool CoreTile::lanes_are_strided(Operand operand) const {
 
 double CoreTile::border_share(const ViewTraits::Window& window) const {
   const Overlap overlap = overlap_of(window);
-  if (!overlap.pixel) return 0;
+  if (!overlap.pixel || is_unrolled(overlap)) return 0;
   const double tiles = real(ceil_div(shape_.extents[*overlap.pixel], body_[*overlap.pixel]));
   return std::min(
       1.0, (1 + real(overlap.excess) / real(body_[*overlap.pixel] * window.factors[*overlap.pixel])) / tiles);
@@ -217,8 +217,26 @@ CoreTile::Overlap CoreTile::overlap_of(const ViewTraits::Window& window) const {
   return overlap.pixel && overlap.tap && overlap.excess > 0 ? overlap : Overlap{};
 }
 
+bool CoreTile::is_unrolled(const Overlap& overlap) const {
+  const auto whole = [&](int dim) {
+    return lanes_[dim] == 1 && as_constant(dims_[dim].extent) && body_[dim] == shape_.extents[dim];
+  };
+  return overlap.pixel && whole(*overlap.pixel) && whole(*overlap.tap) && !is_staged(Operand::A);
+}
+
+double CoreTile::inside_share(const ViewTraits::Window& window, int64_t pixels) const {
+  const Overlap overlap = overlap_of(window);
+  const double all = real(shape_.extents[overlap.pixel.value()] * shape_.extents[overlap.tap.value()]);
+  const double stride = real(window.factors[*overlap.pixel]);
+  const double dilation = real(window.factors[*overlap.tap]);
+  const double outside = std::max(0.0, real(overlap.excess) / 2 - stride * real(pixels - 1));
+  return std::max(0.2, 1 - outside * (outside + dilation) / (dilation * stride) / all);
+}
+
 double CoreTile::existing_share() const {
   double share = 1;
+  for (const ViewTraits::Window& window : shape_.of(Operand::A).windows)
+    share *= is_unrolled(overlap_of(window)) ? inside_share(window, 1) : 1;
   for (const ViewTraits::Window& window : shape_.of(Operand::B).windows) {
     const Overlap overlap = overlap_of(window);
     if (overlap.pixel && body_[*overlap.pixel] > 1 && body_[*overlap.tap] > 1)
@@ -233,16 +251,9 @@ double CoreTile::kept_share() const {
     for (const ViewTraits::Window& window : shape_.of(operand).windows) {
       const Overlap overlap = overlap_of(window);
       if (!overlap.pixel || body_[*overlap.tap] > 1) continue;
-      const double all = real(shape_.extents[*overlap.pixel] * shape_.extents[*overlap.tap]);
-      if (dims_[*overlap.pixel].kind == Kind::Phase) {
-        kept *= real(window.extent) / all;
-        continue;
-      }
-      const double stride = real(window.factors[*overlap.pixel]);
-      const double dilation = real(window.factors[*overlap.tap]);
-      const double outside =
-          std::max(0.0, real(overlap.excess) / 2 - stride * real(body_[*overlap.pixel] - 1));
-      kept *= std::max(0.3, 1 - outside * (outside + dilation) / (dilation * stride) / all);
+      kept *= dims_[*overlap.pixel].kind == Kind::Phase
+                  ? real(window.extent) / real(shape_.extents[*overlap.pixel] * shape_.extents[*overlap.tap])
+                  : inside_share(window, body_[*overlap.pixel]);
     }
   }
   return kept;

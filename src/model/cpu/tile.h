@@ -62,7 +62,12 @@ class CoreTile : Priced {
   bool lanes_are_strided(Operand operand) const;
   // The share of tiles that meet the padding of the axis that `window` describes.
   double border_share(const ViewTraits::Window& window) const;
-  // The share of the unrolled products whose phase meets their tap.
+  // Whether one body has all of a window's pixels and taps, so that it knows which products lie in the
+  // padding.
+  bool is_unrolled(const Overlap& overlap) const;
+  // The share of a window's taps at which some of so many neighbouring pixels lie outside the padding.
+  double inside_share(const ViewTraits::Window& window, int64_t pixels) const;
+  // The share of the unrolled products that are not dropped, for the padding or for a tap of another phase.
   double existing_share() const;
 
   const Costs& costs_;

@@ -14,6 +14,21 @@ namespace {
 constexpr int64_t kWayBytes = 4096;      // addresses this far apart compete for a set
 constexpr double kFollowedBytes = 2048;  // a prefetcher may follow shorter jumps
 
+// A tile's windows may reach further than the tensor is long, and the rest is padding.
+double stored_share(const ViewTraits& traits, const Point& tile) {
+  double share = 1;
+  for (const ViewTraits::Window& window : traits.windows) {
+    int64_t reach = 1;
+    int64_t apart = 1;
+    for (size_t d = 0; d < tile.size(); d++) {
+      reach += window.factors[d] * (tile[d] - 1);
+      apart *= window.factors[d] != 0 ? tile[d] : 1;
+    }
+    share *= std::min(1.0, real(window.extent) / real(std::min(reach, apart)));
+  }
+  return share;
+}
+
 }  // namespace
 
 Stretch contiguous_run(const ViewTraits& traits, const Point& tile) {
@@ -106,7 +121,7 @@ int64_t CoreTraffic::waiting_turns() const {
 
 CoreTraffic::Footprint CoreTraffic::in_tensor(Operand operand, const Point& tile) const {
   const ViewTraits& traits = shape_.of(operand);
-  const double total = elements(operand, tile) * traits.element_bytes;
+  const double total = elements(operand, tile) * stored_share(traits, tile) * traits.element_bytes;
   const auto [run, pitch] = contiguous_run(traits, tile);
   const double run_bytes = real(run * traits.element_bytes);
   const double pitch_bytes = real(pitch * traits.element_bytes);
