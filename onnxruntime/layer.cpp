@@ -227,12 +227,25 @@ void Layer::run_split(const Arrays& inputs, const Allocate& allocate, const conv
   for (const std::unique_ptr<Layer>& part : parts_) part->run(known, keep, queue);
 }
 
-void Layer::run(const Arrays& inputs, const Allocate& allocate, const convjit_queue& queue) {
+std::shared_ptr<const Layer::Prepared> Layer::prepared_for(const Arrays& inputs) {
+  const auto sizes = [](const Arrays::value_type& input) -> const Sizes& { return input.second.sizes; };
+  std::unique_lock lock(mutex_);
+  if (latest_ && std::ranges::equal(inputs, latest_->inputs, {}, sizes)) return latest_;
+  lock.unlock();
+  const auto made = std::make_shared<Prepared>(
+      fixed_, [&](const std::string& name) -> const Sizes& { return find(inputs, name).sizes; });
+  std::ranges::transform(inputs, std::back_inserter(made->inputs), sizes);
   const Region& region = fixed_.region;
-  Call call(fixed_, [&](const std::string& name) -> const Sizes& { return find(inputs, name).sizes; });
-  if (call.outgrown && (region.convolution || region.after.size() > 1))
-    return run_split(inputs, allocate, queue);
-  launch(call, convolution_for(call).get(), inputs, allocate, queue);
+  if (!made->call.outgrown || (!region.convolution && region.after.size() <= 1))
+    made->convolution = convolution_for(made->call);
+  lock.lock();
+  return latest_ = made;
+}
+
+void Layer::run(const Arrays& inputs, const Allocate& allocate, const convjit_queue& queue) {
+  const std::shared_ptr<const Prepared> prepared = prepared_for(inputs);
+  if (!prepared->convolution) return run_split(inputs, allocate, queue);
+  launch(prepared->call, prepared->convolution.get(), inputs, allocate, queue);
 }
 
 }  // namespace convjit::onnx

@@ -46,8 +46,17 @@ class Layer {
     Convolution convolution;
   };
 
+  // A run's description and convolution, which serve the next if its inputs have the same sizes.
+  struct Prepared {
+    Prepared(const Fixed& fixed, const SizesOf& sizes_of) : call(fixed, sizes_of) {}
+    Call call;
+    std::vector<Sizes> inputs;
+    Convolution convolution;  // none if the region must be split
+  };
+
   const Array& find(const Arrays& inputs, const std::string& name) const;
   Convolution convolution_for(Call& call);
+  std::shared_ptr<const Prepared> prepared_for(const Arrays& inputs);
   Convolution create(convjit_description& description);
   void prepare_lengths(const convjit_convolution* convolution, const Sizes& src) const;
   void launch(const Call& call, const convjit_convolution* convolution, const Arrays& inputs,
@@ -62,6 +71,7 @@ class Layer {
   bool is_static_ = true;
   std::mutex mutex_;
   std::map<Sizes, Known> known_;  // by Call::key
+  std::shared_ptr<const Prepared> latest_;
   std::vector<std::unique_ptr<Layer>> parts_;
 };
 
