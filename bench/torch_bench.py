@@ -21,6 +21,7 @@ import random
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import convjit.torch as cj
 import torch
@@ -154,14 +155,20 @@ def beside_freezing(small: bool) -> None:
         work = torch_models.MODELS[name](small)
         model = work.model.eval()
         x = torch.randn(work.shape) if name != "vocoder" else torch.randn(1, 8 if small else 100, 80)
-        ours = torch.compile(copy.deepcopy(model), backend="convjit")
-        ours(x)
-        with torch._inductor.config.patch(freezing=True):
-            theirs = torch.compile(copy.deepcopy(model))
-            theirs(x)
-        times = [[seconds(functools.partial(side, x), 3) for side in (theirs, ours)] for _ in range(15)]
-        medians = map(statistics.median, zip(*times, strict=True))
-        print(f"{name:16} {versus(*medians)}  difference {distance(model(x), ours(x)):.1e}")
+        sides = {}
+        for backend, freezing in (("inductor", True), ("convjit", True), ("convjit", False)):
+            with torch._inductor.config.patch(freezing=freezing):
+                # Without options that differ, Dynamo would run the graph that is not frozen for both.
+                options: dict[str, Any] = {"freezing": freezing}
+                sides[backend, freezing] = torch.compile(
+                    copy.deepcopy(model), backend=backend, options=options
+                )
+                sides[backend, freezing](x)
+        times = [[seconds(functools.partial(side, x), 3) for side in sides.values()] for _ in range(15)]
+        theirs, *ours = map(statistics.median, zip(*times, strict=True))
+        for time, (_, freezing) in zip(ours, list(sides)[1:], strict=True):
+            apart = distance(model(x), sides["convjit", freezing](x))
+            print(f"{name:16} freezing={freezing!s:5} {versus(theirs, time)}  difference {apart:.1e}")
 
 
 BENCHMARKS: dict[str, Callable[[bool], None]] = {

@@ -176,6 +176,8 @@ void bind_description(nb::module_& m) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "")
       .def_ro("type", &Tensor::type)
+      .def_ro("tag", &Tensor::tag)
+      .def_prop_ro("byte_size", &Tensor::byte_size)
       .def_ro("sizes", &Tensor::sizes)
       .def_ro("strides", &Tensor::strides);
   nb::class_<Quantization>(m, "Quantization").def(nb::init<Type, bool>());
@@ -268,9 +270,16 @@ void bind_operations(nb::module_& m) {
                  Convolution(device, description, {.exact_sizes = exact_sizes, .table = std::move(table)});
            })
       .def_prop_ro("workspace_bytes", &Convolution::workspace_bytes)
+      .def_prop_ro("weights", &Convolution::weights)
       .def("resized", &Convolution::resized, WithoutGil())
       .def("prepare", &Convolution::prepare, WithoutGil())
       .def("run", run, WithoutGil());
+  m.def(
+      "reorder",
+      [](const Device& device, const Tensor& from, const Tensor& to, uintptr_t source, uintptr_t result) {
+        Reorder(device, from, to, /*alignment=*/1).run(pointer(source), pointer(result));
+      },
+      WithoutGil());
   nb::class_<SizeRange>(m, "SizeRange").def(nb::init<Sizes, Sizes>());
   m.def(
       "tune",

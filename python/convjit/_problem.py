@@ -56,6 +56,7 @@ class Problem(NamedTuple):
     after: Around
     exact_sizes: bool = False
     direction: _native.Direction = _native.Direction.forward
+    packs_weights: bool = False  # They are not read as `w` has them, but in a layout that the search chooses.
 
     def create(self, table: _native.TuningTable) -> _native.Convolution:
         layer = self._layer()
@@ -69,6 +70,10 @@ class Problem(NamedTuple):
             )
         )
         return first[0]
+
+    def reorder_weights(self, wanted: _native.Tensor, source: int, result: int) -> None:
+        given = self._replace(packs_weights=False)._describe().weights
+        _native.reorder(open_device(self.device, self.threads), given, wanted, source, result)
 
     def _layer(self) -> Hashable:
         """All but the sizes that can change. None if they cannot."""
@@ -91,6 +96,8 @@ class Problem(NamedTuple):
     def _describe(self) -> _native.Description:
         weights = self.w or _NONE
         description = _geometry.describe(self.x, weights, self.bias, self.y, self.geometry, self.alignment)
+        if self.packs_weights:
+            description.weights = _native.Tensor(weights.type, description.weights.sizes, (), "any")
         description.direction = self.direction
         description.map = self.w is None
         description.math = self.math

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import needs_gpu
+from convjit import _native
 from fused_graphs import Rewritten
 from small_models import Function, conv, decoder_block, ready, residual_block
 from torch import nn
@@ -245,6 +246,36 @@ def test_freezing_folds_the_norms_once_and_winograd_is_an_option(compile_, monke
     model, x = ready(layers, "cpu", (2, 32, 64, 64), dtype=torch.float32)
     assert_close(compile_(model, options={"winograd": True})(x), model(x), rtol=1e-4, atol=1e-4)
     assert re.search(r'--dst-formula="relu\(x\)".*winograd=', capfd.readouterr().err)
+
+
+@torch.no_grad()
+@torch._inductor.config.patch(freezing=True)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_frozen_weights_are_packed_once_and_stay_with_their_model(compile_, monkeypatch, dynamic):
+    reorders = []
+    reorder = _native.reorder
+    monkeypatch.setattr(_native, "reorder", lambda *given: reorders.append(reorder(*given)))
+    for number in (1, 2):  # The second model may find the first one's graph in Inductor's cache.
+        layers = nn.Sequential(conv(6, 20), nn.ReLU(), nn.ConvTranspose2d(20, 6, 4, 2, groups=2))
+        model, *inputs = ready(layers, "cpu", (2, 6, 9, 7), (2, 6, 9 + 30 * dynamic, 7), dtype=torch.float32)
+        model[0].weight.mul_(number)
+        compiled = compile_(model, dynamic=dynamic)
+        for x in inputs:
+            assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+        assert len(reorders) == 2 * number
+        torch.compiler.reset()
+
+
+@torch.no_grad()
+def test_a_model_that_was_frozen_once_may_change_again(compile_):
+    model, x = ready(conv(6, 20, 1), "cpu", (2, 6, 9, 9), dtype=torch.float32)
+    for freezing in (True, True, False):
+        torch.compiler.reset()
+        with torch._inductor.config.patch(freezing=freezing):
+            compiled = compile_(model)
+            for _ in range(1 if freezing else 2):
+                model.weight.data.mul_(2)
+                assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
 
 
 def test_a_pass_of_the_users_own_still_runs(compile_):

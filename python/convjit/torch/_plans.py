@@ -6,8 +6,8 @@ workspace, so they cannot be stale.
 
 import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ from .._geometry import Format, Geometry, Sizes
 from .._native import Direction, Route
 from .._problem import Problem, first_of_layer
 from . import _background, _log, _policy, _private
+
+Argument = TypeVar("Argument", bound=Hashable)
+Value = TypeVar("Value")
 
 # As the kernels hand a call over. The third tensor is the bias, or backward the output's gradient.
 Tensors: TypeAlias = tuple[Tensor, Tensor, Tensor | None]
@@ -64,7 +67,17 @@ def describe(key: Key) -> _native.Description:
     return description
 
 
-@functools.lru_cache(maxsize=8192)
+_cache_clears = [first_of_layer.cache_clear]
+
+
+def until_table_changes(function: Callable[[Argument], Value]) -> Callable[[Argument], Value]:
+    """Keeps the function's results, which depend on the tuning table."""
+    cached = functools.lru_cache(maxsize=8192)(function)
+    _cache_clears.append(cached.cache_clear)
+    return cached
+
+
+@until_table_changes
 def convolution_of(key: Key | Problem) -> _native.Convolution:
     if isinstance(key, Problem):
         return key.create(table)
@@ -74,8 +87,8 @@ def convolution_of(key: Key | Problem) -> _native.Convolution:
 def extend_table(entries: _native.TuningTable) -> None:
     _background.finish()
     table.merge(entries)
-    first_of_layer.cache_clear()
-    convolution_of.cache_clear()
+    for clear in _cache_clears:
+        clear()
     _native.forget_plans()
 
 

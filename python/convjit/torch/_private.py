@@ -159,6 +159,15 @@ def compile_with_inductor(
     return torch._inductor.compile(module, list(inputs), patches)
 
 
+def has_frozen_parameters(graph: fx.Graph) -> bool:
+    return getattr(graph.owning_module, "_has_frozen_params", False)
+
+
+def is_frozen(tensor: Tensor) -> bool:
+    """Whether Inductor's freezing has made it a constant of any graph. Others may still change it."""
+    return getattr(tensor, "_is_frozen_param", False)
+
+
 def is_tangent(node: fx.Node) -> bool:
     """Whether it is the gradient of an output, in a joint graph."""
     return node.op == "placeholder" and "tangents" in str(node.target)

@@ -25,6 +25,7 @@ from torch import fx
 
 from ... import __version__
 from .. import _log, _policy, _private
+from . import frozen
 from .rewrite import rewrite
 from .saved import steer_saving
 
@@ -44,6 +45,7 @@ def compile_graph(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
+    frozen.forget()
     theirs = dict(options or {})
     winograd = bool(theirs.pop("winograd", False))
     # A graph from the cache would not say what was fused in it.

@@ -18,6 +18,7 @@ from ... import _geometry, _native
 from ..._geometry import Format, Geometry, Sizes
 from ..._problem import Around, Problem
 from .. import _plans, _policy, _private
+from . import frozen
 from .editor import aten, is_one, shape_of, value_of
 from .frames import VIEWS
 
@@ -40,6 +41,7 @@ class Fusion(NamedTuple):
     exact_sizes: bool = False  # They never change, so the kernels are made for them alone.
     winograd: bool = False  # is allowed
     weights_last: bool | None = None  # of a weight gradient alone: whether it is channels-last
+    packs_weights: bool = False  # They are constants, which are packed once.
 
     @property
     def text(self) -> str:
@@ -129,7 +131,6 @@ def setting_of(x: Tensor) -> tuple[torch.device, int | None, bool]:
     return x.device, None if on_gpu else torch.get_num_threads(), tf32
 
 
-@functools.lru_cache(maxsize=8192)
 def key_of(call: Call) -> tuple[Problem, list[Layout]]:
     """With the layouts of the results."""
     fusion, device = parse(call.text), str(call.device)
@@ -172,8 +173,15 @@ def key_of(call: Call) -> tuple[Problem, list[Layout]]:
         Around(1, (), fusion.after, operands[fusion.before_tensors :], tuple(results)),
         fusion.exact_sizes,
         direction,
+        fusion.packs_weights,
     )
     return problem, layouts
+
+
+@_plans.until_table_changes
+def _prepared(call: Call) -> tuple[Problem, _native.Convolution, list[Layout]]:
+    problem, layouts = key_of(call)
+    return problem, _plans.convolution_of(problem), layouts
 
 
 def _aligned(tensor: Tensor) -> Tensor:
@@ -181,17 +189,14 @@ def _aligned(tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
-def _prepare(
+def _call_of(
     text: str, x: Sequence[Tensor], weight: Tensor, bias: Tensor | None, operands: Sequence[Tensor]
-) -> tuple[_native.Convolution, list[Any]]:
+) -> Call:
     alignment = _geometry.alignment_of(
         functools.reduce(operator.or_, [one.data_ptr() for one in x], weight.data_ptr())
     )
     layouts = tuple(map(_layout_of, x)), _layout_of(weight), None if bias is None else _layout_of(bias)
-    key, results = key_of(
-        Call(text, *setting_of(x[0]), alignment, *layouts, tuple(map(_layout_of, operands)))
-    )
-    return _plans.convolution_of(key), results
+    return Call(text, *setting_of(x[0]), alignment, *layouts, tuple(map(_layout_of, operands)))
 
 
 def _launch(convolution: _native.Convolution, device: torch.device, *addresses: Any) -> None:
@@ -214,7 +219,9 @@ def _run(
     text: str, x: list[Tensor], weight: Tensor, bias: Tensor | None, operands: list[Tensor]
 ) -> list[Tensor]:
     bias, operands = None if bias is None else _aligned(bias), list(map(_aligned, operands))
-    convolution, layouts = _prepare(text, x, weight, bias, operands)
+    problem, convolution, layouts = _prepared(_call_of(text, x, weight, bias, operands))
+    if problem.packs_weights:
+        weight = frozen.packed(weight, problem, convolution)
     fusion, results = parse(text), _allocate(layouts, weight.device)
     segments, read, further = ([one.data_ptr() for one in some] for some in (x, operands, results))
     src = segments.pop() if len(x) == 1 else 0

@@ -15,7 +15,7 @@ from .editor import EXAMPLE, Editor, UnfusableError, aten, calls, is_static, sha
 from .epilogues import fuse_epilogues
 from .gradients import split_gradients
 from .layers import report, shape_text
-from .operators import OPERATORS, Call, channels_last_arguments, key_of, parse, setting_of, tensors_of
+from .operators import FUSED, OPERATORS, Call, channels_last_arguments, key_of, parse, setting_of, tensors_of
 from .passes import straighten_passes
 from .products import convert_products
 from .prologues import fuse_prologues
@@ -69,13 +69,22 @@ def _pin_strides(editor: Editor) -> None:
             editor.pin_strides(base, value_of(base).stride())
 
 
+def _packs_weights(node: fx.Node) -> bool:
+    """A GPU reads channels-last weights as fast as any."""
+    weight = tensors_of(node)[1]
+    is_constant = weight.op == "get_attr" and _private.has_frozen_parameters(node.graph)
+    return is_constant and node.target is FUSED and value_of(weight).device.type == "cpu"
+
+
 def _set_options(editor: Editor, winograd: bool) -> None:
     """Static sizes are compiled in, since the tiles of a whole bucket's kernel may fit none of it."""
     for node in calls(editor.graph, *OPERATORS):
-        fusion = parse(str(node.args[0]))
-        node.update_arg(
-            0, fusion._replace(exact_sizes=is_static(*node.all_input_nodes), winograd=winograd).text
+        fusion = parse(str(node.args[0]))._replace(
+            exact_sizes=is_static(*node.all_input_nodes),
+            winograd=winograd,
+            packs_weights=_packs_weights(node),
         )
+        node.update_arg(0, fusion.text)
 
 
 def _expected_call(editor: Editor, node: fx.Node) -> Call:
