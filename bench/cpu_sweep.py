@@ -45,7 +45,9 @@ class Layer:
             f"i{axis}{side}k{axis}{taps}s{axis}{self.stride}p{axis}{self.pad}d{axis}{self.dilation - 1}"
             for axis, side, taps in zip("dhw"[-len(self.sides) :], self.sides, self.taps, strict=True)
         )
-        options = f"--dir={self.direction} --stag={tag} --wtag={tag} --dtag={tag}"
+        first, second = "io" if self.transposed else "oi"
+        weights = f"g{first}hw{second}" if self.channels_last else f"g{first}{second}hw"
+        options = f"--dir={self.direction} --stag={tag} --wtag={weights} --dtag={tag}"
         sizes = f"g{self.groups}mb{self.batch}ic{self.inputs}oc{self.outputs}_{axes}"
         return f"{'--deconv ' * self.transposed}{options} {sizes}"
 
