@@ -25,7 +25,8 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
   if(CONVJIT_PRECOMPILE)
     # The header lies in the build folder. With relative paths, build/ and the wheel's folder share their objects.
-    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros
+    # Where no locale is set, Python sets one for the wheel's compiler.
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros,locale
          CCACHE_BASEDIR=${PROJECT_SOURCE_DIR})
   endif()
 endif()
