@@ -1,9 +1,9 @@
 // Fits a model's costs to the trials that `convjit tune --log` measured, and prints them in the form of
 // data/gpu_costs.inc or data/cpu_costs.inc; the first TARGET says which, and which of a CPU's two columns.
-// With --score it only reports how well the present costs choose. With --formulas it fits only the costs
-// whose names start with Formula, which a log of fused problems alone can tell.
+// With --score it only reports how well the present costs choose. With --only it fits the costs whose names
+// start with one of the prefixes, such as Formula, which a log of fused problems alone can tell.
 //
-//   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst] [--formulas]
+//   fit_model TARGET LOG.csv... [TARGET LOG.csv...] [--score] [--worst] [--only=PREFIX,...]
 //
 // A CPU's TARGET also gives its threads, its first two caches in KiB and, if not 1, the DotForm::slots of its
 // bf16 instruction: avx512:2:48:2048:2.
@@ -23,6 +23,7 @@
 #include "model/cpu/costs.h"
 #include "model/gpu/time.h"
 #include "model/model.h"
+#include "support/words.h"
 #include "text/batch.h"
 #include "text/lines.h"
 
@@ -147,15 +148,18 @@ class Fit {
   }
 
   // Levenberg-Marquardt on the logarithms of the costs.
-  // Only those whose names start with `prefix` move.
-  void improve(std::string_view prefix) {
+  // Only those whose names start with one of `prefixes` move.
+  void improve(std::span<const std::string_view> prefixes) {
     constexpr double kProbe = 1e-4;
     reweigh();
     const std::vector<double> now = residuals(costs_);
     std::vector<std::vector<double>> slopes;
     for (size_t i = 0; i < costs_.size(); i++) {
       Costs moved = costs_;
-      if (std::string_view(start_[i].name).starts_with(prefix)) moved[i] *= std::exp(kProbe);
+      const auto names_it = [&](std::string_view prefix) {
+        return std::string_view(start_[i].name).starts_with(prefix);
+      };
+      if (std::ranges::any_of(prefixes, names_it)) moved[i] *= std::exp(kProbe);
       slopes.push_back(residuals(moved));
       for (size_t r = 0; r < now.size(); r++) slopes[i][r] = (slopes[i][r] - now[r]) / kProbe;
     }
@@ -304,8 +308,13 @@ class Fit {
 void run(std::vector<std::string> arguments) {
   const bool only_score = std::erase(arguments, "--score") > 0;
   const bool worst = std::erase(arguments, "--worst") > 0;
-  const std::string_view prefix = std::erase(arguments, "--formulas") > 0 ? "Formula" : "";
-  if (arguments.size() < 2) fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst] [--formulas]");
+  std::string only;
+  std::erase_if(arguments, [&](const std::string& argument) {
+    if (argument.starts_with("--only=")) only = argument.substr(argument.find('=') + 1);
+    return argument.starts_with("--only=");
+  });
+  if (arguments.size() < 2)
+    fail_input("usage: fit_model TARGET LOG.csv... [--score] [--worst] [--only=PREFIX,...]");
   Target target = parse_target(arguments[0]);
   const Family family = target.family;
   std::span<const Cost> costs = kGpuCosts;
@@ -325,7 +334,7 @@ void run(std::vector<std::string> arguments) {
   constexpr int kRounds = 16;
   if (!only_score) {
     fit.score(false);
-    for (int round = 0; round < kRounds; round++) fit.improve(prefix);
+    for (int round = 0; round < kRounds; round++) fit.improve(split(only, ','));
     fit.print();
   }
   fit.score(worst);

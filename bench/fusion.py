@@ -13,7 +13,6 @@ the second half of `--seconds` of steady load. `error` is the distance from the 
 import argparse
 import functools
 import math
-import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +25,7 @@ import convjit
 import torch
 import torch.nn.functional as F
 from convjit import formula as f
-from convjit_bench import Layer, parse_layer
+from convjit_bench import Layer, read_suite
 from torch import Tensor
 from torch_timing import distance
 
@@ -48,8 +47,8 @@ class Case(NamedTuple):
 
 def layers_of(*suites: str) -> Iterator[tuple[str, Layer]]:
     for suite in suites:
-        for descriptor, name in re.findall(r'^(\w+)_n"([^"*]+)', (SUITES / f"{suite}.txt").read_text(), re.M):
-            yield name, parse_layer(descriptor)
+        for name, _, layer in read_suite(SUITES / f"{suite}.txt"):
+            yield name, layer
 
 
 def channels_last(shape: list[int], scale: float = 1) -> Tensor:

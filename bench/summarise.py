@@ -12,8 +12,8 @@ LAYOUTS = ("nhwc", "nchw")
 COLOURS = ("#1f6fb2", "#e08a1e")
 
 
-def ratio(rows: Iterable[Row], above: str = "pytorch_us", below: str = "us") -> float:
-    return statistics.geometric_mean(float(row[above]) / float(row[below]) for row in rows)
+def ratio(rows: Iterable[Row], above: str = "pytorch_us") -> float:
+    return statistics.geometric_mean(float(row[above]) / float(row["us"]) for row in rows)
 
 
 def where(rows: list[Row], **wanted: str) -> list[Row]:
@@ -22,15 +22,12 @@ def where(rows: list[Row], **wanted: str) -> list[Row]:
 
 def print_tables(groups: dict[str, list[Row]], layouts: list[str], loss: float) -> None:
     columns = [f"{layout.upper()}{what}" for layout in layouts for what in ("", ", of floor")]
-    columns.append("NHWC, no table")
     print("| | " + " | ".join(columns) + " |\n|---|" + "---|" * len(columns))
     for name, rows in groups.items():
         cells = []
         for layout in layouts:
             some = where(rows, layout=layout)
             cells += [f"{ratio(some):.2f}", f"{ratio(some, 'floor_us'):.0%}"]
-        untuned = where(rows, layout="nhwc")
-        cells.append(f"{ratio(untuned, below='model_us'):.2f}" if untuned else "")
         print(f"| {name} | " + " | ".join(cells) + " |")
     print("\n| Layer | Layout | Direction | PyTorch, µs | convjit, µs | Ratio |\n|---|---|---|---|---|---|")
     for row in sorted(groups["all"], key=lambda row: ratio([row])):

@@ -6,7 +6,9 @@ and input made channels-last. Each run has a process. They compile side by side,
 is timed or autotuned. PyTorch runs with cuDNN's autotuning on, and convjit with no tuning.
 
 A time is the median over a second of steady load. `error` is the distance of the output, or of all gradients,
-from PyTorch's in strict float32. TORCHINDUCTOR_COMPILE_THREADS=4 suits ten runs on 16 cores.
+from PyTorch's in strict float32. `peak_mib` is the most memory that a step has allocated, with the model's.
+CUDA graphs hide their memory, so for a compiled side only `--no-graphs` reports it.
+TORCHINDUCTOR_COMPILE_THREADS=4 suits ten runs on 16 cores.
 """
 
 import argparse
@@ -25,8 +27,7 @@ from torch import Tensor, nn
 from torch_models import MODELS, Work
 from torch_timing import DEVICE, distance, seconds
 
-EAGER_SIDES = ("torch", "enable", "convert")
-COMPILED_SIDES = (*EAGER_SIDES, "backend")
+SIDES = ("torch", "enable", "convert", "backend")  # All but the last also run eagerly.
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -83,45 +84,57 @@ def exact_outcome(work: Work, x: Tensor) -> Tensor:
         return Step(wide, wide, x.float(), work.trains, autocast=False).flat_outcome()
 
 
-def prepare(work: Work, x: Tensor, side: str, compiled: bool) -> Step:
+def prepare(work: Work, x: Tensor, side: str, compiled: bool, graphs: bool = False) -> tuple[Step, float]:
+    """With the seconds of its first call."""
     model = copy.deepcopy(work.model)
     if side == "convert":
         cj.convert(model)
     if compiled and work.exported:
         with torch.no_grad():
             model = torch.export.export(model, (x,), strict=False).module()
-    backend, mode = "convjit" if side == "backend" else "inductor", "reduce-overhead" if x.is_cuda else None
+    backend, mode = "convjit" if side == "backend" else "inductor", "reduce-overhead" if graphs else None
     call = torch.compile(model, backend=backend, mode=mode) if compiled else model
     step = Step(model, call, x, work.trains, enabled=side == "enable")
-    seconds(step.outcome)
-    return step
+    return step, seconds(step.outcome)
 
 
-def report(label: str, step: Step, exact: Tensor) -> None:
+def peak_mib(step: Step) -> int:
+    """What else the process holds, such as the other sides' models, is left out."""
+    kept = [*step.model.state_dict().values(), step.x]
+    kept += [one for state in step.optimiser.state.values() for one in state.values()]
+    others = torch.cuda.memory_allocated() - sum(one.nbytes for one in kept)
+    torch.cuda.reset_peak_memory_stats()
+    step.outcome()
+    return (torch.cuda.max_memory_allocated() - others) >> 20
+
+
+def report(label: str, step: Step, first_seconds: float, exact: Tensor, graphs: bool = False) -> None:
     seconds(step.outcome, 3)
     repeats = max(1, round(0.2 / seconds(step.outcome)))
     time = statistics.median(seconds(step.outcome, repeats) for _ in range(6))
-    print(f"{label},{time * 1e3:.3f},{distance(exact, step.flat_outcome()):.1e}", flush=True)
+    error, peak = distance(exact, step.flat_outcome()), peak_mib(step) if exact.is_cuda and not graphs else ""
+    print(f"{label},{time * 1e3:.3f},{error:.1e},{first_seconds:.1f},{peak}", flush=True)
     torch.cuda.empty_cache()
 
 
-def measure(run: str, small: bool, turn: Any, barrier: Any) -> None:
+def measure(run: str, options: argparse.Namespace, turn: Any, barrier: Any) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
+    sides, graphs = options.sides.split(","), DEVICE == "cuda" and not options.no_graphs
     try:
-        work, x = load(run, small)
+        work, x = load(run, options.small)
         barrier.wait()
         with turn:
             exact = exact_outcome(work, x)
-            for side in EAGER_SIDES:
-                report(f"{run},eager,{side}", prepare(work, x, side, False), exact)
+            for side in (one for one in sides if one != "backend"):
+                report(f"{run},eager,{side}", *prepare(work, x, side, False), exact)
         barrier.wait()
-        steps = {side: prepare(work, x, side, True) for side in COMPILED_SIDES}
+        steps = {side: prepare(work, x, side, True, graphs) for side in sides}
         barrier.wait()
         with turn:
-            for side, step in steps.items():
-                report(f"{run},compiled,{side}", step, exact)
+            for side, prepared in steps.items():
+                report(f"{run},compiled,{side}", *prepared, exact, graphs)
     except BaseException:
         barrier.abort()  # or the others would wait for ever
         raise
@@ -133,13 +146,17 @@ def main() -> int:
     )
     parser.add_argument("runs", nargs="*", default=list(MODELS), help=f"by default: {' '.join(MODELS)}")
     parser.add_argument("--small", action="store_true", help="small sizes, to try the script on a CPU")
+    parser.add_argument("--sides", default=",".join(SIDES), help=f"some of {','.join(SIDES)}")
+    parser.add_argument("--no-graphs", action="store_true", help="compile without CUDA graphs")
     options = parser.parse_args()
+    if not set(options.sides.split(",")) <= set(SIDES):
+        parser.error(f"the sides are {', '.join(SIDES)}")
     if unknown := [run for run in options.runs if run.removesuffix(":last") not in MODELS]:
         parser.error(f"{unknown[0]} is not a model, with or without :last")
     spawn = multiprocessing.get_context("spawn")
-    shared = options.small, spawn.Lock(), spawn.Barrier(len(options.runs))
+    shared = options, spawn.Lock(), spawn.Barrier(len(options.runs))
     processes = [spawn.Process(target=measure, args=(run, *shared)) for run in options.runs]
-    print("model,mode,side,ms,error", flush=True)
+    print("model,mode,side,ms,error,first_call_s,peak_mib", flush=True)
     for process in processes:
         process.start()
     for process in processes:

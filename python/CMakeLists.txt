@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # nanobind keeps to the stable ABI from Python 3.12 on.
 nanobind_add_module(_native STABLE_ABI NB_DOMAIN convjit NB_SUPPRESS_WARNINGS native.cpp launch.cpp libtorch.cpp
-                    torch_plans.cpp torch_run.cpp torch_choice.cpp torch_kernels.cpp)
+                    torch_plans.cpp torch_run.cpp torch_choice.cpp torch_kernels.cpp torch_fused.cpp)
 target_compile_definitions(_native PRIVATE CONVJIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE convjit_api OpenMP::OpenMP_CXX)
 # The C++ interface stays inside the module, so that another copy of convjit in the process cannot mix with it.

@@ -112,20 +112,24 @@ OwnedTensor OwnedTensor::adopt(const AtTensor& returned) {
   return OwnedTensor(handle);
 }
 
-std::optional<TensorFacts> facts_of(Handle tensor) {
+std::optional<TensorFacts> describe(Handle tensor) {
   const Library& torch = library();
   TensorFacts facts{.handle = tensor};
   int64_t rank = 0, *sizes = nullptr, *strides = nullptr;
   if (torch.dimensions(tensor, &rank) != 0 || torch.sizes(tensor, &sizes) != 0 ||
       torch.strides(tensor, &strides) != 0 || torch.type(tensor, &facts.type) != 0 ||
       torch.device_type(tensor, &facts.device_type) != 0 ||
-      torch.device_index(tensor, &facts.device_index) != 0 || torch.data_to_read(tensor, &facts.data) != 0 ||
-      facts.data == nullptr) {
+      torch.device_index(tensor, &facts.device_index) != 0 || torch.data_to_read(tensor, &facts.data) != 0) {
     return {};
   }
   facts.sizes = {sizes, static_cast<size_t>(rank)};
   facts.strides = {strides, static_cast<size_t>(rank)};
   return facts;
+}
+
+std::optional<TensorFacts> facts_of(Handle tensor) {
+  const std::optional<TensorFacts> facts = describe(tensor);
+  return facts && facts->data != nullptr ? facts : std::nullopt;
 }
 
 }  // namespace convjit::pytorch

@@ -120,7 +120,9 @@ struct TensorFacts {
   void* data = nullptr;
 };
 
-// Nothing for a tensor that has no memory of its own.
+// Nothing for a tensor that has no storage.
+std::optional<TensorFacts> describe(Handle tensor);
+// Nothing for an empty one either.
 std::optional<TensorFacts> facts_of(Handle tensor);
 
 }  // namespace convjit::pytorch

@@ -10,6 +10,7 @@
 #include "convjit/convjit.hpp"
 #include "launch.h"
 #include "torch_choice.h"
+#include "torch_fused.h"
 #include "torch_kernels.h"
 #include "torch_plans.h"
 
@@ -308,4 +309,5 @@ NB_MODULE(_native, m) {
   convjit::pytorch::bind_choice(m);
   convjit::pytorch::bind_plans(m);
   convjit::pytorch::bind_kernels(m);
+  convjit::pytorch::bind_fused(m);
 }

@@ -111,11 +111,6 @@ bool register_stack_kernels(const char* key) {
   return true;
 }
 
-AtTensor borrow_tensor(nb::handle tensor) {
-  if (tensor.is_none()) return {};
-  return {std::bit_cast<void*>(nb::cast<uintptr_t>(python_hooks.unwrap_tensor(tensor)))};
-}
-
 // `own` is PyTorch's kernel, which takes the same arguments.
 nb::object kernel_on_objects(nb::handle own, bool backward, const nb::args& arguments) {
   const size_t first = backward ? 1 : 0, rest = first + 3;

@@ -18,7 +18,6 @@
 namespace convjit::pytorch {
 namespace {
 
-constexpr uintptr_t kVectorAlignment = 16;
 constexpr size_t kCapacity = 1 << 14;
 
 // All that a plan depends on.
@@ -48,11 +47,6 @@ Cache& cache() {
 // While it is set, it sees each of this thread's calls, and answers in place of the planner and the cache.
 thread_local nb::handle watcher;
 
-bool allows_tf32() {
-  const nb::gil_scoped_acquire locked;
-  return python_hooks.allows_tf32().is(nb::bool_(true));
-}
-
 // A layer's key has, in place of a dense activation's sizes and strides, its order, its channels and which of
 // its sizes are 1.
 enum class KeyOf : uint8_t { Call, Layer };
@@ -79,16 +73,13 @@ Key key_of(const Call& call, const Given& given, Route route, KeyOf kind) {
   add(std::array<int64_t, 7>{static_cast<int64_t>(route), geometry.transposed, geometry.groups,
                              call.wanted.has_value(), wanted[0], wanted[1], wanted[2]});
   // PyTorch's settings. The library that it would have called decides the results' strides.
-  add(std::array<int64_t, 2>{
-      (on_gpu ? torch.cudnn_enabled : torch.mkldnn_enabled)(torch.context()),
-      on_gpu ? given[0].type == torch.float32 && allows_tf32() : torch.thread_count()});
+  add(std::array<int64_t, 2>{(on_gpu ? torch.cudnn_enabled : torch.mkldnn_enabled)(torch.context()),
+                             setting_of(given[0])});
   for (const Sizes* list :
        {&geometry.stride, &geometry.padding, &geometry.dilation, &geometry.output_padding})
     add(*list);
   for (const TensorFacts& tensor : given) {
-    const auto misalignment =
-        static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) % kVectorAlignment);
-    add(std::array<int64_t, 4>{tensor.type, tensor.device_type, tensor.device_index, misalignment});
+    add(std::array<int64_t, 4>{tensor.type, tensor.device_type, tensor.device_index, misalignment(tensor)});
     const bool is_activation = &tensor == &given[0] || (&tensor == &given[2] && call.wanted);
     if (const auto last = kind == KeyOf::Layer && is_activation ? is_channels_last(tensor) : std::nullopt) {
       key.insert(key.end(), {-std::ssize(tensor.sizes), *last, tensor.sizes[1]});

@@ -3,6 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <bit>
+
 #include "libtorch.h"
 
 namespace convjit::pytorch {
@@ -24,6 +26,20 @@ inline PythonHooks python_hooks;
 
 inline nb::object to_python(Handle tensor) {
   return tensor == nullptr ? nb::none() : python_hooks.wrap_tensor(nb::capsule(tensor->impl));
+}
+
+inline AtTensor borrow_tensor(nb::handle tensor) {
+  if (tensor.is_none()) return {};
+  return {std::bit_cast<void*>(nb::cast<uintptr_t>(python_hooks.unwrap_tensor(tensor)))};
+}
+
+// PyTorch's setting that a convolution of `input` is planned for: tf32 on a GPU, and the threads on a CPU.
+inline int64_t setting_of(const TensorFacts& input) {
+  const Library& torch = library();
+  if (input.device_type != torch.cuda) return torch.thread_count();
+  if (input.type != torch.float32) return 0;
+  const nb::gil_scoped_acquire locked;
+  return python_hooks.allows_tf32().is(nb::bool_(true)) ? 1 : 0;
 }
 
 }  // namespace convjit::pytorch

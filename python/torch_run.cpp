@@ -7,11 +7,7 @@
 #include "launch.h"
 
 namespace convjit::pytorch {
-namespace {
 
-constexpr uintptr_t kWorkspaceAlignment = 256;
-
-// From PyTorch's allocator, on the device of `like`. Returns its address, or null.
 void* allocate(OwnedTensor& tensor, const TensorFacts& like, int32_t type, std::span<const int64_t> sizes,
                const int64_t* strides) {
   AtTensor* handle = nullptr;
@@ -24,7 +20,25 @@ void* allocate(OwnedTensor& tensor, const TensorFacts& like, int32_t type, std::
   return data;
 }
 
-}  // namespace
+int64_t misalignment(const TensorFacts& tensor) {
+  constexpr uintptr_t kVectorAlignment = 16;
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) % kVectorAlignment);
+}
+
+void* workspace_in(void* memory) {
+  return static_cast<char*>(memory) + -reinterpret_cast<uintptr_t>(memory) % kWorkspaceAlignment;
+}
+
+bool launch_beside(const TensorFacts& tensor, const Convolution& convolution, const Arguments& arguments) {
+  if (tensor.device_type != library().cuda) {
+    launch_on_torch_threads(convolution, arguments);
+    return true;
+  }
+  void* stream = nullptr;
+  if (library().current_stream(tensor.device_index, &stream) != 0) return false;
+  launch(convolution, arguments, stream);
+  return true;
+}
 
 Sizes dense_strides(std::span<const int64_t> sizes, bool channels_last) {
   Sizes strides(sizes.size());
@@ -80,24 +94,16 @@ std::optional<Results> run(const Plan& plan, const Given& given) {
   size_t needed = 0;
   for (const Step& step : plan.steps) needed = std::max(needed, step.convolution.workspace_bytes());
   if (needed > 0) {
-    size_t room = needed + kWorkspaceAlignment;
-    const int64_t size = static_cast<int64_t>(room), stride = 1;
+    const int64_t size = static_cast<int64_t>(needed + kWorkspaceAlignment), stride = 1;
     workspace = allocate(scratch, input, torch.uint8, {&size, 1}, &stride);
     if (workspace == nullptr) return {};
-    std::align(kWorkspaceAlignment, needed, workspace, room);
+    workspace = workspace_in(workspace);
   }
 
-  const bool on_gpu = input.device_type == torch.cuda;
-  void* stream = nullptr;
-  if (on_gpu && torch.current_stream(input.device_index, &stream) != 0) return {};
   for (const auto& [convolution, slots] : plan.steps) {
     const auto at = [&](int slot) { return slot < 0 ? nullptr : addresses[slot]; };
     const Arguments arguments{at(slots[0]), at(slots[1]), at(slots[2]), at(slots[3]), workspace};
-    if (on_gpu) {
-      launch(convolution, arguments, stream);
-    } else {
-      launch_on_torch_threads(convolution, arguments);
-    }
+    if (!launch_beside(input, convolution, arguments)) return {};
   }
   return Results{std::move(made[kGiven]), std::move(made[kGiven + 1]), std::move(made[kGiven + 2])};
 }

@@ -14,6 +14,20 @@ using Given = std::array<TensorFacts, kGiven>;
 
 Sizes dense_strides(std::span<const int64_t> sizes, bool channels_last);
 
+// From PyTorch's allocator, on the device of `like`. Returns its address, or null.
+void* allocate(OwnedTensor& tensor, const TensorFacts& like, int32_t type, std::span<const int64_t> sizes,
+               const int64_t* strides);
+
+// The bytes by which its address passes that of a whole vector.
+int64_t misalignment(const TensorFacts& tensor);
+
+// The start of a workspace, in memory that has so many bytes to spare.
+constexpr uintptr_t kWorkspaceAlignment = 256;
+void* workspace_in(void* memory);
+
+// On the tensor's device: on PyTorch's threads, or on its current stream. False if it cannot name that.
+bool launch_beside(const TensorFacts& tensor, const Convolution& convolution, const Arguments& arguments);
+
 // A new tensor for a slot. In a slot of the call's, it is a copy that replaces what was given.
 struct Buffer {
   int slot;

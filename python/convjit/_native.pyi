@@ -202,6 +202,20 @@ class Step:
 class Plan:
     def __init__(self, buffers: Sequence[Buffer], steps: Sequence[Step], /) -> None: ...
 
+class FusedPlan:
+    def __init__(
+        self,
+        convolution: Convolution,
+        slots: tuple[int, int, int, int],
+        operands: Sequence[int],
+        results: Sequence[int],
+        segments: Sequence[int],
+        pack: Callable[[Any], object] | None,
+        /,
+    ) -> None: ...
+
+def run_fused(planner: Callable[..., tuple[FusedPlan, list[Any]]], /, *arguments: Any) -> list[Any]: ...
+def forget_fused_plans() -> None: ...
 def set_hooks(
     plan: Callable[..., Plan | None],
     order_of_results: Callable[..., bool | None],

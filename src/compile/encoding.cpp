@@ -54,9 +54,10 @@ CONVJIT_FIELDS(Target, name, family, extends, capability, units, lanes, max_thre
                vector_bytes, register_bytes, registers, small_registers, registers_per_unit, shared_bytes,
                shared_bytes_per_unit, near_cache_bytes, cache_bytes, index_bits, lane_masks,
                unaligned_vectors, has_warps, signals, async_copies, tma, load_matrices, store_matrices,
-               trades_registers, dependent_launch, quick_functions, doubles, split_barriers, block_messages,
-               rectangle_messages, line_prefetches, float_atomics, bf16_rounding, steps_indices, matrices,
-               dots, cycles_per_us, memory_bytes_per_us, fma_per_cycle, matrix_fma_per_cycle)
+               trades_registers, clusters, dependent_launch, quick_functions, doubles, split_barriers,
+               block_messages, rectangle_messages, line_prefetches, float_atomics, bf16_rounding,
+               steps_indices, matrices, dots, cycles_per_us, memory_bytes_per_us, fma_per_cycle,
+               matrix_fma_per_cycle)
 
 CONVJIT_FIELDS(Binary, bytes, registers, spilled_bytes, is_source)
 CONVJIT_FIELDS(Tape::Input, name, cell)

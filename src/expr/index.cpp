@@ -164,6 +164,17 @@ Digits split_digits(const Expr& e, int64_t divisor) {
   return best;
 }
 
+// The part of `e` that can never carry it past a multiple of a divisor that varies, or 0. Pixels that lie in
+// one vector then share their image.
+Expr part_without_carry(const Expr& e, const Expr& divisor) {
+  if (e->op != Op::Sum || divisor->op == Op::Constant) return 0;
+  for (int64_t unit = power_of_two_in(divisor->multiple, kUnbounded); unit > 1; unit /= 2) {
+    Expr low = without_multiples(e, unit);
+    if (low->range.min >= 0 && low->range.max < unit && (e - low)->range.min >= 0) return low;
+  }
+  return 0;
+}
+
 Expr divide(const Expr& a, const Expr& b) {
   if (a->range.min >= 0 && a->range.max < b->range.min) return 0;
   if (b->op == Op::Constant) {
@@ -179,6 +190,7 @@ Expr divide(const Expr& a, const Expr& b) {
     if (rest != a && rest != 0 && rest->range.min >= 0 && (a - rest)->range.min >= 0)
       return (a - rest) / b + rest / b;
   }
+  if (const Expr low = part_without_carry(a, b); low != 0) return (a - low) / b;
   const int64_t top = std::max<int64_t>(a->range.max, 0);
   const Range range{a->range.min > 0 ? a->range.min / std::max<int64_t>(b->range.max, 1) : 0,
                     top == kUnbounded ? top : top / std::max<int64_t>(b->range.min, 1)};
@@ -199,6 +211,7 @@ Expr remainder(const Expr& a, const Expr& b) {
     const Digits digits = split_digits(a, divisor);
     if (digits.unit > 1) return digits.high % (divisor / digits.unit) * digits.unit + digits.low;
   }
+  if (const Expr low = part_without_carry(a, b); low != 0) return (a - low) % b + low;
   const int64_t multiple = std::gcd(a->multiple, b->multiple);
   const int64_t top = b->range.max == kUnbounded ? kUnbounded : b->range.max - multiple;
   return make_index(Op::Mod, {a, b}, {0, std::min(std::max<int64_t>(a->range.max, 0), top)}, multiple);
@@ -223,8 +236,17 @@ Expr bitwise(Op op, const Expr& a, const Expr& b) {
   return make_index(op, {a, b}, range, power_of_two_in(a->multiple | b->multiple, kUnbounded));
 }
 
+// Whether `e` is a remainder by `divisor`, and perhaps a part without carry.
+bool is_remainder(const Expr& e, const Expr& divisor) {
+  const auto is_plain = [&](const Expr& term) { return term->op == Op::Mod && term->operands[1] == divisor; };
+  if (e->op != Op::Sum) return is_plain(e);
+  return std::ranges::any_of(e->operands, [&](const Expr& term) {
+    return is_plain(term) && (e - term)->range.max < term->multiple;
+  });
+}
+
 Expr compare(Op op, const Expr& a, const Expr& b) {
-  if (op == Op::Less && a->op == Op::Mod && a->operands[1] == b) return boolean(true);
+  if (op == Op::Less && is_remainder(a, b)) return boolean(true);
   const int64_t least = op == Op::Less ? 1 : 0;
   if (op != Op::Equal && bound_sum(a->range.max, least) <= b->range.min && a->range.max < kUnbounded)
     return boolean(true);

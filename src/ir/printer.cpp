@@ -62,9 +62,10 @@ class Printer {
  public:
   explicit Printer(const Kernel& kernel, const Stmt* wanted = nullptr) : kernel_(kernel), wanted_(wanted) {
     for (const Pointer& pointer : kernel.pointers) taken_.insert(pointer.name);
-    line(format("kernel {}: {} threads, {} shared bytes, {}-bit indices, {} per unit{}", kernel.name,
+    line(format("kernel {}: {} threads, {} shared bytes, {}-bit indices, {} per unit{}{}{}", kernel.name,
                 kernel.threads, kernel.shared_bytes, kernel.index_bits, kernel.blocks_per_unit,
-                kernel.starts_early ? ", starts early" : ""));
+                kernel.starts_early ? ", starts early" : "", kernel.independent ? ", independent" : "",
+                kernel.cluster > 1 ? format(", clusters of {}", kernel.cluster) : ""));
     ++depth_;
     header();
     block(kernel.body);

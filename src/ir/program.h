@@ -34,6 +34,7 @@ struct Kernel {
   std::vector<Parameter> parameters;  // made by the passes, after which `body` holds no size variable
 
   Expr blocks = 1;  // independent of one another, and run in any order; may be 0
+  int cluster = 1;  // So many neighbouring blocks run together, and reach one another's shared memory.
   int threads = 1;  // of a block
   Expr block;       // the variable that numbers them from 0
   Expr thread;      // likewise; the constant 0 in blocks of one thread
@@ -45,6 +46,9 @@ struct Kernel {
   bool starts_early = false;     // may be launched before the previous kernel ends; calls WaitForPrevious
   bool steps_indices = false;    // as in Target
   bool large_registers = false;  // needs more than Target::small_registers
+  // It needs nothing of the previous kernel, which has itself waited for all earlier ones. One thread waits
+  // before it ends, so that the next kernel need only wait for this one.
+  bool independent = false;
 };
 
 struct Program {

@@ -45,7 +45,7 @@ class CallRules {
     if constexpr (requires { i.map; }) map(i.map);
     if constexpr (requires { i.pending; })
       require(i.pending >= 0, "the number of pending groups is negative");
-    if constexpr (kIsOneOf<I, SignalInit, SignalArriveExpect, SignalWait>) return indices(2);
+    if constexpr (kIsOneOf<I, SignalInit, SignalArriveExpect, SignalWait, ClusterArrive>) return indices(2);
     return indices(kIsOneOf<I, SignalArrive, SignalAfterCopies> ? 1 : 0);
   }
 

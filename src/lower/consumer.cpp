@@ -28,7 +28,7 @@ class Consumer : public Visitor {
         plan_(context.plan),
         multiply_(plan_.multiply),
         multiplier_(plan_.multiplier()),
-        leads_(equal(lane, 0)),
+        lane_(lane),
         team_(warp / (plan_.resources.threads.per_team / plan_.target.lanes)),
         everyone_{warp * plan_.target.lanes + lane, plan_.resources.threads.consumers(), kConsumersBarrier},
         readers_(multiply_.reads.size()),
@@ -85,7 +85,7 @@ class Consumer : public Visitor {
     if (pipeline_) pipeline_->drain([&] { walk_inside(context_, *this, plan_.buffers[0].level); });
     summing_ = false;
     if (plan_.resources.threads.teams > 1)
-      b_.when(leads_, [&] {
+      b_.when(equal(lane_, 0), [&] {
         b_.call(instruction::SignalArrive{}, {turn_signal((team_ + 1) % plan_.resources.threads.teams)});
       });
     wait_for_multiplies(0);
@@ -120,11 +120,11 @@ class Consumer : public Visitor {
     for (RingCursor& cursor : cursors_) {
       if (cursor.ring().level != level || cursor.ring().once) continue;
       if (releases_late(cursor.ring())) {
-        cursor.release_later(leads_);
+        cursor.release_later(lane_);
         continue;
       }
       if (summing_) wait_for_multiplies(0);
-      cursor.release(leads_);
+      cursor.release(lane_);
     }
   }
 
@@ -143,7 +143,7 @@ class Consumer : public Visitor {
     sums_.finish(everyone_, [&](const FinishedSums& sums) {
       for (RingCursor& cursor : epilogue_cursors_) cursor.wait_full();
       stores_->store(sums);
-      for (RingCursor& cursor : epilogue_cursors_) cursor.release(leads_);
+      for (RingCursor& cursor : epilogue_cursors_) cursor.release(lane_);
     });
   }
 
@@ -237,7 +237,7 @@ class Consumer : public Visitor {
     if (!multiplier_.is_asynchronous()) return;
     b_.call(instruction::WgmmaWait{pending});
     for (RingCursor& cursor : cursors_) {
-      if (releases_late(cursor.ring())) cursor.release_overdue();
+      if (releases_late(cursor.ring())) cursor.release_overdue(lane_);
     }
   }
 
@@ -275,7 +275,7 @@ class Consumer : public Visitor {
   const Plan& plan_;
   const Multiply& multiply_;
   const Multiplier& multiplier_;
-  Expr leads_;
+  Expr lane_;
   Expr team_;
   Crew everyone_;
   std::vector<std::optional<Reader>> readers_;

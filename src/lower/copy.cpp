@@ -107,24 +107,25 @@ Loaded load_inputs(Context& context, const ThreadCopy& copy, std::span<const siz
   return loaded;
 }
 
-void copy_boxes(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
+void copy_boxes(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal, bool multicast) {
   const int map = context.tensor_map(copy, signal.defined() ? Way::Load : Way::Store);
   for (const TmaCopy::Box& box : copy.boxes) {
     std::vector<Expr> arguments{slot + box.offset};
     if (signal.defined()) arguments.push_back(signal);
     for (const Expr& coordinate : box.coordinates) arguments.push_back(context(coordinate));
-    context.b.call(signal.defined() ? Instruction(instruction::TileLoad{map}) : instruction::TileStore{map},
-                   std::move(arguments));
+    context.b.call(
+        signal.defined() ? Instruction(instruction::TileLoad{map, multicast}) : instruction::TileStore{map},
+        std::move(arguments));
   }
 }
 
 }  // namespace
 
-void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal) {
+void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal, bool multicast) {
   const auto copy_from = [&](const auto& self, std::span<const TmaCopy> later) -> void {
-    if (later.empty()) return copy_boxes(context, copy, slot, signal);
+    if (later.empty()) return copy_boxes(context, copy, slot, signal, multicast);
     context.b.when(
-        context(later.back().reached), [&] { copy_boxes(context, later.back(), slot, signal); },
+        context(later.back().reached), [&] { copy_boxes(context, later.back(), slot, signal, multicast); },
         [&] { self(self, later.first(later.size() - 1)); });
   };
   copy_from(copy_from, copy.later_segments);

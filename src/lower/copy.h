@@ -6,7 +6,8 @@
 namespace convjit {
 
 // One thread starts a TMA copy. It is a load that ends at the mbarrier `signal`, or without one a store.
-void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal = {});
+void copy_tiles(Context& context, const TmaCopy& copy, const Expr& slot, const Expr& signal = {},
+                bool multicast = false);
 
 void copy_by_threads(Context& context, const ThreadCopy& copy, const Crew& crew);
 

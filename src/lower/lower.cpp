@@ -31,7 +31,8 @@ void set_up_signals(Context& context, const Kernel& kernel) {
     }
     if (plan.target.tma) b.call(instruction::ProxyFence{});
   });
-  b.call(instruction::Barrier{kernel.threads}, {0});
+  kernel.cluster > 1 ? b.call(instruction::ClusterBarrier{})
+                     : b.call(instruction::Barrier{kernel.threads}, {0});
 }
 
 void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
@@ -44,7 +45,14 @@ void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
   const Expr number =
       number_among(context, "producer_warp", warp - threads.consumers() / lanes, threads.producers / lanes);
   if (threads.per_producer > lanes) {
-    produce(context, 0, {number * lanes + lane, threads.per_producer});
+    const int warps = threads.per_producer / lanes;
+    const int first = threads.producers / lanes - warps;
+    if (std::ranges::count(plan.resources.rings, 1, &Ring::producer) > 0)
+      b.when(equal(number, 0) & equal(lane, 0), [&] { produce(context, 1, {0, 1}); });
+    b.when(first <= number, [&] {
+      const Expr own = first == 0 ? number : number_among(context, "copier_warp", number - first, warps);
+      produce(context, 0, {own * lanes + lane, threads.per_producer});
+    });
     return;
   }
   for (int set = 0; std::ranges::count(plan.resources.rings, set, &Ring::producer) > 0; set++)
@@ -59,12 +67,13 @@ void lower_producers(Context& context, const Expr& warp, const Expr& lane) {
   });
 }
 
-Kernel lower_kernel(const Plan& plan) {
+Kernel lower_kernel(const Plan& plan, bool independent) {
   const Schedule& schedule = plan.schedule;
   const Threads& threads = plan.resources.threads;
   const int lanes = plan.target.lanes;
   Kernel kernel{.name = "convjit_" + plan.gemm.name,
                 .blocks = schedule.fixed * schedule.walkers,
+                .cluster = plan.tiling.cluster,
                 .threads = threads.total(),
                 .block = index_variable("block", {0, (int64_t{1} << 31) - 1}),
                 .thread = threads.total() > 1 ? index_variable("thread", {0, threads.total() - 1}) : 0,
@@ -73,13 +82,16 @@ Kernel lower_kernel(const Plan& plan) {
                 .blocks_per_unit = plan.tiling.occupancy,
                 .starts_early = plan.target.dependent_launch,
                 .steps_indices = plan.target.steps_indices,
-                .large_registers = plan.resources.registers.large_file};
+                .large_registers = plan.resources.registers.large_file,
+                .independent = independent && plan.target.dependent_launch};
   Context context(plan, kernel);
   Builder& b = context.b;
   set_up_signals(context, kernel);
-  context.bind(schedule.walker, kernel.block / schedule.fixed);
+  const Expr cluster = kernel.block / kernel.cluster;
+  context.bind(schedule.rank, kernel.block % kernel.cluster);
+  context.bind(schedule.walker, cluster / schedule.fixed);
   context.bind_digits(std::span(plan.loops).first(plan.nest.blocks_level),
-                      schedule.walkers == 1 ? kernel.block : kernel.block % schedule.fixed);
+                      schedule.walkers == kernel.cluster ? cluster : cluster % schedule.fixed);
 
   // Read from one lane, the warp's number is provably the same in all, and stays in uniform registers.
   Expr warp = kernel.thread / lanes;
@@ -91,7 +103,7 @@ Kernel lower_kernel(const Plan& plan) {
   }
   if (kernel.starts_early) {
     // The next kernel may be another library's, and may count on all but this one having ended.
-    b.call(instruction::WaitForPrevious{});
+    if (!kernel.independent) b.call(instruction::WaitForPrevious{});
     b.call(instruction::AllowNext{});
   }
   const Expr lane = kernel.thread % lanes;
@@ -106,6 +118,7 @@ Kernel lower_kernel(const Plan& plan) {
         consume(context, number_among(context, "consumer_warp", warp, consumer_warps), lane);
       },
       [&] { lower_producers(context, warp, lane); });
+  if (kernel.independent) b.when(equal(kernel.block, 0), [&] { b.call(instruction::WaitForPrevious{}); });
   kernel.body = b.take();
   return kernel;
 }
@@ -114,7 +127,10 @@ Kernel lower_kernel(const Plan& plan) {
 
 Program lower(const Sequence& sequence, const PassObserver& observer) {
   Program program{.workspace_bytes = sequence.workspace_bytes};
-  for (const Plan& plan : sequence.plans) program.kernels.push_back(optimise(lower_kernel(plan), observer));
+  for (size_t i = 0; i < sequence.plans.size(); i++) {
+    const bool independent = i > 0 && i < sequence.independent;
+    program.kernels.push_back(optimise(lower_kernel(sequence.plans[i], independent), observer));
+  }
   return program;
 }
 

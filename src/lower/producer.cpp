@@ -27,6 +27,8 @@ class Producer : public Visitor {
       inner();
   }
 
+  void drain() { std::ranges::for_each(cursors_, &RingCursor::drain); }
+
  private:
   Work work_;
   const Crew& crew_;
@@ -39,6 +41,7 @@ void produce(Context& context, int number, const Crew& crew) {
   Producer producer(
       context, [&](const Ring& ring) { return ring.producer == number; }, &RingCursor::fill, crew);
   walk(context, producer);
+  producer.drain();
   for (const Ring& ring : context.plan.resources.rings) {
     if (ring.producer == number && contents_of(context.plan, ring).async_copies)
       context.b.call(instruction::AsyncCopyWait{});

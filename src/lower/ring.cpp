@@ -9,6 +9,8 @@ Expr full_signal(const Ring& ring, const Expr& slot) { return slot * (2 * kSigna
 Expr empty_signal(const Ring& ring, const Expr& slot) { return full_signal(ring, slot) + kSignalBytes; }
 Expr landed_signal(const Ring& ring, const Expr& slot) { return slot * kSignalBytes + ring.landed.value(); }
 
+int sharing_blocks(const Plan& plan, const Ring& ring) { return ring.multicast ? plan.tiling.cluster : 1; }
+
 }  // namespace
 
 RingContents contents_of(const Plan& plan, const Ring& ring) {
@@ -45,7 +47,8 @@ void initialise_ring(Context& context, const Ring& ring) {
     context.b.call(instruction::SignalInit{},
                    {full_signal(ring, slot), ring.landed ? plan.resources.threads.transformers : arrivals});
     context.b.call(instruction::SignalInit{},
-                   {empty_signal(ring, slot), plan.resources.threads.per_team / plan.target.lanes});
+                   {empty_signal(ring, slot),
+                    plan.resources.threads.per_team / plan.target.lanes * sharing_blocks(plan, ring)});
   });
 }
 
@@ -73,13 +76,21 @@ void RingCursor::fill(const Crew& producers) {
     b.call(instruction::SignalArriveExpect{}, {full, contents_.tma_bytes});
     for (const size_t number : contents_.buffers) {
       const Buffer& buffer = context.plan.buffers[number];
-      if (const auto* copy = std::get_if<TmaCopy>(&buffer.copy))
-        copy_tiles(context, *copy, context(buffer.slot), full);
+      const auto* copy = std::get_if<TmaCopy>(&buffer.copy);
+      if (copy == nullptr) continue;
+      // The blocks of a cluster take turns to copy for all.
+      const Expr due = buffer.multicast
+                           ? equal(slot % context.plan.tiling.cluster, context(context.plan.schedule.rank))
+                           : boolean(true);
+      b.when(due, [&] { copy_tiles(context, *copy, context(buffer.slot), full, buffer.multicast); });
     }
   });
-  for (const size_t number : contents_.buffers) {
-    if (const auto* copy = std::get_if<ThreadCopy>(&context.plan.buffers[number].copy))
-      copy_by_threads(context, *copy, producers);
+  // Asynchronous copies travel while the threads wait for their other loads.
+  for (const bool asynchronous : {true, false}) {
+    for (const size_t number : contents_.buffers) {
+      const auto* copy = std::get_if<ThreadCopy>(&context.plan.buffers[number].copy);
+      if (copy != nullptr && copy->asynchronous == asynchronous) copy_by_threads(context, *copy, producers);
+    }
   }
   if (contents_.async_copies) b.call(instruction::SignalAfterCopies{}, {full});
   if (contents_.thread_stores) {
@@ -87,6 +98,14 @@ void RingCursor::fill(const Crew& producers) {
     b.call(instruction::SignalArrive{}, {full});
   }
   advance();
+}
+
+void RingCursor::drain() {
+  if (!ring_->multicast) return;
+  context_->b.loop("left", 0, ring_->depth, [&](const Expr& /*left*/) {
+    context_->b.call(instruction::SignalWait{}, {empty_signal(*ring_, slot_), phase_ ^ 1});
+    advance();
+  });
 }
 
 void RingCursor::transform(const Crew& transformers) {
@@ -110,24 +129,33 @@ void RingCursor::wait_full() {
     context_->b.call(instruction::ProxyFence{});
 }
 
-void RingCursor::release(const Expr& leads) {
+Expr RingCursor::reports(const Expr& lane) const {
+  return ring_->multicast ? lane < sharing_blocks(context_->plan, *ring_) : equal(lane, 0);
+}
+
+void RingCursor::report(const Expr& signal, const Expr& lane) {
+  Builder& b = context_->b;
+  ring_->multicast ? b.call(instruction::ClusterArrive{}, {signal, lane})
+                   : b.call(instruction::SignalArrive{}, {signal});
+}
+
+void RingCursor::release(const Expr& lane) {
   if (ring_->once) return;
   // The mbarrier alone does not keep TMA from overtaking loads that are still queued.
   if (contents_.tma_bytes > 0 && (ring_->for_epilogue || !context_->plan.multiplier().is_asynchronous()))
     context_->b.call(instruction::ProxyFence{});
   context_->b.call(instruction::WarpBarrier{});
-  context_->b.when(leads,
-                   [&] { context_->b.call(instruction::SignalArrive{}, {empty_signal(*ring_, slot_)}); });
+  context_->b.when(reports(lane), [&] { report(empty_signal(*ring_, slot_), lane); });
   advance();
 }
 
-void RingCursor::release_later(const Expr& leads) {
-  context_->b.assign(overdue_, select(leads, empty_signal(*ring_, slot_), -1));
+void RingCursor::release_later(const Expr& lane) {
+  context_->b.assign(overdue_, select(reports(lane), empty_signal(*ring_, slot_), -1));
   advance();
 }
 
-void RingCursor::release_overdue() {
-  context_->b.when(0 <= overdue_, [&] { context_->b.call(instruction::SignalArrive{}, {overdue_}); });
+void RingCursor::release_overdue(const Expr& lane) {
+  context_->b.when(0 <= overdue_, [&] { report(overdue_, lane); });
   context_->b.assign(overdue_, -1);
 }
 

@@ -24,15 +24,17 @@ class RingCursor {
 
   // Producers: waits for the slot to be free, fills it, and moves on.
   void fill(const Crew& producers);
+  // Producers: waits for the last releases from other blocks, which must find this one still running.
+  void drain();
   // Transformers: waits for the copy, applies the formulas in place, and moves on.
   void transform(const Crew& transformers);
 
-  // Consumers. `leads` is true in one lane of each warp.
+  // Consumers. `lane` is the thread's number in its warp.
   void wait_full();
-  void release(const Expr& leads);
+  void release(const Expr& lane);
   // A slot that asynchronous multiplies still read is released after the next ones have been issued.
-  void release_later(const Expr& leads);
-  void release_overdue();
+  void release_later(const Expr& lane);
+  void release_overdue(const Expr& lane);
   void skip(const Expr& slots);
 
   const Ring& ring() const { return *ring_; }
@@ -40,6 +42,9 @@ class RingCursor {
  private:
   Expr enter_slot();
   void advance();
+  // One lane of a warp reports to each block that may fill the slot.
+  Expr reports(const Expr& lane) const;
+  void report(const Expr& signal, const Expr& lane);
 
   Context* context_;
   const Ring* ring_;

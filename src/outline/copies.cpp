@@ -23,6 +23,12 @@ int64_t chunk_part(int64_t columns, int64_t count) {
 
 }  // namespace
 
+bool is_multicast(const Tiling& tiling, const Nest& nest, Operand operand) {
+  const std::optional<Stage>& stage = tiling.stage_of(operand);
+  return tiling.cluster > 1 && stage && stage->level > nest.blocks_level &&
+         !spans(operand, nest.loops[nest.walk_level - 1].role);
+}
+
 bool is_transformed(const Gemm& gemm, const Tiling& tiling, Operand operand) {
   const View& view = gemm.view(operand);
   return tiling.transformers != 0 && tiling.stage_of(operand) && view.element.defined() &&
@@ -45,6 +51,24 @@ bool copy_rounds(const Gemm& gemm, const Multiplier& multiplier, Operand operand
   if (!multiplier.matrix || gemm.view(operand).storage.type != Scalar::F32) return false;
   return multiplier.reads_shared() ||
          ((by_tma || !target.async_copies) && !(operand == Operand::B && gemm.b_sums));
+}
+
+bool transposes_vectors(const View& view, const Multiplier& multiplier) {
+  return multiplier.matrix && !multiplier.matrix->is_systolic() && !view.is_computed() &&
+         !view.needs_decoding();
+}
+
+Cover cover_of(int64_t start, int64_t elements, int64_t aligned) {
+  // A thread holds as many vectors as fill a row's 16 bytes, and wider ones would not fit its registers.
+  constexpr int64_t kWidest = 8;
+  constexpr double kMostWaste = 1.3;
+  for (int64_t width = std::min(aligned, kWidest); width > 1; width /= 2) {
+    const int64_t before = floor_mod(start, width);
+    const int64_t covered = round_up(before + elements, width);
+    if (static_cast<double>(covered) <= kMostWaste * static_cast<double>(elements))
+      return {width, before, covered};
+  }
+  return {.elements = elements};
 }
 
 int fetch_registers(int64_t pieces, int64_t piece_bytes, int threads, const Target& target) {

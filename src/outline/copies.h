@@ -19,6 +19,15 @@ constexpr int kTransformerWarps[] = {2, 6};
 // registers.
 constexpr int kTransformBatch = 4;
 
+// Beside the one warp that starts TMA's copies, these fill one warp group or two.
+constexpr int kCopierWarps[] = {3, 7};
+
+// An H100 could not keep all its multiprocessors busy with larger clusters.
+constexpr int kClusterBlocks = 2;
+
+// Whether the blocks of a cluster share the copies into the operand's buffer.
+bool is_multicast(const Tiling& tiling, const Nest& nest, Operand operand);
+
 // Whether the operand's formula is applied in its buffer, after the copy.
 bool is_transformed(const Gemm& gemm, const Tiling& tiling, Operand operand);
 
@@ -37,6 +46,21 @@ bool copy_rounds(const Gemm& gemm, const Multiplier& multiplier, Operand operand
 
 // Whether pieces of that width can go to shared memory without passing through registers, as with cp.async.
 constexpr bool suits_async_copy(int64_t piece_bytes, bool rounds) { return piece_bytes >= 4 && !rounds; }
+
+// Whether threads that transpose the operand into its buffer may load whole vectors, and store whole rows of
+// 16 bytes. A formula would need too many registers for that.
+bool transposes_vectors(const View& view, const Multiplier& multiplier);
+
+// How threads that transpose cover a run of neighbours: with aligned vectors of `width` elements, which start
+// `before` the run and take `elements` in all.
+struct Cover {
+  int64_t width = 1;
+  int64_t before = 0;
+  int64_t elements = 0;
+};
+
+// The widest cover that wastes little, for a run that begins `start` past a multiple of `aligned` elements.
+Cover cover_of(int64_t start, int64_t elements, int64_t aligned);
 
 // The registers in which each of `threads` holds its share of `pieces` loads of that width.
 int fetch_registers(int64_t pieces, int64_t piece_bytes, int threads, const Target& target);

@@ -36,6 +36,32 @@ int buffer_element_bytes(const Outlined& at, Operand operand) {
   return bytes(suits_matrices(view) ? view.matrix_type() : gemm.accumulator());
 }
 
+// The vectors with which threads read a tile that they transpose.
+void estimate_cover(const Outlined& at, Operand operand, CopyEstimate& copy) {
+  const ViewTraits& traits = at.shape.of(operand);
+  if (!traits.unit || !transposes_vectors(at.shape.gemm.view(operand), at.outline.multiplier)) return;
+  const int64_t own = copy.tile[*traits.unit];
+  int64_t aligned = traits.vector_bytes / traits.element_bytes;
+  int64_t start = 0;
+  int64_t elements = own;
+  for (const ViewTraits::Window& window : traits.windows) {
+    if (window.factors[*traits.unit] == 0) continue;
+    aligned = traits.row_bytes / traits.element_bytes;
+    start = window.start;
+    for (int d = 0; d < at.nest.rank; d++) {
+      if (d == traits.unit || window.factors[d] == 0) continue;
+      elements += window.factors[d] * (copy.tile[d] - 1);
+      if (copy.tile[d] < at.shape.extents[d] || at.tiling.overlaps == Overlaps::Apart ||
+          at.shape.gemm.dims[*traits.unit].kind != Kind::Pixel)
+        return;
+    }
+  }
+  const Cover cover = cover_of(start, elements, power_of_two_in(own, aligned));
+  if (cover.width == 1) return;
+  copy.transposed_bytes = static_cast<int>(cover.width) * traits.element_bytes;
+  copy.covered_bytes = copy.bytes / elements * cover.elements;
+}
+
 CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   const ViewTraits& traits = at.shape.of(operand);
   const std::vector<Dim>& dims = at.shape.gemm.dims;
@@ -45,7 +71,10 @@ CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   copy.bytes =
       footprint(traits, dims, operand, copy.tile, at.tiling.overlaps, std::span(runs).first(matrix ? 2 : 0)) *
       buffer_element_bytes(at, operand);
-  if (must_transpose(at, operand, copy.tile)) return copy;
+  if (must_transpose(at, operand, copy.tile)) {
+    estimate_cover(at, operand, copy);
+    return copy;
+  }
   const Dim& unit = dims[*traits.unit];
   // The buffer of a vector kernel is widened to whole vectors of the tensor's rows.
   const bool widened = !matrix && unit.kind == Kind::Pixel;
@@ -119,6 +148,7 @@ BufferDemand estimate_buffer(const Outlined& at, Operand operand, const Stage& s
   BufferDemand buffer{stage.level, stage.depth, estimate_slot(at, operand, copy),
                       copy.kind != CopyKind::Threads};
   buffer.transformed = is_transformed(at.shape.gemm, at.tiling, operand);
+  buffer.multicast = is_multicast(at.tiling, at.nest, operand);
   if (at.target.signals || at.target.is_cpu()) return buffer;
   const ViewTraits& traits = at.shape.of(operand);
   // Except for a dpas, a thread that transposes loads at most two neighbours at a time.

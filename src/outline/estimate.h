@@ -18,6 +18,9 @@ struct CopyEstimate {
   // one by one, because the multiply cannot read them in the tensor's order.
   int aligned_bytes = 0;
   int vector_bytes = 0;
+  // If threads transpose it for a matrix instruction: the bytes of their loads, and all that those read.
+  int transposed_bytes = 0;
+  int64_t covered_bytes = 0;
 };
 
 // A tiling with its estimated outline, which is what models price.

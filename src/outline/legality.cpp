@@ -141,6 +141,24 @@ struct Rules {
     return std::nullopt;
   }
 
+  std::optional<Rejection> copiers() const {
+    if (tiling.copiers == 0 || (target.tma && std::ranges::count(kCopierWarps, tiling.copiers) > 0))
+      return std::nullopt;
+    return reject("3 or 7 warps can copy beside one that starts TMA");
+  }
+
+  std::optional<Rejection> cluster() const {
+    if (tiling.cluster == 1) return std::nullopt;
+    if (!target.clusters) return reject("{} has no clusters", target.name);
+    if (tiling.cluster != kClusterBlocks || nest.walk_level == nest.blocks_level ||
+        tiling.loops[nest.walk_level - 1].count != tiling.cluster)
+      return reject("a cluster has {} blocks, and the walk must end in a loop of as many turns",
+                    kClusterBlocks);
+    if (!gemm.b || (!is_multicast(tiling, nest, Operand::A) && !is_multicast(tiling, nest, Operand::B)))
+      return reject("the blocks of a cluster have no ring in common");
+    return std::nullopt;
+  }
+
   // The two warps of dpasw must run in lockstep on a fused pair of execution units. Intel's compiler turns
   // that fusion off for a kernel with a multiply inside any loop or branch that differs between blocks.
   std::optional<Rejection> dpasw() const {
@@ -166,8 +184,9 @@ std::optional<Rejection> check_code_size(const Nest& nest) {
 std::optional<Rejection> check_structure(const Gemm& gemm, const Tiling& tiling, const Nest& nest,
                                          const Multiplier& multiplier, const Target& target) {
   const Rules rules{gemm, tiling, nest, multiplier, target};
-  for (const auto kind : {&Rules::threads, &Rules::operands, &Rules::split_k, &Rules::results,
-                          &Rules::partial_sums, &Rules::transformers, &Rules::dpasw}) {
+  for (const auto kind :
+       {&Rules::threads, &Rules::operands, &Rules::split_k, &Rules::results, &Rules::partial_sums,
+        &Rules::transformers, &Rules::copiers, &Rules::cluster, &Rules::dpasw}) {
     if (std::optional<Rejection> rejection = (rules.*kind)()) return rejection;
   }
   return std::nullopt;

@@ -48,6 +48,7 @@ struct BufferDemand {
   bool by_tma = false;
   bool for_epilogue = false;  // It is read after the sum, and not by the multiply.
   bool transformed = false;   // After TMA has filled it, warps apply a formula to it in place.
+  bool multicast = false;     // One copy fills it in all blocks of a cluster.
   int fetch_registers = 0;    // A thread needs these to hold its share of one slot, with the addresses.
 };
 

@@ -75,17 +75,26 @@ bool suits_two_blocks(int64_t consumers, int64_t sums, const Target& target) {
          target.registers_per_unit;
 }
 
-std::optional<Trade> offer_trade(int consumers, int producer_groups, bool producers_copy, int needed,
+std::optional<Trade> offer_trade(int consumers, int producer_groups, Producing producing, int needed,
                                  int occupancy, const Target& target) {
   if (!target.trades_registers || consumers % kWarpGroupThreads != 0) return std::nullopt;
   const int groups = consumers / kWarpGroupThreads;
   const int each = starting_registers(consumers + producer_groups * kWarpGroupThreads, occupancy, target);
   const bool tight = groups > 2 || needed > kMostAfterTrade - kGranule;
   const int copying = producer_groups > 1 ? kTransformer : kCopyingProducer;
-  const int producer = producers_copy ? copying : tight ? kLeanProducer : kTmaProducer;
+  int producer = producing != Producing::StartsTma ? copying : tight ? kLeanProducer : kTmaProducer;
   if (producer > each) return std::nullopt;
-  const int left = each * (groups + producer_groups) - producer * producer_groups;
+  const int all = each * (groups + producer_groups);
+  if (producing == Producing::Transposes) {
+    const int spare = (all - groups * comfortable_registers(needed)) / producer_groups;
+    producer = std::clamp(spare / kGranule * kGranule, producer, each);
+  }
+  const int left = all - producer * producer_groups;
   return Trade{producer, std::min(kMostAfterTrade, left / groups / kGranule * kGranule)};
+}
+
+int registers_in_flight(int registers) {
+  return std::clamp(registers - kBesideOperands, kRegistersInFlight, 3 * kRegistersInFlight);
 }
 
 double fitted_register_share(int consumers, int producers, int occupancy, const Target& target) {

@@ -37,9 +37,15 @@ struct Trade {
   int consumer = 0;
 };
 
+// What producers do, from the work that needs the fewest registers.
+enum class Producing : uint8_t { StartsTma, Copies, Transposes };
+
 // Returns nothing if no trade is possible. Only whole warp groups trade, so the producers must grow to one.
-std::optional<Trade> offer_trade(int consumers, int producer_groups, bool producers_copy, int needed,
+std::optional<Trade> offer_trade(int consumers, int producer_groups, Producing producing, int needed,
                                  int occupancy, const Target& target);
+
+// How many of its registers a producer can fill with vectors that it transposes.
+int registers_in_flight(int registers);
 
 // A consumer's share of an H100's registers, with any trade and before it is rounded to whole granules. The
 // GPU model's costs were fitted against this measure and on no other chip, so it serves for every GPU.

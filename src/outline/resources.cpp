@@ -99,6 +99,7 @@ class Allocator {
           once || (buffer.asked_depth == Stage::kDeepest && !target_.signals) ? 1 : buffer.asked_depth;
       if (buffer.transformed && !buffer.by_tma)
         return reject("TMA cannot copy an operand that is to be transformed");
+      if (buffer.multicast && !buffer.by_tma) return reject("only TMA can copy for all blocks of a cluster");
       if (depth == 1 && !buffer.by_tma) {
         if (tiling_.teams > 1 && !once) return reject("teams need producers to fill their buffers");
         made_.buffers.push_back({OwnFill{}});
@@ -113,10 +114,13 @@ class Allocator {
         ring = made_.rings.insert(ring, {buffer.level, depth, once, buffer.for_epilogue});
       made_.buffers.push_back({RingFill{static_cast<int>(ring - made_.rings.begin())}, depth});
       producers_copy_ = producers_copy_ || !buffer.by_tma;
+      ring->by_threads = ring->by_threads || !buffer.by_tma;
+      ring->multicast = ring->multicast || buffer.multicast;
       if (buffer.transformed) ring->landed = 0;
     }
     if (producers_copy_ && tiling_.transformers != 0)
       return reject("producers cannot both copy and transform");
+    if (!producers_copy_ && tiling_.copiers != 0) return reject("TMA leaves nothing for copiers to do");
     return std::nullopt;
   }
 
@@ -136,6 +140,11 @@ class Allocator {
       threads.transformers = tiling_.transformers * target_.lanes;
       threads.producers = 2 * target_.lanes + threads.transformers;
     }
+    if (tiling_.copiers != 0) {
+      for (Ring& ring : made_.rings) ring.producer = ring.by_threads ? 0 : 1;
+      threads.per_producer = tiling_.copiers * target_.lanes;
+      threads.producers = threads.per_producer + target_.lanes;
+    }
     const int producer_groups = static_cast<int>(ceil_div(threads.producers, kWarpGroupThreads));
 
     const Multiplier& multiplier = outline_.multiplier;
@@ -144,10 +153,12 @@ class Allocator {
     values = demand_.sum_registers + demand_.held_registers + (made_.lags() ? fetch_registers_ : 0);
     needed = needed_registers(values, multiplier, target_);
     available = starting_registers(threads.total(), occupancy, target_);
+    const Producing producing = tiling_.copiers != 0                          ? Producing::Transposes
+                                : producers_copy_ || threads.transformers > 0 ? Producing::Copies
+                                                                              : Producing::StartsTma;
     const std::optional<Trade> trade =
         sets == 0 ? std::nullopt
-                  : offer_trade(threads.consumers(), producer_groups,
-                                producers_copy_ || threads.transformers > 0, needed, occupancy, target_);
+                  : offer_trade(threads.consumers(), producer_groups, producing, needed, occupancy, target_);
     if (trade && trade->consumer > available &&
         std::exchange(available, trade->consumer) < comfortable_registers(needed)) {
       threads.producers = producer_groups * kWarpGroupThreads;
@@ -162,6 +173,7 @@ class Allocator {
     const int at_start = starting_registers(threads.total(), occupancy, target_);
     if (multiplier.is_asynchronous() && multiplier.sum_type.lanes + kRegistersBesideSum > at_start)
       return reject("one multiply does not fit the {} registers that a thread starts with", at_start);
+    threads.in_flight = registers_in_flight(threads.trade ? threads.trade->producer : at_start);
     if (needed > available)
       return reject("it needs about {} registers a thread, and has {}", needed, available);
     return std::nullopt;

@@ -35,8 +35,10 @@ struct Ring {
   int depth = 1;
   bool once = false;  // It is filled a single time.
   bool for_epilogue = false;
-  int producer = 0;     // which set of producer threads fills it
-  int64_t signals = 0;  // the address of its mbarriers
+  bool by_threads = false;  // One of its buffers is not copied by TMA.
+  bool multicast = false;   // A slot is free only when all blocks of the cluster have released it.
+  int producer = 0;         // which set of producer threads fills it
+  int64_t signals = 0;      // the address of its mbarriers
   // If it is transformed, TMA signals a third mbarrier for each slot, at this address, and transformers
   // signal "full".
   std::optional<int64_t> landed;
@@ -46,8 +48,9 @@ struct Threads {
   int per_team = 1;
   int teams = 1;
   int producers = 0;
-  int per_producer = 0;  // the threads of each set that fills rings
-  int transformers = 0;  // the last of the producers
+  int per_producer = 0;                // the threads of each set that fills rings
+  int transformers = 0;                // the last of the producers
+  int in_flight = kRegistersInFlight;  // the registers that a producer can fill with vectors to transpose
   std::optional<Trade> trade;
   int64_t turn_signals = 0;  // the address of one mbarrier for each team
 

@@ -22,8 +22,15 @@ struct Sweep {
 };
 
 std::optional<Sweep> sweep(const Frame& frame, const Axis& axis, int level) {
-  const std::vector<Expr> origin = frame.coordinates(0, level);
-  const Point tile = frame.nest.tile(level);
+  std::vector<Expr> origin = frame.coordinates(0, level);
+  Point tile = frame.nest.tile(level);
+  if (frame.tiling.cluster > 1) {
+    // The blocks of a cluster must take the same steps, so their tiles count as one.
+    const int shared = frame.nest.walk_level - 1;
+    const NestLoop& loop = frame.nest.loops[shared];
+    origin[loop.dim] = origin[loop.dim] - frame.loops[shared].variable * loop.step;
+    tile[loop.dim] += (loop.count - 1) * loop.step;
+  }
   const int swept = frame.nest.loops[level].dim;
   Sweep result;
   ExprMap<Expr> corner;

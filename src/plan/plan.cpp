@@ -123,6 +123,12 @@ Result<Planned> complete(Planned planned, std::span<OperandSource> sources, std:
   Result<Resources> resources = allocate(plan.outline, plan.tiling, plan.nest, plan.target);
   if (!resources) return resources.rejection();
   plan.resources = std::move(*resources);
+  for (size_t i = 0; i < plan.buffers.size(); i++) {
+    auto* copy = std::get_if<ThreadCopy>(&plan.buffers[i].copy);
+    if (copy != nullptr && copy->transposes_vectors &&
+        std::holds_alternative<RingFill>(plan.resources.buffers[i].fill))
+      copy->batch = batch_of(*copy, plan.resources.threads.in_flight, plan.target);
+  }
   if (plan.output && plan.multiplier().is_asynchronous()) {
     const auto& registers = plan.resources.registers;
     plan.output->early_inputs = early_inputs(

@@ -46,6 +46,7 @@ struct Planned {
 // The plans of all kernels of a problem, in the order that they run.
 struct Sequence {
   std::vector<Plan> plans;
+  size_t independent = 0;  // So many of the first need nothing of one another, and may run at the same time.
   Expr workspace_bytes = 0;
 };
 

@@ -46,7 +46,8 @@ std::string copy_text(const Copy& copy) {
 
 std::string buffer_text(const Buffer& buffer, int depth) {
   return format(
-      "{} x {} bytes, {}; copied by {}{}", depth, buffer.slot_bytes, buffer.shape, copy_text(buffer.copy),
+      "{} x {} bytes, {}; copied by {}{}{}", depth, buffer.slot_bytes, buffer.shape, copy_text(buffer.copy),
+      buffer.multicast ? ", to all blocks of a cluster" : "",
       buffer.transform ? ", and transformed in place, " + transfers_text(buffer.transform->from) : "");
 }
 

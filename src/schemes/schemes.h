@@ -63,6 +63,9 @@ void propose_vector_tiles(const Proposals& proposals);
 // The same for the multiplication of gemm/winograd.h, which is that of a grouped 1x1 convolution.
 void propose_winograd(const Proposals& proposals);
 
+// The same tiling in clusters, for each operand whose copies two blocks could share.
+std::vector<Tiling> clustered_tilings(const Shape& shape, const Tiling& tiling, const Target& target);
+
 // Tilings that need no shared operands, best first. They suit maps, and the last always exists, for any
 // Gemm, without workspace.
 std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target);

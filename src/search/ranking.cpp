@@ -14,7 +14,7 @@ namespace {
 
 // Tilings that share a formulation and a way of working. The model errs alike on all of a family, so each
 // keeps its own best, and a tuner or a failed plan finds something different to try.
-using Kin = std::tuple<size_t, bool, Reduction>;
+using Kin = std::tuple<size_t, bool, Reduction, int>;
 
 // So many tilings are kept of each family.
 constexpr size_t kKeptToChoose = 3;
@@ -44,6 +44,12 @@ double predict_us(const Shape& shape, const Tiling& tiling, const Target& target
   return result ? result->us : 0;
 }
 
+bool has_planar_halo(const Shape& shape, const Tiling& tiling) {
+  const ViewTraits& a = shape.of(Operand::A);
+  return a.unit && shape.gemm.dims[*a.unit].kind == Kind::Pixel && !a.windows.empty() &&
+         std::ranges::count(tiling.loops, Binding::Rows, &Split::binding) > 0;
+}
+
 class Ranker {
  public:
   Ranker(const Target& target, const SearchOptions& options, Effort effort)
@@ -68,14 +74,22 @@ class Ranker {
     point_us_ = std::min(point_us_, result->us);
     const size_t number = std::ranges::find(shapes_, shape) - shapes_.begin();
     if (number == shapes_.size()) shapes_.push_back(shape);
-    families_[{number, tiling.stage[0].has_value(), tiling.reduction}].offer(
+    families_[{number, tiling.stage[0].has_value(), tiling.reduction, tiling.cluster}].offer(
         tiling, result->us, effort_ == Effort::Quick ? kKeptToChoose : kKeptToTune);
   }
 
-  // Wherever TMA could copy an operand that has a formula, warps might apply that afterwards.
-  void consider_with_transformers(const std::shared_ptr<const Shape>& shape, const Tiling& tiling) {
+  // A halo that must be transposed might have warps of its own. Wherever TMA could copy an operand that has a
+  // formula, warps might apply that afterwards.
+  void consider_with_helpers(const std::shared_ptr<const Shape>& shape, const Tiling& tiling) {
     consider(shape, tiling);
     const Gemm& gemm = shape->gemm;
+    if (target_.tma && has_planar_halo(*shape, tiling)) {
+      Tiling copied = tiling;
+      for (const int warps : kCopierWarps) {
+        copied.copiers = warps;
+        consider(shape, copied);
+      }
+    }
     if (!target_.tma || (!gemm.a->is_computed() && !gemm.b->is_computed())) return;
     Tiling transformed = tiling;
     for (const int warps : kTransformerWarps) {
@@ -108,6 +122,18 @@ class Ranker {
       for (Candidate candidate : shortlist.best) {
         candidate.tiling.formulation = fused;
         if (shape) consider(shape, candidate.tiling);
+      }
+    }
+  }
+
+  void form_clusters() {
+    constexpr double kBehind = 1.2;  // Clusters seldom gain more.
+    for (const auto& [family, shortlist] : std::map(families_)) {
+      const std::shared_ptr<const Shape> shape = shapes_[std::get<0>(family)];
+      for (const Candidate& candidate : shortlist.best) {
+        if (candidate.predicted_us > kBehind * best_us_) break;
+        for (const Tiling& tiling : clustered_tilings(*shape, candidate.tiling, target_))
+          consider(shape, tiling);
       }
     }
   }
@@ -162,11 +188,12 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
                              : make_shape(problem, formulation, target, options.exact_sizes);
       if (!shape) continue;
       propose({problem, target, options.exact_sizes, shape,
-               std::bind_front(&Ranker::consider_with_transformers, &ranker),
+               std::bind_front(&Ranker::consider_with_helpers, &ranker),
                std::bind_front(&Ranker::explore, &ranker), packed_as});
     }
   }
   if (problem.bias && problem.direction == Direction::BackwardWeights) ranker.fuse_bias(problem);
+  if (target.clusters) ranker.form_clusters();
   Ranking ranking = std::move(ranker).finish();
   if (problem.attributes.algorithm == Algorithm::Winograd) {
     std::ranges::stable_partition(

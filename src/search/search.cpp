@@ -14,6 +14,16 @@ std::optional<Rejection> check_workspace(const WorkspaceSlices& workspace, const
                 options.workspace_limit);
 }
 
+// Whether the map only turns the caller's tensors into one slice of the workspace.
+bool only_prepares(const Gemm& map) {
+  int in_workspace = 0;
+  map.visit_views(
+      [&](const View& view) { in_workspace += view.storage.argument == argument::kWorkspace ? 1 : 0; });
+  return in_workspace == 1 && map.c.storage.argument == argument::kWorkspace && !map.c.needs_decoding() &&
+         map.epilogue.others.empty() && !map.epilogue.sums &&
+         std::ranges::count(map.dims, Role::K, &Dim::role) == 0;
+}
+
 // Plans the kernels of one tiling, and gives each map a tiling of its own.
 class Sequencer {
  public:
@@ -56,6 +66,17 @@ class Sequencer {
     fail_internal("{} has no plan: {}", map.name, last.reason);
   }
 
+  // A map can start only when all blocks of the one before it have, so small ones go first.
+  void add_first_maps(std::vector<Gemm> maps) {
+    auto end = maps.begin();
+    const auto is_rewritten = [&](const Gemm& map) { return map.c.storage.start == end->c.storage.start; };
+    while (end != maps.end() && only_prepares(*end) && std::none_of(maps.begin(), end, is_rewritten)) ++end;
+    std::ranges::stable_sort(maps.begin(), end, {},
+                             [](const Gemm& map) { return typical(map.c.storage.span); });
+    sequence_.independent = end - maps.begin();
+    for (const Gemm& map : maps) add_map(map);
+  }
+
   std::shared_ptr<const Sequence> finish() && {
     sequence_.workspace_bytes = workspace_.bytes();
     return std::make_shared<const Sequence>(std::move(sequence_));
@@ -77,7 +98,7 @@ Result<Choice> plan_tiling(const Problem& problem, const Target& target, const S
   if (!steps) return steps.rejection();
   if (std::optional<Rejection> rejection = check_workspace(steps->workspace, options)) return *rejection;
   Sequencer sequencer(target, options, steps->workspace);
-  for (const Gemm& map : steps->before) sequencer.add_map(map);
+  sequencer.add_first_maps(steps->before);
   if (const std::optional<Gemm>& main = steps->main) {
     if (std::optional<Rejection> rejection = sequencer.add(*main, tiling)) return *rejection;
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "search/twins.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/words.h"
@@ -52,26 +53,6 @@ TableEntry make_entry(std::string_view chip, std::string_view target, const Prob
           filter_text(problem),
           sizes,
           buckets_of(problem, sizes)};
-}
-
-// The same layer in other types, where the same tiling is likely to be the best.
-std::vector<Problem> twins_of(const Problem& problem) {
-  const Scalar input = problem.src.type;
-  // A weight gradient is small beside its inputs, and the two 16-bit types take the same instructions.
-  const bool wide = problem.direction == Direction::BackwardWeights && problem.weights.type != input;
-  if (!wide && input != Scalar::F16) return {};
-  const Scalar from = wide ? problem.weights.type : Scalar::F16, to = wide ? input : Scalar::BF16;
-  Problem twin = problem;
-  twin.weights.type = twin.weights.type == from ? to : twin.weights.type;
-  for (TensorFormat* tensor : {&twin.src, &twin.dst}) {
-    if (!wide && tensor->type == from) tensor->type = to;
-  }
-  std::vector<Problem> twins{twin};
-  if (std::optional<TensorFormat>& bias = twin.bias; bias && bias->type == from) {
-    bias->type = to;
-    twins.push_back(twin);
-  }
-  return twins;
 }
 
 }  // namespace
@@ -186,6 +167,14 @@ void Table::remove(std::string_view chip, std::string_view target, const Problem
 std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_view target,
                                            const Problem& problem, double batch_ratio) const {
   if (entries_.empty()) return {};
+  for (const Problem& twin : twins_of(problem)) {
+    if (auto found = find_own(chip, target, twin, batch_ratio); !found.empty()) return found;
+  }
+  return {};
+}
+
+std::vector<const TableEntry*> Table::find_own(std::string_view chip, std::string_view target,
+                                               const Problem& problem, double batch_ratio) const {
   const auto [wanted_target, wanted_layer, wanted_chip, wanted_sizes] = key_of(chip, target, problem);
   const LayerSizes sizes(problem);
   const Buckets buckets = buckets_of(problem, sizes);
@@ -204,9 +193,6 @@ std::vector<const TableEntry*> Table::find(std::string_view chip, std::string_vi
   }
   std::vector<const TableEntry*> found;
   for (const auto& [distance, entry] : by_distance) found.push_back(entry);
-  for (const Problem& twin : twins_of(problem)) {
-    if (found.empty()) found = find(chip, target, twin, batch_ratio);
-  }
   return found;
 }
 

@@ -69,6 +69,8 @@ class Table {
   // The target, the layer, the chip, and the batch and spatial sizes.
   using Key = std::tuple<std::string, std::string, std::string, std::vector<int64_t>>;
   static Key key_of(std::string_view chip, std::string_view target, const Problem& problem);
+  std::vector<const TableEntry*> find_own(std::string_view chip, std::string_view target,
+                                          const Problem& problem, double batch_ratio) const;
   bool insert(const Key& key, const TableEntry& entry);
   void parse_entry(std::string_view line);
   bool has_comments() const;

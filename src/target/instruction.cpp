@@ -14,10 +14,12 @@ Record record_of(SignalArrive) { return {"signal_arrive"}; }
 Record record_of(SignalArriveExpect) { return {"signal_arrive_expect"}; }
 Record record_of(SignalWait) { return {"signal_wait"}; }
 Record record_of(SignalAfterCopies) { return {"signal_after_copies"}; }
+Record record_of(ClusterBarrier) { return {"cluster_barrier", Scope::Warp}; }
+Record record_of(ClusterArrive) { return {"cluster_arrive"}; }
 Record record_of(ProxyFence) { return {"proxy_fence"}; }
 Record record_of(AsyncCopy) { return {"async_copy"}; }
 Record record_of(AsyncCopyWait) { return {"async_copy_wait"}; }
-Record record_of(TileLoad) { return {"tile_load"}; }
+Record record_of(TileLoad i) { return {i.multicast ? "tile_multicast" : "tile_load"}; }
 Record record_of(TileStore) { return {"tile_store"}; }
 Record record_of(TileStoreCommit) { return {"tile_store_commit"}; }
 Record record_of(TileStoreWait) { return {"tile_store_wait"}; }

@@ -32,6 +32,11 @@ struct SignalArriveExpect {};  // (shared address, bytes): announces the bytes, 
 struct SignalWait {};          // (shared address, parity): until the phase of that parity has ended
 struct SignalAfterCopies {};   // (shared address): one counted arrival once this thread's AsyncCopy land
 
+// The blocks of a cluster are ranked by their number modulo Kernel::cluster. A block must not end before it
+// has synchronised with every ClusterArrive at its signals.
+struct ClusterBarrier {};  // (): a Barrier of all their threads, which also publishes SignalInit
+struct ClusterArrive {};   // (shared address, rank): a SignalArrive in the block of that rank
+
 // (). Orders ordinary shared accesses that happen before it (this thread's, or those it has synchronised
 // with) before later TMA copies and wgmma.
 struct ProxyFence {};
@@ -47,6 +52,8 @@ struct AsyncCopyWait {};  // (): until all of this thread's AsyncCopy have lande
 // TMA; `map` indexes Kernel::tensor_maps, and coordinates are innermost first.
 struct TileLoad {  // (shared address, signal's address, coordinates..., for im2col: tap offsets...)
   int map = 0;
+  bool multicast =
+      false;  // It lands at that address, and counts on that signal, in every block of the cluster.
 };
 struct TileStore {  // (shared address, coordinates...)
   int map = 0;
@@ -173,7 +180,7 @@ struct SetRegisters {
 };
 
 // Dependent launch. A kernel that may start early waits before it touches global memory, and before it
-// allows the next one to start.
+// allows the next one to start, unless it is Kernel::independent.
 struct WaitForPrevious {};  // ()
 struct AllowNext {};        // ()
 
@@ -191,7 +198,8 @@ using Instruction = std::variant<
     instruction::LoadMatrices, instruction::StoreMatrices, instruction::SetRegisters,
     instruction::WaitForPrevious, instruction::AllowNext, instruction::Dpas, instruction::BlockLoad,
     instruction::BlockStore, instruction::RectangleLoad, instruction::RectangleStore,
-    instruction::RectanglePrefetch, instruction::SplitBarrier, instruction::Prefetch>;
+    instruction::RectanglePrefetch, instruction::SplitBarrier, instruction::Prefetch,
+    instruction::ClusterBarrier, instruction::ClusterArrive>;
 
 // Who must execute an instruction together.
 enum class Scope : uint8_t { Lane, Warp, WarpPair, WarpGroup, Block };

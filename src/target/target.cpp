@@ -83,6 +83,7 @@ Target sm_90a() {
   target.near_cache_bytes = 256 * kKiB;
   target.cache_bytes = 50 * kKiB * kKiB;
   target.tma = target.store_matrices = target.trades_registers = target.dependent_launch = true;
+  target.clusters = true;
   target.matrices = {kWgmma, kMmaSync};
   target.matrices[1].rate = 0.6;
   target.cycles_per_us = 1755;

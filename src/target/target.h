@@ -52,6 +52,7 @@ struct Target {
   bool load_matrices = false;      // ldmatrix
   bool store_matrices = false;     // stmatrix
   bool trades_registers = false;   // setmaxnreg: instruction::SetRegisters
+  bool clusters = false;           // Kernel::cluster, with instruction::Cluster* and multicast
   bool dependent_launch = false;
   bool quick_functions = false;     // Op::QuickExp and QuickLogistic
   bool doubles = true;              // Every chip of the target has F64 arithmetic.

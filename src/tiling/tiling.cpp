@@ -16,9 +16,10 @@ constexpr std::string_view kOperands = "abc";
 constexpr std::array kConversions = {Scalar::F32, Scalar::F16, Scalar::BF16};
 constexpr size_t kMaxLength = 1024;
 constexpr int64_t kMaxCount = int64_t{1} << 20;
-constexpr std::string_view kOtherKeys[] = {"stage",     "hold",    "fuse",      "pack",  "repack",  "weights",
-                                           "convert",   "correct", "winograd",  "sum",   "batches", "teams",
-                                           "occupancy", "inline",  "transform", "widen", "band"};
+constexpr std::string_view kOtherKeys[] = {"stage",   "hold",    "fuse",      "pack",     "repack",
+                                           "weights", "convert", "correct",   "winograd", "sum",
+                                           "batches", "teams",   "occupancy", "inline",   "transform",
+                                           "widen",   "band",    "copiers",   "cluster"};
 constexpr std::string_view kFlags[] = {"windows",  "expand", "bias",  "nohalo", "plain",
                                        "partials", "fold",   "split", "cross",  "flat"};
 constexpr std::string_view kTensors[] = {name(kSrc), name(kWeights), name(kDst)};
@@ -98,6 +99,10 @@ void parse_value(Tiling& tiling, std::string_view key, std::string_view value) {
     tiling.formulation.places.inlined.at(parse_choice("tensor", value, kTensors)) = true;
   } else if (key == "transform") {
     tiling.transformers = number();
+  } else if (key == "copiers") {
+    tiling.copiers = number();
+  } else if (key == "cluster") {
+    tiling.cluster = number();
   } else if (key == "sum") {
     tiling.reduction = static_cast<Reduction>(parse_choice("the sum", word.name, kReductions));
     tiling.pieces = static_cast<int>(word.count);
@@ -220,12 +225,14 @@ std::string to_string(const Tiling& tiling) {
   if (tiling.stage_result) items.add("stage", "c");
   if (tiling.input_slots != 0) items.add("stage", "r", tiling.input_slots);
   if (tiling.transformers != 0) items.add("transform", "", tiling.transformers);
+  if (tiling.copiers != 0) items.add("copiers", "", tiling.copiers);
   if (tiling.overlaps == Overlaps::Apart) items.add("nohalo");
   if (tiling.reduction != Reduction::Whole || tiling.pieces != 0)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);
   if (tiling.batches != 1) items.add("batches", "", tiling.batches);
   if (tiling.teams != 1) items.add("teams", "", tiling.teams);
   if (tiling.occupancy != 1) items.add("occupancy", "", tiling.occupancy);
+  if (tiling.cluster != 1) items.add("cluster", "", tiling.cluster);
   const std::string text = items.take();
   return text.empty() ? "plain" : text;
 }

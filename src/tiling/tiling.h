@@ -68,12 +68,18 @@ struct Tiling {
   // So many warps apply the operands' formulas in shared memory, after TMA has copied them. With none, the
   // threads that copy an operand do it on the way.
   int transformers = 0;
+  // So many warps make the copies that TMA cannot, and one more starts those of the other rings. With none,
+  // one warp group fills all rings in turn.
+  int copiers = 0;
   Overlaps overlaps = Overlaps::Shared;
   Reduction reduction = Reduction::Whole;
   int pieces = 0;     // 0 is as many as fill the device
   int batches = 1;    // parts of k that are streamed one after another, so that all blocks read the same one
   int teams = 1;      // Ping-pong: teams take tiles in turn, so one stores while another multiplies.
   int occupancy = 1;  // blocks per multiprocessor
+  // So many blocks take the turns of the innermost Walk loop, and share the copies of the operand that is the
+  // same in all of those.
+  int cluster = 1;
 
   const std::optional<Stage>& stage_of(Operand operand) const { return stage[static_cast<int>(operand)]; }
   std::optional<int> hold_of(Operand operand) const { return hold[static_cast<int>(operand)]; }

@@ -40,7 +40,9 @@ int distance(const Tiling& a, const Tiling& b) {
                        a.reduction == b.reduction,
                        a.batches == b.batches,
                        a.teams == b.teams,
-                       a.occupancy == b.occupancy};
+                       a.occupancy == b.occupancy,
+                       a.copiers == b.copiers,
+                       a.cluster == b.cluster};
   return std::max(
       1, loops_not_in(a, b) + loops_not_in(b, a) + static_cast<int>(std::ranges::count(same, false)));
 }

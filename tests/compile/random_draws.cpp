@@ -7,6 +7,7 @@
 
 #include "problem/fusion.h"
 #include "problem/winograd.h"
+#include "schemes/schemes.h"
 #include "search/search.h"
 #include "text/batch.h"
 #include "tiling/shape.h"
@@ -206,6 +207,12 @@ std::string draw_tiling(const Problem& problem, const Target& target, const Sear
   for (int64_t i = tiling.loops.empty() || !proposed ? 0 : between(-1, 2); i > 0; i--) change(tiling);
   if (problem.bias && problem.direction == Direction::BackwardWeights) tiling.formulation.bias = !one_in(4);
   tiling.batches = tiling.reduction == Reduction::Stream ? pick<int>({1, 2, 3, 5}) : 1;
+  const auto shape = make_shape(problem, tiling.formulation, target, options.exact_sizes);
+  if (shape && tiling.cluster == 1 && one_in(3)) {
+    if (const std::vector<Tiling> clustered = clustered_tilings(*shape, tiling, target); !clustered.empty())
+      tiling = pick(clustered);
+  }
+  if (target.tma && one_in(6)) tiling.copiers = pick<int>({0, 3, 7});
   return to_string(tiling);
 }
 

@@ -82,6 +82,16 @@ TEST(Expr, ShortcutsAgreeWithSubtracting) {
   EXPECT_FALSE(constant({Scalar::S32}, 0) == 0);
 }
 
+TEST(Expr, KeepsAVectorInsideOneImage) {
+  const Expr pixels = size_variable("pixels", 196, {.min = 4}, 4);
+  const Expr first = index_variable("piece", {.min = 0}) * 4;
+  EXPECT_EQ((first + 3) / pixels, first / pixels);
+  EXPECT_EQ((first + 3) % pixels, first % pixels + 3);
+  EXPECT_TRUE(is_true((first + 3) % pixels < pixels));
+  EXPECT_NE((first + 4) / pixels, first / pixels);
+  EXPECT_FALSE(is_true(first % pixels + 4 < pixels));
+}
+
 TEST(Expr, TakesIndicesApartAgain) {
   const Expr row = index_variable("row", {.min = 0});
   const Expr lane = index_variable("lane", {0, 31});

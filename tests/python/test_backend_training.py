@@ -127,6 +127,16 @@ def test_under_autocast_weights_are_rounded_together_and_gradients_are_never_rou
     assert [8 * 8 * 9] * 3 in [[one.meta["val"].numel() for one in batch] for batch in batches]
 
 
+def test_under_autocast_a_batch_of_data_is_not_kept_twice(device):
+    model, x = ready(conv(8, 4), device, (2, 8, 9, 9), dtype=torch.float32)
+    for needs_gradient, kept in ((False, torch.float32), (True, torch.bfloat16)):
+        compiled = Rewritten(model)
+        with torch.autocast(device, torch.bfloat16):
+            compiled(x.detach().requires_grad_(needs_gradient)).float().sum().backward()
+        saved = [node.meta["val"] for node in compiled.graphs[-1].find_nodes(op="placeholder")]
+        assert [one.dtype for one in saved if one.shape == x.shape] == [kept]
+
+
 # The rest go through Inductor.
 
 
@@ -153,3 +163,35 @@ def test_steps_under_autocast_are_accurate_repeat_and_pass_an_overflow_on(device
     assert (found - exact).norm() < 1.2 * (eager - exact).norm() + 0.01 * exact.norm()
     assert torch.equal(step(twin, compiled), found)
     assert step(twin, compiled, 2.0**40) is None
+
+
+SYNCHRONISED = """
+import copy
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def work(rank):
+    dist.init_process_group("gloo", store=dist.FileStore("store", 2), rank=rank, world_size=2)
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3))
+    shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model.double().cuda()))
+    x = torch.randn(2, 3, 8, 9, 9).double().cuda()
+    model(x.flatten(0, 1)).sin().sum().backward()
+    torch.compile(shared, backend="convjit")(x[rank]).sin().sum().backward()
+    for ours, theirs in zip(shared.parameters(), model.parameters()):
+        dist.all_reduce(ours.grad)
+        torch.testing.assert_close(ours.grad, theirs.grad)
+    torch.testing.assert_close(shared.state_dict(), model.state_dict())
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, nprocs=2)
+"""
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="SyncBatchNorm needs a CUDA device")
+def test_two_ranks_with_a_synchronised_norm_agree_with_one_whole_batch(python):
+    python(SYNCHRONISED)

@@ -46,6 +46,20 @@ TEST(Table, ServesTypesThatTakeTheSameInstructions) {
   EXPECT_TRUE(table.find("chip", "avx2", layer(8, "--dir=BWD_WB --dt=f32")).empty());
 }
 
+TEST(Table, ServesALayerHoweverItsSizesOfOneAreWritten) {
+  const auto parsed = [](std::string_view weights, std::string_view sizes) {
+    return parse_case(format("--stag=axb --dtag=axb --wtag={} mb2ic8oc8_{}", weights, sizes)).problem;
+  };
+  Table table;
+  table.add("chip", "avx2", parsed("axb", "iw20kw3"), 1, "row");
+  table.add("chip", "avx2", parsed("axb", "ih10kh1"), 1, "points");
+  const auto found = [&](const Problem& problem) { return tilings(table.find("chip", "avx2", problem)); };
+  EXPECT_THAT(found(parsed("axb", "ih1kh1_iw20kw3")), ElementsAre("row"));
+  EXPECT_THAT(found(parsed("abx", "ih10kh1")), ElementsAre("points"));
+  EXPECT_THAT(found(parsed("abx", "iw20kw3")), ElementsAre());
+  EXPECT_THAT(found(parsed("axb", "ih2kh1_iw20kw3")), ElementsAre());
+}
+
 TEST(Table, MergingKeepsTheFasterInEitherOrder) {
   Table a, b;
   a.add("chip", "avx2", layer(1), 5, "slow");

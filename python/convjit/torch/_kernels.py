@@ -25,15 +25,7 @@ def install() -> None:
         if _libraries:
             return
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        _native.set_hooks(
-            _plans.plan,
-            _plans.order_of_results,
-            _private.allows_tf32,
-            _private.running_node,
-            _private.wrap_tensor,
-            _private.unwrap_tensor,
-            _private.set_frame_hook,
-        )
+        _plans.set_hooks()
         library = torch.library.Library("aten", "IMPL")
         keys = ["CPU", "CUDA"] if torch.version.cuda else ["CPU"]
         for key in keys:

@@ -6,8 +6,8 @@ workspace, so they cannot be stale.
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,9 +19,6 @@ from .._geometry import Format, Geometry, Sizes
 from .._native import Direction, Route
 from .._problem import Problem, first_of_layer
 from . import _background, _log, _policy, _private
-
-Argument = TypeVar("Argument", bound=Hashable)
-Value = TypeVar("Value")
 
 # As the kernels hand a call over. The third tensor is the bias, or backward the output's gradient.
 Tensors: TypeAlias = tuple[Tensor, Tensor, Tensor | None]
@@ -67,17 +64,7 @@ def describe(key: Key) -> _native.Description:
     return description
 
 
-_cache_clears = [first_of_layer.cache_clear]
-
-
-def until_table_changes(function: Callable[[Argument], Value]) -> Callable[[Argument], Value]:
-    """Keeps the function's results, which depend on the tuning table."""
-    cached = functools.lru_cache(maxsize=8192)(function)
-    _cache_clears.append(cached.cache_clear)
-    return cached
-
-
-@until_table_changes
+@functools.lru_cache(maxsize=8192)
 def convolution_of(key: Key | Problem) -> _native.Convolution:
     if isinstance(key, Problem):
         return key.create(table)
@@ -87,9 +74,24 @@ def convolution_of(key: Key | Problem) -> _native.Convolution:
 def extend_table(entries: _native.TuningTable) -> None:
     _background.finish()
     table.merge(entries)
-    for clear in _cache_clears:
-        clear()
+    first_of_layer.cache_clear()
+    convolution_of.cache_clear()
+    _native.forget_fused_plans()
     _native.forget_plans()
+
+
+@functools.cache
+def set_hooks() -> None:
+    """Gives the native kernels what they ask of Python."""
+    _native.set_hooks(
+        plan,
+        order_of_results,
+        _private.allows_tf32,
+        _private.running_node,
+        _private.wrap_tensor,
+        _private.unwrap_tensor,
+        _private.set_frame_hook,
+    )
 
 
 def problem_text(x: Tensor, weight: Tensor, arguments: Sequence[Any]) -> str:

@@ -249,10 +249,6 @@ def schema_of(node: fx.Node) -> Any:
     return getattr(node.target, "_schema", None)
 
 
-def raw_stream(device: torch.device) -> int:
-    return int(_C._cuda_getCurrentRawStream(device.index))
-
-
 # Modules
 
 ConvolutionLayer = _ConvNd

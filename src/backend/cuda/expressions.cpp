@@ -279,6 +279,12 @@ std::string ExpressionPrinter::address(int pointer, const Expr& offset, int64_t 
   return constant == 0 ? "[" + base + "]" : format("[{}+{}]", base, constant);
 }
 
+Operand ExpressionPrinter::shared_pointer(const Expr& offset) {
+  const Offset parts = split(offset);
+  return assembly_.compute(Register::B32, "add.s32",
+                           {add_to_base(shared_, Register::B32, parts), std::to_string(parts.constant)});
+}
+
 Operand ExpressionPrinter::matrix_start(const Expr& offset, int64_t addend) {
   const Offset parts = split(offset);
   return assembly_.compute(

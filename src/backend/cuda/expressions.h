@@ -35,6 +35,7 @@ class ExpressionPrinter {
   // "[base+constant]". The base is computed once per block.
   std::string address(int pointer, const Expr& offset, int64_t addend = 0);
   std::string shared_address(const Expr& offset) { return address(Address::kShared, offset); }
+  Operand shared_pointer(const Expr& offset);  // the same in one register
   // The shared address in units of 16 bytes, as a wgmma descriptor holds it, plus `addend`.
   Operand matrix_start(const Expr& offset, int64_t addend);
   const Operand& tensor_map(int map) const { return tensor_maps_.at(map); }

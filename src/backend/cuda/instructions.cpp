@@ -80,6 +80,18 @@ class CallPrinter {
     assembly_.emit("cp.async.mbarrier.arrive.noinc.shared.b64", {shared(0)});
   }
 
+  void operator()(const ClusterBarrier&) {
+    hopper("fence.mbarrier_init.release.cluster");
+    hopper("barrier.cluster.arrive.aligned");
+    hopper("barrier.cluster.wait.aligned");
+  }
+
+  void operator()(const ClusterArrive&) {
+    const Operand own = expressions_.shared_pointer(call_.arguments[0]);
+    const Operand there = assembly_.compute(Register::B32, "mapa.shared::cluster.u32", {own, word(1)});
+    hopper("mbarrier.arrive.shared::cluster.b64", {"_", "[" + there + "]"});
+  }
+
   void operator()(const ProxyFence&) { hopper("fence.proxy.async.shared::cta"); }
 
   void operator()(const AsyncCopy& i) {
@@ -100,14 +112,18 @@ class CallPrinter {
     const TensorMap& map = kernel_.tensor_maps.at(i.map);
     const size_t rank = map.extents.size();
     const std::string opcode =
-        format("cp.async.bulk.tensor.{}d.shared::cluster.global{}.mbarrier::complete_tx::bytes", rank,
-               map.im2col ? ".im2col" : "");
-    if (!map.im2col) return hopper(opcode, {shared(0), tile(i.map, 2), shared(1)});
+        format("cp.async.bulk.tensor.{}d.shared::cluster.global{}.mbarrier::complete_tx::bytes{}", rank,
+               map.im2col ? ".im2col" : "", i.multicast ? ".multicast::cluster" : "");
     Operands taps;
     for (size_t at = 2 + rank; at < call_.arguments.size(); at++) {
       taps.push_back(assembly_.compute(Register::B16, "cvt.u16.u32", {word(at)}));
     }
-    hopper(opcode, {shared(0), tile(i.map, 2), shared(1), braces(taps)});
+    Operands operands{shared(0), tile(i.map, 2), shared(1)};
+    if (map.im2col) operands.push_back(braces(taps));
+    if (i.multicast)
+      operands.push_back(
+          assembly_.compute(Register::B16, "mov.b16", {std::to_string((1 << kernel_.cluster) - 1)}));
+    hopper(opcode, {join(operands, ", ")});
   }
 
   void operator()(const TileStore& i) {

@@ -163,6 +163,7 @@ std::string print_ptx(const Kernel& kernel, const Target& target) {
   // The two bounds fix the registers of a thread, without which the assembler ignores setmaxnreg.
   text += format(".visible .entry {}({})\n.reqntid {}, 1, 1\n.minnctapersm {}\n", entry_name(kernel),
                  argument_list(kernel), kernel.threads, kernel.blocks_per_unit);
+  if (kernel.cluster > 1) text += format(".explicitcluster\n.reqnctapercluster {}, 1, 1\n", kernel.cluster);
   return text + "{\n" + assembly.text() + "}\n";
 }
 

@@ -24,10 +24,12 @@ Machine::Machine(const Kernel& kernel, const Bytecode& code, const Target& targe
       code_(code),
       target_(target),
       index_limit_(index_limit(kernel.index_bits)),
-      padded_threads_(static_cast<int>(round_up(kernel.threads, code.lanes))),
+      block_threads_(
+          static_cast<int>(round_up(kernel.threads, code.lanes * (kernel.cluster > 1 ? kGroupWarps : 1)))),
+      padded_threads_(block_threads_ * kernel.cluster),
       random_(seed),
       global_(kernel, arguments),
-      shared_(kernel.shared_bytes, padded_threads_),
+      blocks_(kernel.cluster, {SharedMemory(kernel.shared_bytes, padded_threads_)}),
       warps_(padded_threads_ / code.lanes),
       groups_(ceil_div(std::ssize(warps_), kGroupWarps)) {
   for (const TensorMap& map : kernel.tensor_maps) maps_.emplace_back(map, global_.address(map.pointer));
@@ -36,10 +38,13 @@ Machine::Machine(const Kernel& kernel, const Bytecode& code, const Target& targe
   for (size_t i = 0; i < warps_.size(); ++i) {
     Warp& warp = warps_[i];
     warp.first_thread = static_cast<int>(i) * code.lanes;
-    warp.all = ~Lanes{0} >> (kWarpLanes - std::min(code.lanes, kernel.threads - warp.first_thread));
+    warp.rank = warp.first_thread / block_threads_;
+    const int first = warp.first_thread % block_threads_;
+    if (first < kernel.threads)
+      warp.all = ~Lanes{0} >> (kWarpLanes - std::min(code.lanes, kernel.threads - first));
     warp.registers = registers_.data() + i * file_bytes + code.lasting_bytes;
     for (int lane = 0; lane < code.lanes; ++lane) {
-      const int64_t thread = warp.first_thread + lane;
+      const int64_t thread = first + lane;
       std::memcpy(warp.at(code.thread, lane), &thread, sizeof(thread));
     }
     for (const Operation& operation : code.prologue) operation.compute(operation, warp.registers);
@@ -53,43 +58,49 @@ size_t Machine::pick(size_t count) {
 }
 
 void Machine::run_grid() {
-  const int64_t blocks = evaluate(kernel_.blocks);
-  auto block = static_cast<int64_t>(pick(blocks));
-  auto stride = static_cast<int64_t>(pick(blocks));
-  while (std::gcd(stride, blocks) != 1) ++stride;
+  if (evaluate(kernel_.blocks) % kernel_.cluster != 0) fault("bad launch: the blocks are not whole clusters");
+  const int64_t clusters = evaluate(kernel_.blocks) / kernel_.cluster;
+  auto cluster = static_cast<int64_t>(pick(clusters));
+  auto stride = static_cast<int64_t>(pick(clusters));
+  while (std::gcd(stride, clusters) != 1) ++stride;
   try {
-    for (int64_t i = 0; i < blocks; ++i, block = (block + stride) % blocks) {
-      start_block(block);
-      run_block();
+    for (int64_t i = 0; i < clusters; ++i, cluster = (cluster + stride) % clusters) {
+      start_cluster(cluster * kernel_.cluster);
+      run_cluster();
     }
+    if (kernel_.independent && !waited_) fault("early end: no thread has waited for the previous kernel");
   } catch (const Fault& fault) {
     report(fault);
   }
 }
 
-void Machine::start_block(int64_t block) {
-  block_ = block;
-  global_.start_block(block);
-  shared_.reset();
+void Machine::start_cluster(int64_t first_block) {
+  first_block_ = first_block;
+  for (Block& block : blocks_) {
+    block = {std::move(block.shared)};
+    block.shared.reset();
+  }
   for (Warp& warp : warps_) {
-    warp = {.first_thread = warp.first_thread,
+    warp = {.rank = warp.rank,
+            .first_thread = warp.first_thread,
             .all = warp.all,
             .registers = warp.registers,
+            .state = warp.all == 0 ? Warp::State::Ended : Warp::State::Ready,
             .active = warp.all,
             .knowledge = {{.lanes = warp.all}}};
+    const int64_t block = first_block + warp.rank;
     std::memcpy(warp.at(code_.block, 0), &block, sizeof(block));
   }
   // A thread starts with its share of the unit's registers, which are handed out in eights.
   const int share =
-      target_.registers_per_unit / (padded_threads_ * std::max(kernel_.blocks_per_unit, 1)) / 8 * 8;
+      target_.registers_per_unit /
+      (static_cast<int>(round_up(kernel_.threads, code_.lanes)) * std::max(kernel_.blocks_per_unit, 1)) / 8 *
+      8;
   for (Group& group : groups_) {
     group = {.registers = std::min(share, static_cast<int>(round_up(target_.registers, 8)))};
     group.accumulators.resize(code_.accumulators);
   }
-  free_registers_ = 0;
-  barriers_ = {};
   split_barrier_ = {};
-  signals_.clear();
   tile_stores_.clear();
   agent_names_.clear();
 }
@@ -102,7 +113,7 @@ int Machine::new_agent(std::string name) {
   return agent;
 }
 
-void Machine::run_block() {
+void Machine::run_cluster() {
   std::vector<Warp*> ready;
   while (true) {
     ready.clear();
@@ -118,9 +129,11 @@ void Machine::run_block() {
     if (!deliver_awaited()) report_deadlock();
   }
   check_nothing_in_flight();
+  check_visits_have_ended();
 }
 
 void Machine::run_warp(Warp& warp) {
+  global_.start_block(first_block_ + warp.rank);
   const Step* const steps = code_.steps.data();
   const int count = static_cast<int>(code_.steps.size());
   while (warp.next < count) {

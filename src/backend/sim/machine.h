@@ -1,8 +1,8 @@
-// One launch in progress: the warps of the running block, and all that they share.
+// One launch in progress: the warps of the running cluster, and all that they share.
 //
-// Blocks run one after another. Within one, a random ready warp runs until it must wait or has signalled.
-// Asynchronous work ends only when no warp can go on without it. The instructions are in
-// synchronisation.cpp, transfers.cpp and multiplies.cpp.
+// Clusters, which are mostly single blocks, run one after another. Within one, a random ready warp runs until
+// it must wait or has signalled. Asynchronous work ends only when no warp can go on without it. The
+// instructions are in synchronisation.cpp, transfers.cpp and multiplies.cpp.
 #pragma once
 
 #include <array>
@@ -41,6 +41,7 @@ struct Warp {
     Ready,
     AtSignal,
     AtBarrier,
+    AtClusterBarrier,
     AtSplitBarrier,
     AtPair,
     AtGroup,
@@ -57,7 +58,8 @@ struct Warp {
     Lanes otherwise = 0;
   };
 
-  int first_thread = 0;
+  int rank = 0;          // of its block
+  int first_thread = 0;  // counted over the cluster
   Lanes all = 0;
   std::byte* registers = nullptr;
 
@@ -108,6 +110,7 @@ class Machine {
 
   // The end of a tile load, or the arrivals that follow asynchronous copies.
   struct Delivery {
+    int rank = 0;
     int64_t signal = 0;
     Mark mark;
     int64_t bytes = 0;
@@ -140,6 +143,14 @@ class Machine {
     std::vector<Accumulator> accumulators;
   };
 
+  struct Block {
+    SharedMemory shared;
+    std::array<Barrier, 16> barriers;
+    std::unordered_map<int64_t, Signal> signals;
+    int free_registers = 0;                // per thread of one group
+    std::unordered_map<int, Mark> visits;  // the latest arrival of each thread of another block
+  };
+
   struct TileStores {
     int agent = 0;
     int effect = 0;  // of the latest
@@ -151,8 +162,8 @@ class Machine {
 
   // machine.cpp
   void run_grid();
-  void start_block(int64_t block);
-  void run_block();
+  void start_cluster(int64_t first_block);
+  void run_cluster();
   void run_warp(Warp& warp);
   void perform(Warp& warp, const Step& step);
   Lanes lanes_where(Warp& warp, Slot condition);
@@ -177,6 +188,7 @@ class Machine {
   [[noreturn]] void report(const Fault& fault) const;
   [[noreturn]] void report_deadlock();
   void check_nothing_in_flight();
+  void check_visits_have_ended();
   std::string describe(Mark mark) const;
   std::string describe_wait(const Warp& warp) const;
 
@@ -203,13 +215,17 @@ class Machine {
   // Returns the group's warps to the last of them to come, and holds the others.
   std::span<Warp> gather_group(Warp& warp);
   Group& group_of(const Warp& warp) { return groups_[warp.first_thread / (kGroupWarps * kWarpLanes)]; }
-  Signal& signal_at(const Warp& warp, int lane, int64_t address);
+  Block& block_of(const Warp& warp) { return blocks_[warp.rank]; }
+  Signal& signal_at(const Warp& warp, int lane, int rank, int64_t address);
+  void meet(Warp& warp, Barrier& barrier, int64_t warps);
   void arrive(Warp& warp, const Effect& effect);
-  void count_arrivals(int64_t address, int arrivals);
+  void count_arrivals(int rank, int64_t address, int arrivals);
   bool deliver_awaited();
   void execute(Warp& warp, const Effect& effect, const instruction::Barrier& barrier);
   void execute(Warp& warp, const Effect& effect, const instruction::WarpBarrier& barrier);
   void execute(Warp& warp, const Effect& effect, const instruction::SplitBarrier& half);
+  void execute(Warp& warp, const Effect& effect, const instruction::ClusterBarrier& barrier);
+  void execute(Warp& warp, const Effect& effect, const instruction::ClusterArrive& arrival);
   void execute(Warp& warp, const Effect& effect, const instruction::SignalInit& init);
   void execute(Warp& warp, const Effect& effect, const instruction::SignalArrive& arrival);
   void execute(Warp& warp, const Effect& effect, const instruction::SignalArriveExpect& arrival);
@@ -275,23 +291,23 @@ class Machine {
   const Bytecode& code_;
   const Target& target_;
   const int64_t index_limit_;
-  const int padded_threads_;
+  const int block_threads_;   // in whole warps, and in a cluster in whole groups
+  const int padded_threads_;  // of the cluster
   uint64_t random_;
   GlobalMemory global_;
-  SharedMemory shared_;
   std::vector<TileMap> maps_;
   std::vector<std::byte> registers_;
 
-  int64_t block_ = -1;
+  int64_t first_block_ = -1;
+  std::vector<Block> blocks_;  // by rank
   std::vector<Warp> warps_;
   std::vector<Group> groups_;
-  std::array<Barrier, 16> barriers_;
+  Barrier cluster_barrier_;
   SplitBarrier split_barrier_;
-  std::unordered_map<int64_t, Signal> signals_;
   std::unordered_map<int, TileStores> tile_stores_;  // by thread
   std::vector<Delivery> deliveries_;
   std::vector<std::string> agent_names_;  // of those that appeared
-  int free_registers_ = 0;                // per thread of one group
+  bool waited_ = false;                   // for the previous kernel, in any block so far
   bool signalled_ = false;                // the running warp may have let another go on
 
   // What is running, for reports.

@@ -155,7 +155,7 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Wgmma
   // Tiles may overhang into unwritten rows whose results are discarded; those rows read as NaN.
   const auto reader = [&](const Clock& clock) {
     return [&, past = Past{&clock}](int64_t address) {
-      return shared_.read(address, kPieceBytes, mark, past, true);
+      return block_of(warp).shared.read(address, kPieceBytes, mark, past, true);
     };
   };
   Matrix<kWarpRows> a;

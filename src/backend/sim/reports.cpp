@@ -6,7 +6,9 @@
 namespace convjit::sim {
 
 void Machine::report(const Fault& fault) const {
-  std::string text = format("sim: {}\n  in kernel {}, block {}", fault.message, kernel_.name, block_);
+  std::string text = format("sim: {}\n  in kernel {}, block {}", fault.message, kernel_.name, first_block_);
+  if (kernel_.cluster > 1)
+    text += format(" and its cluster, with {} threads counted for each", block_threads_);
   if (statement_ != nullptr) text += format(", thread {}, {}", thread_, locate(kernel_, *statement_));
   if (fault.earlier) text += "\n  after " + describe(*fault.earlier);
   fail(Error::Kind::Internal, text);
@@ -24,20 +26,21 @@ std::string Machine::describe(Mark mark) const {
 std::string Machine::describe_wait(const Warp& warp) const {
   switch (warp.state) {
     case Warp::State::AtSignal: {
-      const Signal& signal = signals_.at(warp.awaited);
+      const Signal& signal = blocks_[warp.rank].signals.at(warp.awaited);
       return format("phase {} of the signal at {}, which lacks {} of {} arrivals and {} bytes", signal.phases,
                     warp.awaited, signal.arrivals_due, signal.count, signal.bytes_due);
     }
     case Warp::State::AtBarrier: {
-      const Barrier& barrier = barriers_[warp.awaited];
+      const Barrier& barrier = blocks_[warp.rank].barriers[warp.awaited];
       return format("barrier {}, which has {} of {} threads", warp.awaited,
                     barrier.arrived.size() * code_.lanes, barrier.threads);
     }
+    case Warp::State::AtClusterBarrier: return "the rest of its cluster";
     case Warp::State::AtSplitBarrier:
       return format("the split barrier, which has {} of {} warps", split_barrier_.arrived, warps_.size());
     case Warp::State::AtPair: return "the other warp of its pair";
     case Warp::State::AtRegisters:
-      return format("registers, of which {} per thread are free", free_registers_);
+      return format("registers, of which {} per thread are free", blocks_[warp.rank].free_registers);
     default: return "the rest of its warp group";
   }
 }
@@ -86,6 +89,20 @@ void Machine::check_nothing_in_flight() {
     for (int lane = 0; lane < code_.lanes; ++lane) {
       if (static_cast<int>(warp.copied[lane].time) > warp.settled[lane])
         unfinished("an asynchronous copy", warp.copied[lane]);
+    }
+  }
+}
+
+void Machine::check_visits_have_ended() {
+  for (int rank = 0; rank < kernel_.cluster; rank++) {
+    for (const auto& [thread, mark] : blocks_[rank].visits) {
+      bool known = false;
+      for (const Warp& warp : warps_) {
+        for (const Warp::Knowledge& knowledge : warp.knowledge)
+          known = known || (warp.rank == rank && Past{&knowledge.clock}.includes(mark));
+      }
+      if (!known)
+        throw Fault{"early exit: a block may end before another one has arrived at its signal", mark};
     }
   }
 }

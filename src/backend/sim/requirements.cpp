@@ -10,6 +10,8 @@
 namespace convjit::sim {
 namespace {
 
+constexpr int kMostClusterBlocks = 8;
+
 template <class... Instructions>
 bool is_any(const Instruction& instruction) {
   return (std::holds_alternative<Instructions>(instruction) || ...);
@@ -20,7 +22,9 @@ bool is_available(const Instruction& i, const Target& target) {
   if (is_any<SignalAfterCopies>(i)) return target.signals && target.async_copies;
   if (is_any<SignalInit, SignalArrive, SignalArriveExpect, SignalWait>(i)) return target.signals;
   if (is_any<AsyncCopy, AsyncCopyWait>(i)) return target.async_copies;
-  if (is_any<TileLoad, TileStore, TileStoreCommit, TileStoreWait, TensorMapPrefetch>(i)) return target.tma;
+  if (const auto* load = std::get_if<TileLoad>(&i)) return load->multicast ? target.clusters : target.tma;
+  if (is_any<ClusterBarrier, ClusterArrive>(i)) return target.clusters;
+  if (is_any<TileStore, TileStoreCommit, TileStoreWait, TensorMapPrefetch>(i)) return target.tma;
   if (is_any<ReadLane, WarpBarrier>(i)) return target.has_warps;
   if (is_any<SplitBarrier>(i)) return target.split_barriers;
   if (is_any<BlockLoad, BlockStore>(i)) return target.block_messages;
@@ -82,6 +86,7 @@ void check_requirements(const Kernel& kernel, const Bytecode& code, const Target
   check("shared bytes", kernel.shared_bytes, target.is_cpu() ? target.scratch_bytes() : target.shared_bytes);
   if (kernel.large_registers)
     check("threads with all registers", kernel.threads, target.registers_per_unit / target.registers);
+  check("blocks in a cluster", kernel.cluster, target.clusters ? kMostClusterBlocks : 1);
   check("early starts", kernel.starts_early ? 1 : 0, target.dependent_launch ? 1 : 0);
   for (const Effect& effect : code.effects) {
     if (!is_available(*effect.statement, target)) {

@@ -112,14 +112,16 @@ void Machine::move_block(Warp& warp, const Effect& effect, int pointer, int word
       std::byte* const held = warp.at(vector, lane) + byte;
       const Mark mark = thread_mark(warp, lane);
       if (reads) {
-        std::memcpy(
-            held,
-            is_shared ? shared_.read(start + place, word_bytes, mark, past_of(warp, lane)) : global + place,
-            word_bytes);
+        std::memcpy(held,
+                    is_shared
+                        ? block_of(warp).shared.read(start + place, word_bytes, mark, past_of(warp, lane))
+                        : global + place,
+                    word_bytes);
       } else {
-        std::memcpy(
-            is_shared ? shared_.write(start + place, word_bytes, mark, past_of(warp, lane)) : global + place,
-            held, word_bytes);
+        std::memcpy(is_shared
+                        ? block_of(warp).shared.write(start + place, word_bytes, mark, past_of(warp, lane))
+                        : global + place,
+                    held, word_bytes);
       }
     }
   });

@@ -73,30 +73,54 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Barri
   if (warp.active != warp.all) require_whole_warp(warp);
   if (warp.split_phase != 0) fault("barrier: it stands between the halves of a split one");
   const int64_t number = same_index(warp, effect.operands[0]);
-  if (number < 0 || number >= std::ssize(barriers_)) fault("out of range: there is no barrier {}", number);
+  if (number < 0 || number >= std::ssize(block_of(warp).barriers))
+    fault("out of range: there is no barrier {}", number);
   if (barrier.threads % code_.lanes != 0 && barrier.threads != kernel_.threads) {
     fault("barrier: {} threads are not whole warps", barrier.threads);
   }
-  Barrier& state = barriers_[number];
+  Barrier& state = block_of(warp).barriers[number];
   if (!state.arrived.empty() && state.threads != barrier.threads) {
     fault("barrier: number {} is used for {} and for {} threads at once", number, state.threads,
           barrier.threads);
   }
   state.threads = barrier.threads;
-  state.arrived.push_back(&warp);
-  publish(warp, warp.all, state.gathered);
-  signalled_ = true;
   warp.state = Warp::State::AtBarrier;
   warp.awaited = number;
-  if (std::ssize(state.arrived) < ceil_div(barrier.threads, code_.lanes)) return;
-  for (Warp* member : state.arrived) {
+  meet(warp, state, ceil_div(barrier.threads, code_.lanes));
+}
+
+void Machine::meet(Warp& warp, Barrier& barrier, int64_t warps) {
+  barrier.arrived.push_back(&warp);
+  publish(warp, warp.all, barrier.gathered);
+  signalled_ = true;
+  if (std::ssize(barrier.arrived) < warps) return;
+  for (Warp* member : barrier.arrived) {
     member->knowledge.resize(1);
     member->knowledge[0].lanes = member->all;
-    member->knowledge[0].clock.join(state.gathered);
+    member->knowledge[0].clock.join(barrier.gathered);
     member->state = Warp::State::Ready;
   }
-  state.arrived.clear();
-  state.gathered.clear();
+  barrier.arrived.clear();
+  barrier.gathered.clear();
+}
+
+void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::ClusterBarrier& /*barrier*/) {
+  require_whole_warp(warp);
+  warp.state = Warp::State::AtClusterBarrier;
+  meet(warp, cluster_barrier_, ceil_div(kernel_.threads, code_.lanes) * kernel_.cluster);
+}
+
+void Machine::execute(Warp& warp, const Effect& effect, const instruction::ClusterArrive& /*arrival*/) {
+  for_each_lane(warp, warp.active, [&](int lane) {
+    const int64_t address = index(warp, effect.operands[0], lane);
+    const int64_t given = index(warp, effect.operands[1], lane);
+    if (given < 0 || given >= kernel_.cluster) fault("out of range: no block has the rank {}", given);
+    const auto rank = static_cast<int>(given);
+    if (rank != warp.rank) blocks_[rank].visits[thread_] = thread_mark(warp, lane);
+    publish(warp, Lanes{1} << lane, signal_at(warp, lane, rank, address).gathered);
+    count_arrivals(rank, address, 1);
+  });
+  signalled_ = true;
 }
 
 void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::WarpBarrier& /*barrier*/) {
@@ -141,11 +165,13 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::P
 
 void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::WaitForPrevious& /*wait*/) {
   learn(warp, warp.active, previous_kernel_agent(), 1);
+  waited_ = true;
 }
 
 void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::AllowNext& /*allow*/) {
   for_each_lane(warp, warp.active, [&](int lane) {
-    if (kernel_.starts_early && past_of(warp, lane).clock->known(previous_kernel_agent()) == 0)
+    if (kernel_.starts_early && !kernel_.independent &&
+        past_of(warp, lane).clock->known(previous_kernel_agent()) == 0)
       fault("early start: the next kernel is allowed to start before the wait for the previous one");
   });
 }
@@ -157,34 +183,36 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Signa
     if (count < 1 || count > kSignalLimit)
       fault("signal: a count of {} is outside 1 to {}", count, kSignalLimit);
     for (const Delivery& delivery : deliveries_) {
-      if (delivery.signal == address)
+      if (delivery.rank == warp.rank && delivery.signal == address)
         throw Fault{"in flight: a signal is initialised while a copy will report to it", delivery.mark};
     }
     const Mark mark = thread_mark(warp, lane);
-    shared_.write(address, kSignalBytes, mark, past_of(warp, lane));
-    signals_[address] = {.agent = new_agent(format("a tile load for the signal at {}", address)),
-                         .initialised = mark,
-                         .count = count,
-                         .arrivals_due = count};
+    block_of(warp).shared.write(address, kSignalBytes, mark, past_of(warp, lane));
+    block_of(warp).signals[address] = {
+        .agent = new_agent(format("a tile load for the signal at {}", address)),
+        .initialised = mark,
+        .count = count,
+        .arrivals_due = count};
   });
 }
 
-Machine::Signal& Machine::signal_at(const Warp& warp, int lane, int64_t address) {
-  const auto found = signals_.find(address);
-  if (found == signals_.end()) fault("unwritten: no signal has been initialised at {}", address);
+Machine::Signal& Machine::signal_at(const Warp& warp, int lane, int rank, int64_t address) {
+  Block& block = blocks_[rank];
+  const auto found = block.signals.find(address);
+  if (found == block.signals.end()) fault("unwritten: no signal has been initialised at {}", address);
   Signal& signal = found->second;
   if (!past_of(warp, lane).includes(signal.initialised)) {
     throw Fault{
         format("race: the signal at {} is used with no synchronisation after its initialisation", address),
         signal.initialised};
   }
-  if (!shared_.holds(address, kSignalBytes, signal.initialised))
+  if (!block.shared.holds(address, kSignalBytes, signal.initialised))
     fault("signal: data has overwritten the one at {}", address);
   return signal;
 }
 
-void Machine::count_arrivals(int64_t address, int arrivals) {
-  Signal& signal = signals_.at(address);
+void Machine::count_arrivals(int rank, int64_t address, int arrivals) {
+  Signal& signal = blocks_[rank].signals.at(address);
   if (arrivals > signal.arrivals_due) {
     fault("signal: the one at {} gets more than its {} arrivals in phase {}", address, signal.count,
           signal.phases);
@@ -192,7 +220,7 @@ void Machine::count_arrivals(int64_t address, int arrivals) {
   signal.arrivals_due -= arrivals;
   if (signal.arrivals_due != 0 || signal.bytes_due != 0) return;
   for (const Delivery& delivery : deliveries_) {
-    if (delivery.signal == address && delivery.bytes != 0) {
+    if (delivery.rank == rank && delivery.signal == address && delivery.bytes != 0) {
       throw Fault{format("in flight: a phase of the signal at {} ends before a tile load whose {} bytes were "
                          "not announced",
                          address, delivery.bytes),
@@ -203,7 +231,8 @@ void Machine::count_arrivals(int64_t address, int arrivals) {
   signal.gathered.learn(signal.agent, ++signal.phases);
   signal.released = signal.gathered;
   for (Warp& warp : warps_) {
-    if (warp.state == Warp::State::AtSignal && warp.awaited == address) warp.state = Warp::State::Ready;
+    if (warp.state == Warp::State::AtSignal && warp.rank == rank && warp.awaited == address)
+      warp.state = Warp::State::Ready;
   }
 }
 
@@ -215,7 +244,7 @@ void Machine::arrive(Warp& warp, const Effect& effect) {
     Signal* signal = nullptr;
     for_each_lane(warp, rest, [&](int lane) {
       if (index(warp, effect.operands[0], lane) != address) return;
-      signal = &signal_at(warp, lane, address);
+      signal = &signal_at(warp, lane, warp.rank, address);
       if (together != 0 && std::popcount(together) >= signal->arrivals_due) return;
       together |= Lanes{1} << lane;
       const int64_t bytes = effect.operands.size() > 1 ? index(warp, effect.operands[1], lane) : 0;
@@ -224,7 +253,7 @@ void Machine::arrive(Warp& warp, const Effect& effect) {
         fault("signal: it cannot count {} more bytes", bytes);
     });
     publish(warp, together, signal->gathered);
-    count_arrivals(address, std::popcount(together));
+    count_arrivals(warp.rank, address, std::popcount(together));
     rest &= ~together;
   }
   signalled_ = true;
@@ -255,7 +284,7 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Signa
       const Lanes alike = knowledge.lanes & together;
       if (alike == 0) continue;
       for_each_lane(warp, (alike & -alike) | std::bit_floor(alike),
-                    [&](int lane) { signal = &signal_at(warp, lane, address); });
+                    [&](int lane) { signal = &signal_at(warp, lane, warp.rank, address); });
     }
     if (signal->phases % 2 == parity) {
       warp.state = Warp::State::AtSignal;
@@ -273,9 +302,10 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Signa
   const size_t earlier = deliveries_.size();
   for_each_lane(warp, warp.active, [&](int lane) {
     const int64_t address = index(warp, effect.operands[0], lane);
-    signal_at(warp, lane, address);
+    signal_at(warp, lane, warp.rank, address);
     if (deliveries_.size() == earlier || deliveries_.back().signal != address) {
-      deliveries_.push_back({.signal = address, .mark = thread_mark(warp, lane), .warp = &warp});
+      deliveries_.push_back(
+          {.rank = warp.rank, .signal = address, .mark = thread_mark(warp, lane), .warp = &warp});
     }
     deliveries_.back().lanes |= Lanes{1} << lane;
   });
@@ -286,7 +316,8 @@ bool Machine::deliver_awaited() {
   std::vector<size_t> awaited;
   for (size_t i = 0; i < deliveries_.size(); ++i) {
     const auto awaits = [&](const Warp& warp) {
-      return warp.state == Warp::State::AtSignal && warp.awaited == deliveries_[i].signal;
+      return warp.state == Warp::State::AtSignal && warp.rank == deliveries_[i].rank &&
+             warp.awaited == deliveries_[i].signal;
     };
     if (std::ranges::any_of(warps_, awaits)) awaited.push_back(i);
   }
@@ -294,7 +325,7 @@ bool Machine::deliver_awaited() {
   const auto chosen = deliveries_.begin() + static_cast<ptrdiff_t>(awaited[pick(awaited.size())]);
   const Delivery delivery = *chosen;
   deliveries_.erase(chosen);
-  Signal& signal = signals_.at(delivery.signal);
+  Signal& signal = blocks_[delivery.rank].signals.at(delivery.signal);
   signal.bytes_due -= delivery.bytes;
   if (delivery.warp != nullptr) {
     // This arrival orders the copies alone, and none of the thread's other accesses.
@@ -305,7 +336,7 @@ bool Machine::deliver_awaited() {
       delivery.warp->settled[lane] = std::max(delivery.warp->settled[lane], time);
     });
   }
-  count_arrivals(delivery.signal, std::popcount(delivery.lanes));
+  count_arrivals(delivery.rank, delivery.signal, std::popcount(delivery.lanes));
   return true;
 }
 
@@ -319,10 +350,11 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::S
   }
   group.wanted_registers = request.count;
   for (Warp& member : members) member.state = Warp::State::AtRegisters;
+  int& free_registers = block_of(warp).free_registers;
   const auto grant = [&](Group& asking) {
     const int more = asking.wanted_registers - asking.registers;
-    if (asking.wanted_registers == 0 || more > free_registers_) return;
-    free_registers_ -= more;
+    if (asking.wanted_registers == 0 || more > free_registers) return;
+    free_registers -= more;
     asking.registers += more;
     asking.wanted_registers = 0;
     for (Warp& member : warps_) {
@@ -330,7 +362,8 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::S
     }
   };
   grant(group);
-  std::ranges::for_each(groups_, grant);
+  const size_t groups = groups_.size() / kernel_.cluster;
+  std::ranges::for_each(std::span(groups_).subspan(warp.rank * groups, groups), grant);
 }
 
 }  // namespace convjit::sim

@@ -89,7 +89,8 @@ int64_t Machine::shared_address(const Warp& warp, Slot slot, int lane, int align
 }
 
 void Machine::require_previous_kernel(const Warp& warp, int lane) const {
-  if (kernel_.starts_early && past_of(warp, lane).clock->known(previous_kernel_agent()) == 0) {
+  if (kernel_.starts_early && !kernel_.independent &&
+      past_of(warp, lane).clock->known(previous_kernel_agent()) == 0) {
     fault("early access: global memory is touched before the wait for the previous kernel");
   }
 }
@@ -105,7 +106,8 @@ void Machine::load(Warp& warp, const Effect& effect) {
     const std::byte* from = nullptr;
     if (load.address.pointer == Address::kShared) {
       const int64_t address = shared_address(warp, effect.operands[0], lane, alignment_of(size));
-      from = shared_.read(address + first, end - first, thread_mark(warp, lane), past_of(warp, lane));
+      from = block_of(warp).shared.read(address + first, end - first, thread_mark(warp, lane),
+                                        past_of(warp, lane));
     } else {
       require_previous_kernel(warp, lane);
       from = global_.access(load.address.pointer, index(warp, effect.operands[0], lane) + first, end - first,
@@ -125,7 +127,8 @@ void Machine::store(Warp& warp, const Effect& effect) {
     std::byte* to = nullptr;
     if (store.address.pointer == Address::kShared) {
       const int64_t address = shared_address(warp, effect.operands[0], lane, alignment_of(value.bytes));
-      to = shared_.write(address + first, end - first, thread_mark(warp, lane), past_of(warp, lane));
+      to = block_of(warp).shared.write(address + first, end - first, thread_mark(warp, lane),
+                                       past_of(warp, lane));
     } else {
       require_previous_kernel(warp, lane);
       to = global_.access(store.address.pointer, index(warp, effect.operands[0], lane) + first, end - first,
@@ -155,8 +158,8 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::ReadL
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::AsyncCopy& copy) {
   for_each_lane(warp, warp.active, [&](int lane) {
     const Mark mark = make_mark(copy_agent(warp.first_thread + lane), warp.time, warp.effect, true);
-    std::byte* const to = shared_.write(shared_address(warp, effect.operands[0], lane, copy.bytes),
-                                        copy.bytes, mark, past_of(warp, lane));
+    std::byte* const to = block_of(warp).shared.write(
+        shared_address(warp, effect.operands[0], lane, copy.bytes), copy.bytes, mark, past_of(warp, lane));
     warp.copied[lane] = mark;
     if (!condition(warp, effect.operands[2], lane)) {
       std::memset(to, 0, copy.bytes);
@@ -187,20 +190,25 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::TileL
   for_each_lane(warp, warp.active, [&](int lane) {
     const int64_t start = shared_address(warp, effect.operands[0], lane, map.alignment());
     const int64_t signal_address = index(warp, effect.operands[1], lane);
-    const Signal& signal = signal_at(warp, lane, signal_address);
-    const Mark mark = make_mark(signal.agent, signal.phases + 1, warp.effect, false);
     const Past past = past_of(warp, lane);
     const std::vector<TileRow> rows = tile_rows(warp, effect, lane, map, 2);
-    for_each_piece(map, start, rows, [&](int64_t address, const TileRow& row, int byte) {
-      std::byte* const to = shared_.write(address, kRowBytes, mark, past);
-      std::memset(to, 0, kRowBytes);
-      const int inside = bytes_inside(row, byte);
-      if (inside > 0)
-        std::memcpy(to, global_.access(map.pointer(), row.offset + byte, inside, 1, Use::Read), inside);
-      if (map.rounds_to_tf32()) round_to_tf32({to, kRowBytes});
-    });
-    deliveries_.push_back(
-        {.signal = signal_address, .mark = mark, .bytes = std::ssize(rows) * map.row_bytes()});
+    for (int rank = 0; rank < kernel_.cluster; rank++) {
+      if (rank != warp.rank && !load.multicast) continue;
+      const Signal& signal = signal_at(warp, lane, rank, signal_address);
+      const Mark mark = make_mark(signal.agent, signal.phases + 1, warp.effect, false);
+      for_each_piece(map, start, rows, [&](int64_t address, const TileRow& row, int byte) {
+        std::byte* const to = blocks_[rank].shared.write(address, kRowBytes, mark, past);
+        std::memset(to, 0, kRowBytes);
+        const int inside = bytes_inside(row, byte);
+        if (inside > 0)
+          std::memcpy(to, global_.access(map.pointer(), row.offset + byte, inside, 1, Use::Read), inside);
+        if (map.rounds_to_tf32()) round_to_tf32({to, kRowBytes});
+      });
+      deliveries_.push_back({.rank = rank,
+                             .signal = signal_address,
+                             .mark = mark,
+                             .bytes = std::ssize(rows) * map.row_bytes()});
+    }
   });
 }
 
@@ -232,8 +240,8 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::TileS
                            kRowBytes - inside);
                      }
                      // Clipped pieces need no data, but must still be shared memory.
-                     const std::byte* const from =
-                         shared_.read(address + (inside == 0 ? kRowBytes : 0), inside, mark, past);
+                     const std::byte* const from = block_of(warp).shared.read(
+                         address + (inside == 0 ? kRowBytes : 0), inside, mark, past);
                      if (inside > 0)
                        std::memcpy(global_.access(map.pointer(), row.offset + byte, inside, 1, Use::Write),
                                    from, inside);
@@ -261,7 +269,7 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::LoadM
   for_each_lane(warp, row_lanes(load.count), [&](int lane) {
     const int64_t address = shared_address(warp, effect.operands[0], lane, kRowBytes);
     const std::byte* const row =
-        shared_.read(address, kRowBytes, thread_mark(warp, lane), past_of(warp, lane));
+        block_of(warp).shared.read(address, kRowBytes, thread_mark(warp, lane), past_of(warp, lane));
     for_each_part_of_row(warp, effect.result, lane, load.transposed,
                          [&](int byte, std::byte* held, int bytes) { std::memcpy(held, row + byte, bytes); });
   });
@@ -271,7 +279,8 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Store
   require_whole_warp(warp);
   for_each_lane(warp, row_lanes(store.count), [&](int lane) {
     const int64_t address = shared_address(warp, effect.operands[0], lane, kRowBytes);
-    std::byte* const row = shared_.write(address, kRowBytes, thread_mark(warp, lane), past_of(warp, lane));
+    std::byte* const row =
+        block_of(warp).shared.write(address, kRowBytes, thread_mark(warp, lane), past_of(warp, lane));
     for_each_part_of_row(
         warp, effect.operands[1], lane, store.transposed,
         [&](int byte, const std::byte* held, int bytes) { std::memcpy(row + byte, held, bytes); });

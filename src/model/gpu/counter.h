@@ -52,6 +52,7 @@ class WorkCounter : Priced {
   void copy_by_tma(const Refill& refill, CopyKind kind);
   // `width` is the bytes that one mask serves.
   void copy_by_threads(const Refill& refill, int width);
+  void transpose_vectors(const Refill& refill, const CopyEstimate& copy);
   void apply_formula(const Refill& refill, const Stage& stage, bool in_place);
   void fetch_lines(const Refill& refill);
   void fill(Operand operand, const Stage& stage);

@@ -29,7 +29,14 @@ double tma_cycles(const CopyWork& copies, const GpuCosts& c) {
 double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
   return copies.async_messages * c[kAsyncMessage] + copies.ragged_messages * c[kRaggedMessage] +
          copies.plain_messages * c[kPlainMessage] + copies.transposed_messages * c[kTransposedMessage] +
-         copies.scattered_messages * c[kScatteredMessage] + copies.round_trips * c[kRoundTrip];
+         copies.scattered_messages * c[kScatteredMessage] + copies.round_trips * c[kRoundTrip] +
+         copies.turned_words * c[kTurnedWord] + copies.turned_loads * c[kTurnedLoad] +
+         copies.turned_runs * c[kTurnedRun] + copies.turned_trips * c[kTurnedTrip];
+}
+
+// The factor on a cost of copies, of which a multicast byte has that `share`.
+double multicast_factor(const CopyWork& copies, double share) {
+  return copies.multicast_bytes == 0 ? 1 : 1 - copies.multicast_bytes / copies.bytes * (1 - share);
 }
 
 // A chip whose every multiprocessor multiplies lowers its clock.
@@ -63,19 +70,21 @@ double near_memory_cycles(const GpuWork& w, const GpuCosts& c) {
 double cache_cycles(const GpuWork& w, const GpuCosts& c) {
   const double alone = w.copies.bytes * c[kCacheByte] + w.copies.contended_lines * c[kContendedLine] +
                        w.copies.async_messages * c[kCacheMessage];
-  return alone * w.filled + w.copies.lines * c[kCacheLine];
+  return (alone * w.filled + w.copies.lines * c[kCacheLine]) * multicast_factor(w.copies, c[kClusterCache]);
 }
 
 // Copies, by TMA or by threads, write to the shared memory that the multiply is reading.
 double tma_feeding_cycles(const GpuWork& w, const GpuCosts& c) {
-  return tma_cycles(w.copies, c) + w.shared_bytes * w.filled * c[kSharedBesideEngine] +
+  return tma_cycles(w.copies, c) * multicast_factor(w.copies, c[kClusterEngine]) +
+         w.shared_bytes * w.filled * c[kSharedBesideEngine] +
          (w.is_weight_gradient ? w.steps * c[kUnsharedStep] : 0);
 }
 
 double thread_feeding_cycles(const GpuWork& w, const GpuCosts& c) {
-  const double beside_matrix = w.shared_bytes * c[kSharedBesideThreads] +
-                               w.copies.plain_messages * c[kPlainBesideMatrix] +
-                               w.copies.transposed_messages * c[kTransposedBesideMatrix];
+  const double beside_matrix =
+      w.shared_bytes * c[w.copies.turned_words > 0 ? kTurnedBesideShared : kSharedBesideThreads] +
+      w.copies.plain_messages * c[kPlainBesideMatrix] +
+      w.copies.transposed_messages * c[kTransposedBesideMatrix];
   return (thread_cycles(w.copies, c) + w.refills * c[kRefill]) / w.blocks + (w.matrix ? beside_matrix : 0);
 }
 
@@ -102,7 +111,10 @@ double main_cycles(const GpuWork& w, const GpuCosts& c) {
   return soft_max({multiply_cycles(w, c) + priming_cycles(w, c), near_memory_cycles(w, c), cache_cycles(w, c),
                    tma_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained,
                    formula_cycles(w.formulas, c) / w.blocks},
-                  c[kOverlap]);
+                  c[kOverlap]) *
+             (w.copies.multicast_bytes > 0 ? c[kClusterStep] : 1) +
+         w.copies.blocking_trips * c[kTurnedBlocking] / w.blocks +
+         w.copies.turned_runs * c[kTurnedBesideMatrix];
 }
 
 double residual_cycles(const GpuWork& w, const GpuCosts& c) {
@@ -128,9 +140,11 @@ double storing_cycles(const GpuWork& w, const GpuCosts& c) {
 }
 
 double start_cycles(const GpuWork& w, const GpuCosts& c) {
-  return c[kLaunch] + w.warps * c[kWarpStart] + (w.copies.tile_rows > 0 ? c[kEngineStart] : 0) +
-         w.unrolled * c[kCodeFetch] + c[kResidentShare] * tma_cycles(w.resident, c) +
-         c[kResidentThreads] * thread_cycles(w.resident, c);
+  return c[kLaunch] + (w.copies.multicast_bytes > 0 ? c[kClusterStart] : 0) +
+         // Nothing hides the first transposition.
+         w.copies.turned_trips / std::max(1.0, w.refills) * c[kTurnedStart] + w.warps * c[kWarpStart] +
+         (w.copies.tile_rows > 0 ? c[kEngineStart] : 0) + w.unrolled * c[kCodeFetch] +
+         c[kResidentShare] * tma_cycles(w.resident, c) + c[kResidentThreads] * thread_cycles(w.resident, c);
 }
 
 // Main memory, for the whole problem.

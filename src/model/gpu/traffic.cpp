@@ -169,6 +169,29 @@ void WorkCounter::copy_by_threads(const Refill& refill, int width) {
   copies.round_trips += trips;
 }
 
+void WorkCounter::transpose_vectors(const Refill& refill, const CopyEstimate& copy) {
+  constexpr double kWord = 4;
+  const Resources& resources = outlined_.resources;
+  const double threads =
+      refill.once ? resources.threads.consumers() : std::max<double>(kWarp, resources.threads.per_producer);
+  const double loads = real(kChunkBytes) / refill.traits.element_bytes;  // of a piece
+  const double words = loads * std::ceil(copy.transposed_bytes / kWord);
+  const double turns = std::ceil(real(copy.covered_bytes) / (loads * copy.transposed_bytes) / threads);
+  const double rounds = std::ceil(turns / std::max(1.0, std::floor(resources.threads.in_flight / words)));
+  const double pieces = refill.times * rounds * std::ceil(turns / rounds);
+  CopyWork& copies = refill.copies;
+  copies.bytes += refill.times * (real(copy.covered_bytes) - refill.bytes);
+  copies.turned_words += pieces * words;
+  copies.turned_loads += pieces * loads;
+  copies.turned_runs +=
+      refill.times * real(copy.covered_bytes) / std::min(refill.run + copy.transposed_bytes, 2 * kSector);
+  copies.turned_trips += refill.times * rounds;
+  if (std::ranges::any_of(resources.rings, [](const Ring& ring) {
+        return !ring.by_threads && !ring.once && ring.producer == 0;
+      }))
+    copies.blocking_trips += refill.times * rounds;
+}
+
 void WorkCounter::fetch_lines(const Refill& refill) {
   const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
   const bool part_of_row = run < real(shape_.extent(traits.unit) * traits.element_bytes);
@@ -219,8 +242,14 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
 
   const bool whole_rows = copy.aligned_bytes >= kChunkBytes;
   refill.copies.bytes += times * bytes * (refill.run + (whole_rows ? 0 : kSector / 2) < kSector ? 2 : 1);
-  copy.kind == CopyKind::Threads ? copy_by_threads(refill, copy.vector_bytes)
-                                 : copy_by_tma(refill, copy.kind);
+  if (copy.kind != CopyKind::Threads) {
+    copy_by_tma(refill, copy.kind);
+  } else if (copy.transposed_bytes != 0) {
+    transpose_vectors(refill, copy);
+  } else {
+    copy_by_threads(refill, copy.vector_bytes);
+  }
+  if (is_multicast(tiling_, nest_, operand)) refill.copies.multicast_bytes += times * bytes;
   fetch_lines(refill);
   const bool in_place = is_transformed(shape_.gemm, tiling_, operand);
   if (traits.operations > 0 && (in_place || copy.kind == CopyKind::Threads))

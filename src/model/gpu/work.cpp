@@ -57,7 +57,9 @@ std::optional<Rejection> WorkCounter::schedule() {
   const int64_t fixed = nest_.turns(0, nest_.blocks_level);
   const int64_t tiles = nest_.turns(nest_.blocks_level, nest_.walk_level);
   const int64_t steps = nest_.turns(nest_.sum_level, nest_.steps_level);
-  const int64_t places = std::max<int64_t>(1, int64_t{target_.units} * tiling_.occupancy / fixed);
+  const int64_t places =
+      std::max<int64_t>(1, int64_t{target_.units} * tiling_.occupancy / fixed / tiling_.cluster) *
+      tiling_.cluster;
   int64_t pieces = 1;
   int64_t slots = 0;
   double per_walker = real(ceil_div(tiles, places));
@@ -183,7 +185,7 @@ std::optional<Rejection> WorkCounter::resources() {
   }
   const Threads& threads = resources.threads;
   const double available =
-      threads.transformers > 0
+      threads.transformers > 0 || tiling_.copiers != 0
           ? resources.registers.available
           : fitted_register_share(threads.consumers(), threads.producers == 0 ? 0 : threads.per_producer,
                                   tiling_.occupancy, target_);

@@ -24,6 +24,13 @@ struct CopyWork {
   double transposed_messages = 0;  // likewise, of single elements along rows of pixels
   double scattered_messages = 0;   // those of single elements that have no neighbour in the tile
   double round_trips = 0;          // that threads wait for, one after another
+  double multicast_bytes = 0;      // those of the bytes that come to both blocks of a cluster at once
+  // These are of a transposition by whole vectors.
+  double turned_words = 0;    // registers that one of its warps fills
+  double turned_loads = 0;    // of one such warp
+  double turned_runs = 0;     // pieces of a line that all its loads touch
+  double turned_trips = 0;    // as round_trips
+  double blocking_trips = 0;  // those during which nobody starts the copies of another ring
 };
 
 // What one of the warps does that apply the formulas of staged operands.

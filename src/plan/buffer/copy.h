@@ -33,7 +33,8 @@ struct ThreadCopy {
   Access from;
   Access to;
   bool asynchronous = false;  // Each piece is one cp.async, and does not pass through registers.
-  int batch = 1;              // how many pieces a thread has in flight
+  bool transposes_vectors = false;
+  int batch = 1;  // how many pieces a thread has in flight
 
   int64_t count() const;
 };
@@ -65,6 +66,9 @@ Result<TmaCopy> plan_im2col_copy(const SharedTile& staged, const View& view, con
 // This is always possible. It moves vectors where they are provable, through a transposition in registers
 // where the two sides are contiguous along different coordinates.
 ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& target);
+
+// The pieces that one of many threads keeps in flight in so many registers.
+int batch_of(const ThreadCopy& copy, int registers, const Target& target);
 
 // Applies the tensor's formula to the tile in place, wherever that is in bounds.
 ThreadCopy plan_transform(SharedTile staged, const Target& target);

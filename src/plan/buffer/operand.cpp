@@ -116,7 +116,8 @@ Result<OperandSource> plan_operand(const Frame& frame, Operand operand, Structur
   Buffer buffer = make_buffer(frame,
                               {.level = level,
                                .asked_depth = wanted->depth,
-                               .transformed = is_transformed(frame.gemm, frame.tiling, operand)},
+                               .transformed = is_transformed(frame.gemm, frame.tiling, operand),
+                               .multicast = is_multicast(frame.tiling, frame.nest, operand)},
                               staged, std::move(tma), Way::Load);
   return OperandSource{staged.tile, frame.position(level), std::move(staged), std::move(buffer),
                        staging.unmasked_tail};

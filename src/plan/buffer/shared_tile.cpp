@@ -177,7 +177,7 @@ SharedTile make_shared_tile(const View& view, std::span<const Dim> dims,
                             std::vector<TileCoordinate> coordinates, const std::vector<Expr>& origin,
                             const TileFormat& format, const Expr& slot) {
   SharedTile staged{.global = view_over(view, dims, coordinates, origin)};
-  staged.transposes_words = format.transposes_words;
+  staged.transposing = format.transposing;
   std::vector<std::pair<int64_t, int>> ranks;
   for (int i = 0; i < static_cast<int>(coordinates.size()); i++) {
     const auto asked = std::find_if(format.order.begin(), format.order.end(),
@@ -216,6 +216,17 @@ SharedTile make_shared_tile(const View& view, std::span<const Dim> dims,
     values[c.variable] = value;
   }
   staged.tile = substitute(staged.shared, values);
+  return staged;
+}
+
+SharedTile with_margins(SharedTile staged, int coordinate, int64_t before, int64_t extent) {
+  TileCoordinate& c = staged.coordinates[coordinate];
+  if (extent == c.extent) return staged;
+  const Expr kept = c.variable;
+  const int64_t room = c.extent;
+  resize(c, staged.global, before, extent);
+  staged.shared = substitute(std::move(staged.shared), {{kept, c.variable - before}});
+  staged.shared.axes.push_back({c.variable - before, room, 0});
   return staged;
 }
 

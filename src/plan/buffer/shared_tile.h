@@ -40,15 +40,18 @@ std::optional<int> coordinate_of(std::span<const TileCoordinate> coordinates, in
 ExprMap<Expr> dims_over(std::span<const TileCoordinate> coordinates, std::span<const Dim> dims,
                         const std::vector<Expr>& origin);
 
+// What a thread loads at a time in a copy that transposes, and what it then stores.
+enum class Transposing : uint8_t { PairsToVectors, VectorsToWords, VectorsToVectors };
+
 struct TileFormat {
   Scalar type = Scalar::F32;
   std::vector<int> order;  // dimensions whose coordinates come first, innermost first
   int row_bytes = 0;       // the innermost coordinate is cut into rows this long; 0 for no cut
   bool swizzled = false;
-  int pad_bytes = 0;              // after each row; if those are cut, between the parts instead
-  int box_alignment = 1;          // bytes; of the parts that TMA would have to write separately
-  bool may_widen = false;         // It is only read, so its rows may grow to start and end on whole vectors.
-  bool transposes_words = false;  // A copy that transposes loads whole vectors, and stores a word at a time.
+  int pad_bytes = 0;       // after each row; if those are cut, between the parts instead
+  int box_alignment = 1;   // bytes; of the parts that TMA would have to write separately
+  bool may_widen = false;  // It is only read, so its rows may grow to start and end on whole vectors.
+  Transposing transposing = Transposing::PairsToVectors;
 };
 
 struct SharedTile {
@@ -58,8 +61,8 @@ struct SharedTile {
   View shared;                              // the buffer, over them
   View tile;                                // the buffer, over the dimensions counted from the tile's corner
   int64_t bytes = 0;
-  bool rounds_to_tf32 = false;    // The copy that fills it rounds.
-  bool transposes_words = false;  // A copy that transposes loads whole vectors, and stores a word at a time.
+  bool rounds_to_tf32 = false;  // The copy that fills it rounds.
+  Transposing transposing = Transposing::PairsToVectors;
 
   int64_t offset_bytes(const Point& point) const;  // of a point of the tile, before the swizzle
 };
@@ -68,6 +71,10 @@ struct SharedTile {
 SharedTile make_shared_tile(const View& view, std::span<const Dim> dims,
                             std::vector<TileCoordinate> coordinates, const std::vector<Expr>& origin,
                             const TileFormat& format, const Expr& slot);
+
+// The same tile for a copy that reads `extent` elements along a coordinate, from `before` its start, and
+// drops those that the buffer has no place for.
+SharedTile with_margins(SharedTile staged, int coordinate, int64_t before, int64_t extent);
 
 // A variable for the address of the slot in use, in a buffer of `view`.
 Expr slot_variable(const View& view, const Target& target);

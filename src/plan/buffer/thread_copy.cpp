@@ -56,13 +56,56 @@ std::vector<Group> vectors_of(const Point& piece, const Point& vector, int along
   return groups;
 }
 
-// The pieces that one of many threads keeps in flight.
-int batch_of(const ThreadCopy& copy, const Target& target) {
-  if (copy.asynchronous) return kAsynchronousBatch;
-  int64_t registers = 0;
-  for (const Transfer& transfer : copy.from.transfers)
-    registers += registers_for(copy.from.storage.type, transfer.lanes, target);
-  return static_cast<int>(std::max<int64_t>(1, kRegistersInFlight / std::max<int64_t>(registers, 1)));
+// The vectors that cover the tile along a coordinate in which the tensor is contiguous. A halo starts inside
+// one.
+Cover cover_along(const SharedTile& staged, int along, int widest) {
+  const TileCoordinate& c = staged.coordinates[along];
+  if (stride_along(staged.global, c.variable) != 1) return {.elements = c.extent};
+  const auto row = std::ranges::find_if(staged.global.axes, [&](const Axis& axis) {
+    return axis.stride == 1 && coefficient(axis.index, c.variable) == 1 && axis.bound != Bound::Ignored;
+  });
+  const bool plain = row != staged.global.axes.end();
+  const int64_t start = plain ? floor_mod(constant_term(row->index), widest) : 0;
+  const SharedTile shifted =
+      plain ? with_margins(staged, along, start, round_up(start + c.extent, widest)) : staged;
+  const int64_t aligned =
+      vector_width(shifted.global, shifted.coordinates[along].variable, widest, Masks::One);
+  return cover_of(start, c.extent, plain ? aligned : power_of_two_in(c.extent, aligned));
+}
+
+// Each thread turns `cover.width` neighbours of several rows into as many vectors of the buffer. Neighbouring
+// threads take that many of a buffer row's vectors, which lie in different banks, and then go on along the
+// tensor, so that a warp's load fills whole sectors.
+ThreadCopy plan_transposition(const SharedTile& tile, std::vector<int> order, const Cover& cover,
+                              int64_t lanes, const Target& target) {
+  const int along = order[0];
+  const SharedTile staged = with_margins(tile, along, cover.before, cover.elements);
+  const size_t rank = staged.coordinates.size();
+  Point vector(rank, 1);
+  vector[0] = lanes;
+  Point piece = vector;
+  piece[along] = cover.width;
+  const int64_t together = power_of_two_in(staged.coordinates[0].extent / lanes, cover.width);
+  ThreadCopy copy{.transposes_vectors = true};
+  const auto counter = [&](int c, int64_t count) {
+    if (count == 1) return Expr(0);
+    return copy.pieces
+        .emplace_back(index_variable(staged.coordinates[c].variable->name, {0, count - 1}), 0, count)
+        .variable;
+  };
+  Position position{std::vector<Expr>(rank), std::vector<Expr>(rank)};
+  for (auto c = order.rbegin(); c != order.rend(); ++c) {
+    const int64_t step = piece[*c] * (*c == 0 ? together : 1);
+    position.variables[*c] = staged.coordinates[*c].variable;
+    position.base[*c] = counter(*c, staged.coordinates[*c].extent / step) * step;
+  }
+  position.base[0] = position.base[0] + counter(0, together) * lanes;
+  const std::vector<Group> groups = vectors_of(piece, vector, along);
+  copy.from = plan_access(staged.global, position, groups, target);
+  copy.to = plan_access(staged.shared, position, groups, target);
+  copy.from.rounds_to_tf32 = staged.rounds_to_tf32;
+  copy.batch = batch_of(copy, kRegistersInFlight, target);
+  return copy;
 }
 
 // Makes one coordinate of the second and the third, if the buffer has no gap between them. A thread's
@@ -91,6 +134,14 @@ int64_t ThreadCopy::count() const {
   return total;
 }
 
+int batch_of(const ThreadCopy& copy, int registers, const Target& target) {
+  if (copy.asynchronous) return kAsynchronousBatch;
+  int piece = 0;
+  for (const Transfer& transfer : copy.from.transfers)
+    piece += registers_for(copy.from.storage.type, transfer.lanes, target);
+  return std::max(1, registers / std::max(piece, 1));
+}
+
 ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& target) {
   const int rank = static_cast<int>(staged.coordinates.size());
   const int element = bytes(staged.global.storage.type);
@@ -102,6 +153,12 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
   };
   std::vector<int> order = tensor_order(staged);
   const int along = order[0];
+  if (along != 0 && staged.transposing == Transposing::VectorsToVectors) {
+    if (const Cover cover = cover_along(staged, along, widest); cover.width > 1) {
+      return plan_transposition(staged, order, cover,
+                                dividing(0, std::min<int64_t>(widest, staged.layout.modes[0].size)), target);
+    }
+  }
   const Expr& along_variable = staged.coordinates[along].variable;
   int64_t width = stride_along(staged.global, along_variable) == 1 ? dividing(along, widest) : 1;
   if (!target.unaligned_vectors)
@@ -116,7 +173,7 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
   piece[0] = copy.asynchronous || (way == Way::Store && along == 0)
                  ? width
                  : dividing(0, std::min<int64_t>(widest, staged.layout.modes[0].size));
-  const bool by_words = staged.transposes_words && along != 0 && width > 2;
+  const bool by_words = staged.transposing == Transposing::VectorsToWords && along != 0 && width > 2;
   if (by_words) piece[0] = dividing(0, std::max(1, kWord / bytes(staged.shared.storage.type)));
   // Threads that transpose longer runs would all write to the same banks.
   Point vector = piece;
@@ -151,7 +208,7 @@ ThreadCopy plan_thread_copy(const SharedTile& staged, Way way, const Target& tar
   copy.from.rounds_to_tf32 = staged.rounds_to_tf32;
   copy.asynchronous = copy.asynchronous && copy.from.transfers.size() == 1 && copy.to.transfers.size() == 1 &&
                       copy.from.transfers[0].lanes == width;
-  if (!target.is_cpu()) copy.batch = batch_of(copy, target);
+  if (!target.is_cpu()) copy.batch = batch_of(copy, kRegistersInFlight, target);
   return copy;
 }
 

@@ -29,7 +29,7 @@ TileFormat systolic_format(const Frame& frame, Operand operand, const View& view
   const int64_t extent =
       coordinates[coordinate_of(coordinates, format.order[0]).value()].extent * bytes(format.type);
   // Each load has its own mask and address, which take longer than the further stores.
-  format.transposes_words = true;
+  format.transposing = Transposing::VectorsToWords;
   if (is_left) format.row_bytes = frame.matrix()->depth_bytes;
   // The threads that copy the parts of one row then write to different banks.
   format.pad_bytes = is_left ? kBankRowBytes : bank_padding(extent);
@@ -61,6 +61,7 @@ TileFormat matrix_format(const Frame& frame, const Layout& outer, const Layout& 
   if (inside_row && extent > used && extent > kBankRowBytes)
     format.row_bytes = std::max<int>(format.row_bytes, static_cast<int>(used));
   format.swizzled = format.row_bytes > kChunkBytes;
+  if (transposes_vectors(view, frame.multiplier())) format.transposing = Transposing::VectorsToVectors;
   return format;
 }
 

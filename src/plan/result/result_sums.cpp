@@ -26,8 +26,8 @@ class PartialSumsPlanner {
     slot_size_ = sums_.elements * sums_.planes();
     add_threads(view);
     const int64_t tiles = frame_.nest.turns(frame_.nest.walk_level, frame_.nest.sum_level);
-    if (frame_.outline.carries_sums &&
-        evaluate(schedule.item.end * tiles <= schedule.walkers * kLongestCarry) != 0) {
+    if (frame_.outline.carries_sums && evaluate(schedule.item.end * frame_.tiling.cluster * tiles <=
+                                                schedule.walkers * kLongestCarry) != 0) {
       add_walkers(view, schedule);
     } else {
       add_tiles(view);
@@ -95,7 +95,8 @@ class PartialSumsPlanner {
   void add_walkers(View& view, const Schedule& schedule) {
     made_.team = index_variable("team", {0, frame_.tiling.teams - 1});
     add_slot_digit(view, made_.team, frame_.tiling.teams, Bound::Ignored);
-    add_slot_digit(view, schedule.walker, schedule.walkers, Bound::Ignored);
+    add_slot_digit(view, schedule.walker * frame_.tiling.cluster + schedule.rank, schedule.walkers,
+                   Bound::Ignored);
     for (int level = 0; level < frame_.nest.blocks_level; level++) {
       const Counter& loop = frame_.loops[level];
       if (summed_[frame_.nest.loops[level].dim])

@@ -148,6 +148,25 @@ Slots stream(const Expr& tiles, const Expr& all_steps, int batches, Schedule& sc
               }};
 }
 
+// Turns a schedule of clusters into one of their blocks, whose ranks are the last digit of a tile's number.
+Schedule with_ranks(Schedule schedule, int cluster) {
+  if (cluster == 1) return schedule;
+  const Expr rank = schedule.rank = index_variable("rank", {0, cluster - 1});
+  schedule.tile = schedule.tile * cluster + rank;
+  schedule.walkers = schedule.walkers * cluster;
+  const Slots slots = schedule.slots;
+  if (!slots.present.defined()) return schedule;
+  schedule.slots = {
+      .present = rank * slots.count + slots.present,
+      .tiles = slots.tiles * cluster,
+      .count = slots.count * cluster,
+      .most_pieces = slots.most_pieces,
+      .first_tile = slots.first_tile * cluster,
+      .first = [=](const Expr& t) { return t % cluster * slots.count + slots.first(t / cluster); },
+      .pieces = [=](const Expr& t) { return slots.pieces(t / cluster); }};
+  return schedule;
+}
+
 Gemm zero_result(const Gemm& gemm) {
   Gemm map{.name = "zero_" + gemm.c.storage.name, .c = gemm.c, .epilogue = gemm.epilogue};
   for (Dim dim : gemm.dims) {
@@ -161,21 +180,22 @@ Gemm zero_result(const Gemm& gemm) {
 Result<Schedule> plan_schedule(const Frame& frame) {
   const Nest& nest = frame.nest;
   const Reduction reduction = frame.tiling.reduction;
-  const Expr tiles = product_of_ends(frame, nest.blocks_level, nest.walk_level);
+  const int cluster = frame.tiling.cluster;
+  const Expr tiles = product_of_ends(frame, nest.blocks_level, nest.walk_level - (cluster > 1 ? 1 : 0));
   const bool walks = tiles != 1 || reduction != Reduction::Whole;
   Schedule schedule;
   schedule.fixed = product_of_ends(frame, 0, nest.blocks_level);
   schedule.walker = walks ? index_variable("walker", {.min = 0}) : 0;
   schedule.item = {index_variable("item", {.min = 0}), schedule.walker, tiles};
   schedule.tile = schedule.item.variable;
-  const Expr places = max(int64_t{frame.target.units} * frame.tiling.occupancy / schedule.fixed, 1);
+  const Expr places = max(int64_t{frame.target.units} * frame.tiling.occupancy / cluster / schedule.fixed, 1);
   const auto share_items = [&](const Expr& items) {
     if (walks) schedule.stride = schedule.walkers = count_argument("walkers", min(places, items));
   };
-  if (evaluate(kMaxCount < schedule.fixed) != 0) return reject("there are too many blocks");
+  if (evaluate(kMaxCount < schedule.fixed * cluster) != 0) return reject("there are too many blocks");
   if (reduction == Reduction::Whole) {
     share_items(tiles);
-    return schedule;
+    return with_ranks(std::move(schedule), cluster);
   }
 
   const Expr steps = product_of_ends(frame, nest.k_level, nest.steps_level);
@@ -191,7 +211,7 @@ Result<Schedule> plan_schedule(const Frame& frame) {
     share_items(schedule.item.end);
   }
   if (reduction == Reduction::Atomic) schedule.partial = boolean(false);
-  return schedule;
+  return with_ranks(std::move(schedule), cluster);
 }
 
 SplitK plan_split_k(const Frame& frame, const Slots& slots, WorkspaceSlices& workspace) {

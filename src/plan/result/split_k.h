@@ -26,7 +26,8 @@ struct Slots {
 struct Schedule {
   Expr fixed = 1;    // the number of blocks that differ in the Blocks loops
   Expr walkers = 1;  // the number of blocks that share each value of those
-  Expr walker;       // the variable that numbers these
+  Expr walker;       // the variable that numbers these, or their clusters
+  Expr rank = 0;     // the variable that numbers the blocks of a cluster
   Counter item;
   Expr stride = 1;  // `item` advances by this much
   Expr tile;        // an item's value of the Walk loops

@@ -22,7 +22,7 @@ def forget() -> None:
     _copies.clear()
 
 
-def packed(weight: Tensor, problem: Problem, convolution: _native.Convolution) -> Tensor:
+def packed(problem: Problem, convolution: _native.Convolution, weight: Tensor) -> Tensor:
     number = id(weight)
     entry = _copies.get(number) or (weakref.ref(weight, lambda _: _copies.pop(number, None)), {})
     # What Inductor has copied from a constant lies in a buffer that it will use again.

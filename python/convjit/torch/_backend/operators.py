@@ -6,6 +6,7 @@ results are the gradients of the weight and perhaps of the bias.
 """
 
 import functools
+import itertools
 import json
 import operator
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from .. import _plans, _policy, _private
 from . import frozen
 from .editor import aten, is_one, shape_of, value_of
 from .frames import VIEWS
+
+_NONE = -1  # the place of a tensor that a call does not have
 
 
 class Result(NamedTuple):
@@ -178,17 +181,6 @@ def key_of(call: Call) -> tuple[Problem, list[Layout]]:
     return problem, layouts
 
 
-@_plans.until_table_changes
-def _prepared(call: Call) -> tuple[Problem, _native.Convolution, list[Layout]]:
-    problem, layouts = key_of(call)
-    return problem, _plans.convolution_of(problem), layouts
-
-
-def _aligned(tensor: Tensor) -> Tensor:
-    """One alignment serves all of a plan's tensors, so a vector in a flat buffer would slow the rest."""
-    return tensor.clone() if tensor.data_ptr() % 16 else tensor
-
-
 def _call_of(
     text: str, x: Sequence[Tensor], weight: Tensor, bias: Tensor | None, operands: Sequence[Tensor]
 ) -> Call:
@@ -199,39 +191,30 @@ def _call_of(
     return Call(text, *setting_of(x[0]), alignment, *layouts, tuple(map(_layout_of, operands)))
 
 
-def _launch(convolution: _native.Convolution, device: torch.device, *addresses: Any) -> None:
-    on_gpu, size = device.type == "cuda", convolution.workspace_bytes
-    workspace = (
-        torch.empty(size + _geometry.WORKSPACE_ALIGNMENT, dtype=torch.uint8, device=device) if size else None
-    )
-    start = 0 if workspace is None else workspace.data_ptr()
-    stream = _private.raw_stream(device) if on_gpu else 0
-    convolution.run(stream, start + -start % _geometry.WORKSPACE_ALIGNMENT, *addresses, not on_gpu)  # type: ignore[call-arg]
-
-
 def _allocate(layouts: Sequence[Any], device: torch.device) -> list[Tensor]:
     return [
         torch.empty_strided(sizes, strides, dtype=dtype, device=device) for dtype, sizes, strides in layouts
     ]
 
 
-def _run(
+def _plan(
     text: str, x: list[Tensor], weight: Tensor, bias: Tensor | None, operands: list[Tensor]
-) -> list[Tensor]:
-    bias, operands = None if bias is None else _aligned(bias), list(map(_aligned, operands))
-    problem, convolution, layouts = _prepared(_call_of(text, x, weight, bias, operands))
-    if problem.packs_weights:
-        weight = frozen.packed(weight, problem, convolution)
-    fusion, results = parse(text), _allocate(layouts, weight.device)
-    segments, read, further = ([one.data_ptr() for one in some] for some in (x, operands, results))
-    src = segments.pop() if len(x) == 1 else 0
+) -> tuple[_native.FusedPlan, list[Tensor]]:
+    """With this call's results, and last its workspace."""
+    fusion, (problem, layouts) = parse(text), key_of(_call_of(text, x, weight, bias, operands))
+    convolution, places = _plans.convolution_of(problem), itertools.count()
+    segments, (weights, of_bias), read, further = (
+        list(itertools.islice(places, count)) for count in (len(x), 2, len(operands), len(layouts))
+    )
+    src = segments.pop() if len(x) == 1 else _NONE
     if fusion.weights_last is not None:
-        tensors = further.pop(0), further.pop() if further else 0, read.pop()
+        slots = src, further.pop(0), further.pop() if further else _NONE, read.pop()
     else:
-        dst = 0 if fusion.results[0].axes else further.pop(0)
-        tensors = weight.data_ptr(), 0 if bias is None else bias.data_ptr(), dst
-    _launch(convolution, weight.device, src, *tensors, (), read, further, segments)
-    return results
+        slots = src, weights, of_bias, _NONE if fusion.results[0].axes else further.pop(0)
+    pack = functools.partial(frozen.packed, problem, convolution) if problem.packs_weights else None
+    room = convolution.workspace_bytes and convolution.workspace_bytes + _geometry.WORKSPACE_ALIGNMENT
+    made = _allocate([*layouts, (torch.uint8, [room], [1])], weight.device)
+    return _native.FusedPlan(convolution, slots, read, further, segments, pack), made
 
 
 def _fake(text: str, x: list[Tensor], weight: Tensor, *_: Any) -> list[Tensor]:
@@ -268,12 +251,13 @@ def _define(name: str) -> Any:
     )
     defined = getattr(torch.ops.convjit, name).default
     for key in ("CPU", "CUDA"):
-        _library.impl(defined, _run, key)
+        _library.impl(defined, functools.partial(_native.run_fused, _plan), key)
     torch.library.register_fake(defined, _fake, lib=_library)
     _private.ask_inductor_for_channels_last(defined, channels_last_arguments)
     return defined
 
 
+_plans.set_hooks()
 _library = torch.library.Library("convjit", "FRAGMENT")
 FUSED = _define("_fused")
 WEIGHT_GRADIENT = _define("_weight_gradient")

@@ -115,6 +115,19 @@ def _keep_layout_of_parameter(editor: Editor, backward: fx.Node) -> None:
             editor.pin_strides(node, value_of(parameter).stride())
 
 
+def _round_data_again(backward: fx.Node) -> None:
+    """An input that needs no gradient is a batch of data, which its owner keeps through the step. Autocast's
+    copy of it then need not be kept as well."""
+    given = arguments_of(backward)
+    x, is_data = given["input"], not given["output_mask"][0]
+    if (
+        is_data
+        and x.target is prims.convert_element_type.default
+        and x.all_input_nodes[0].op == "placeholder"
+    ):
+        _private.prefer_to_recompute([x])
+
+
 def steer_saving(graph: fx.Graph) -> None:
     backwards = [
         node
@@ -131,4 +144,5 @@ def steer_saving(graph: fx.Graph) -> None:
             with contextlib.suppress(UnfusableError):
                 _Input(editor, node, forward).steer()
     for node in backwards:
+        _round_data_again(node)
         _keep_layout_of_parameter(editor, node)
