@@ -76,10 +76,7 @@ def summarise_models(rows: list[Row]) -> str:
     for model in dict.fromkeys(row["model"] for row in rows):
         ms = {(row["mode"], row["side"]): float(row["ms"]) for row in where(rows, model=model)}
         peer = ms["compiled", "torch"]
-        ratios[model] = {
-            "back end": peer / ms["compiled", "backend"],
-            "enable()": peer / ms["compiled", "enable"],
-        }
+        ratios[model] = {"back end": peer / ms["compiled", "backend"]}
         times = " | ".join(f"{time:.{1 if time >= 10 else 2}f}" for time in ms.values())
         print(f"| `{model}` | {times} | {ratios[model]['back end']:.2f} |")
     return chart("torch.compile time / convjit time", ratios)

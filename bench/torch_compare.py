@@ -44,7 +44,8 @@ class Step:
 
     def __post_init__(self) -> None:
         # A rate of zero does all the work, and the weights do not drift.
-        self.optimiser = torch.optim.SGD(self.model.parameters(), 0.0, 0.9)
+        self.parameters = list(self.model.parameters())
+        self.optimiser = torch.optim.SGD(self.parameters, 0.0, 0.9)
 
     def outcome(self) -> list[Tensor]:
         """The output, or the gradients."""
@@ -57,7 +58,7 @@ class Step:
             if not self.trains:
                 return [y]
             y.float().square().mean().backward()
-        gradients = [one.grad for one in self.model.parameters() if one.grad is not None]
+        gradients = [one.grad for one in self.parameters if one.grad is not None]
         self.optimiser.step()
         self.optimiser.zero_grad()
         return gradients

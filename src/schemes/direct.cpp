@@ -154,12 +154,24 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
   return {pieces, blocks, walk};
 }
 
+// The operand that neighbouring threads run along. A map that sums many terms reads far more than it writes,
+// and needs its threads to share each sum rather than to transpose.
+Operand leading_operand(const Shape& shape, const Target& target) {
+  if (target.is_cpu() || !shape.gemm.a || shape.gemm.b) return Operand::C;
+  double terms = 1;
+  for (const int dim : shape.dims(Role::K)) terms *= static_cast<double>(shape.extents[dim]);
+  const std::optional<int> unit = shape.of(Operand::A).unit;
+  const bool transposes = unit && unit != shape.of(Operand::C).unit && shape.gemm.dims[*unit].role != Role::K;
+  return transposes && terms >= 2 * kSumsInFlight ? Operand::A : Operand::C;
+}
+
 }  // namespace
 
 std::vector<Tiling> direct_tilings(const Shape& shape, const Target& target) {
   if (!shape.gemm.transforms.empty()) return {transform_tiling(shape, target)};
-  const std::vector<int> outputs = by_stride(
-      shape, Operand::C, concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
+  const std::vector<int> outputs =
+      by_stride(shape, leading_operand(shape, target),
+                concat(concat(shape.dims(Role::Batch), shape.dims(Role::M)), shape.dims(Role::N)));
   const auto complete = [&](const Draft& draft) {
     return target.is_cpu() ? for_cores(draft, shape, outputs) : for_threads(draft, shape, target, outputs);
   };

@@ -126,6 +126,7 @@ class Ranker {
     }
   }
 
+  // They gain a few percent on some layers and lose as much on others, which only a tuner can tell apart.
   void form_clusters() {
     constexpr double kBehind = 1.2;  // Clusters seldom gain more.
     for (const auto& [family, shortlist] : std::map(families_)) {
@@ -193,7 +194,7 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
     }
   }
   if (problem.bias && problem.direction == Direction::BackwardWeights) ranker.fuse_bias(problem);
-  if (target.clusters) ranker.form_clusters();
+  if (effort == Effort::Thorough) ranker.form_clusters();
   Ranking ranking = std::move(ranker).finish();
   if (problem.attributes.algorithm == Algorithm::Winograd) {
     std::ranges::stable_partition(

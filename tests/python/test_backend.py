@@ -176,12 +176,13 @@ def test_a_shuffle_along_time_is_one_too(fused):
     assert [one.geometry.stride for one in fused(model, (2, 2, 9)).fusions] == [(3,)]
 
 
-def test_a_linear_layer_over_pixels_takes_its_activation(fused):
+def test_a_linear_layer_over_pixels_takes_its_activation(fused, device):
     def forward(layer, widen, narrow, x):
         return narrow(F.gelu(widen(layer(x).movedim(1, -1).contiguous())))
 
     compiled = fused(Function(forward, conv(3, 4), nn.Linear(4, 16), nn.Linear(16, 4)), (2, 3, 5, 6))
-    assert ["erf" in one.after for one in compiled.fusions] == [False, True]
+    # A GPU's products of more than 16 bits stay with PyTorch.
+    assert ["erf" in one.after for one in compiled.fusions] == ([False, True] if device == "cpu" else [False])
     assert compiled.passes(2 * 16 * 30) == ["addmm"]
 
 

@@ -34,11 +34,6 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
          copies.turned_runs * c[kTurnedRun] + copies.turned_trips * c[kTurnedTrip];
 }
 
-// The factor on a cost of copies, of which a multicast byte has that `share`.
-double multicast_factor(const CopyWork& copies, double share) {
-  return copies.multicast_bytes == 0 ? 1 : 1 - copies.multicast_bytes / copies.bytes * (1 - share);
-}
-
 // A chip whose every multiprocessor multiplies lowers its clock.
 double multiply_cycles(const GpuWork& w, const GpuCosts& c) {
   if (w.matrix) {
@@ -70,13 +65,12 @@ double near_memory_cycles(const GpuWork& w, const GpuCosts& c) {
 double cache_cycles(const GpuWork& w, const GpuCosts& c) {
   const double alone = w.copies.bytes * c[kCacheByte] + w.copies.contended_lines * c[kContendedLine] +
                        w.copies.async_messages * c[kCacheMessage];
-  return (alone * w.filled + w.copies.lines * c[kCacheLine]) * multicast_factor(w.copies, c[kClusterCache]);
+  return alone * w.filled + w.copies.lines * c[kCacheLine];
 }
 
 // Copies, by TMA or by threads, write to the shared memory that the multiply is reading.
 double tma_feeding_cycles(const GpuWork& w, const GpuCosts& c) {
-  return tma_cycles(w.copies, c) * multicast_factor(w.copies, c[kClusterEngine]) +
-         w.shared_bytes * w.filled * c[kSharedBesideEngine] +
+  return tma_cycles(w.copies, c) + w.shared_bytes * w.filled * c[kSharedBesideEngine] +
          (w.is_weight_gradient ? w.steps * c[kUnsharedStep] : 0);
 }
 
@@ -111,8 +105,7 @@ double main_cycles(const GpuWork& w, const GpuCosts& c) {
   return soft_max({multiply_cycles(w, c) + priming_cycles(w, c), near_memory_cycles(w, c), cache_cycles(w, c),
                    tma_feeding_cycles(w, c), thread_feeding_cycles(w, c), waiting_cycles(w, c), chained,
                    formula_cycles(w.formulas, c) / w.blocks},
-                  c[kOverlap]) *
-             (w.copies.multicast_bytes > 0 ? c[kClusterStep] : 1) +
+                  c[kOverlap]) +
          w.copies.blocking_trips * c[kTurnedBlocking] / w.blocks +
          w.copies.turned_runs * c[kTurnedBesideMatrix];
 }
@@ -140,7 +133,7 @@ double storing_cycles(const GpuWork& w, const GpuCosts& c) {
 }
 
 double start_cycles(const GpuWork& w, const GpuCosts& c) {
-  return c[kLaunch] + (w.copies.multicast_bytes > 0 ? c[kClusterStart] : 0) +
+  return c[kLaunch] +
          // Nothing hides the first transposition.
          w.copies.turned_trips / std::max(1.0, w.refills) * c[kTurnedStart] + w.warps * c[kWarpStart] +
          (w.copies.tile_rows > 0 ? c[kEngineStart] : 0) + w.unrolled * c[kCodeFetch] +

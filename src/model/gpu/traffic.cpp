@@ -40,13 +40,14 @@ void WorkCounter::read_from_memory(Operand operand) {
   work_.read_bytes +=
       std::min(whole, real(footprint(traits, dims_, operand, all, Overlaps::Apart)) * traits.element_bytes);
   // Phases that are walked one after another each read an activation that the cache cannot keep.
-  if (operand == Operand::A && whole > real(target_.cache_bytes) / 2) {
-    double passes = 1;
-    for (int i = nest_.blocks_level; i < nest_.walk_level && dims_[nest_.loops[i].dim].kind == Kind::Phase;
-         i++)
-      passes *= real(nest_.loops[i].count);
-    work_.phase_bytes += (passes - 1) * whole;
-  }
+  if (whole <= real(target_.cache_bytes) / 2) return;
+  double passes = 1;
+  for (int i = nest_.blocks_level; i < nest_.walk_level && dims_[nest_.loops[i].dim].kind == Kind::Phase; i++)
+    passes *= real(nest_.loops[i].count);
+  if (operand == Operand::A) work_.phase_bytes += (passes - 1) * whole;
+  // Each also takes one element of every sector of weights whose taps are neighbours.
+  if (operand == Operand::B && traits.unit && dims_[*traits.unit].kind != Kind::Channel)
+    work_.read_bytes += (std::min(passes, kSector / traits.element_bytes) - 1) * whole;
 }
 
 void WorkCounter::read(Operand operand) {
@@ -249,7 +250,6 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
   } else {
     copy_by_threads(refill, copy.vector_bytes);
   }
-  if (is_multicast(tiling_, nest_, operand)) refill.copies.multicast_bytes += times * bytes;
   fetch_lines(refill);
   const bool in_place = is_transformed(shape_.gemm, tiling_, operand);
   if (traits.operations > 0 && (in_place || copy.kind == CopyKind::Threads))

@@ -49,7 +49,10 @@ Result<GpuWork> WorkCounter::count() && {
                             map.of(operand).vector_bytes / kWarp / target_.units;
     }
   }
-  work_.maps += real(std::ssize(shape_.maps));
+  // The copies of the two operands run side by side.
+  const Formulation& form = shape_.formulation;
+  const bool overlap = target_.dependent_launch && form.repack[0] && (form.repack[1] || form.expand);
+  work_.maps += real(std::ssize(shape_.maps) - (overlap ? 1 : 0));
   return work_;
 }
 

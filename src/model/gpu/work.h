@@ -24,7 +24,6 @@ struct CopyWork {
   double transposed_messages = 0;  // likewise, of single elements along rows of pixels
   double scattered_messages = 0;   // those of single elements that have no neighbour in the tile
   double round_trips = 0;          // that threads wait for, one after another
-  double multicast_bytes = 0;      // those of the bytes that come to both blocks of a cluster at once
   // These are of a transposition by whole vectors.
   double turned_words = 0;    // registers that one of its warps fills
   double turned_loads = 0;    // of one such warp

@@ -1,0 +1,79 @@
+// How Hopper's operands travel: shared within a cluster, transposed out of NCHW, or repacked side by side.
+#include <gmock/gmock.h>
+
+#include "gemm/machines.h"
+
+namespace convjit::gemm_test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+const std::string kLast = "--dt=bf16 --stag=axb --wtag=axb --dtag=axb ";
+const std::string kFirst = "--dt=bf16 --stag=abx --wtag=abx --dtag=abx ";
+
+class Copies : public OnEachMachine {
+ protected:
+  void SetUp() override {
+    OnEachMachine::SetUp();
+    if (!IsSkipped() && !target().clusters) GTEST_SKIP() << "the GPU is no Hopper";
+  }
+
+  Choice chosen(const std::string& text, const std::string& tiling) const {
+    return choose(parse_case(text).problem, target(), {.tiling = tiling});
+  }
+};
+
+TEST_P(Copies, AClusterSharesEitherOperandWithAnOddNumberOfTiles) {
+  expect_right(kLast + "mb2ic128oc128_ih20kh3ph1",
+               {.tiling = "walk=n,h,w,oc,w2/loop=ic/stage=a2/loop=kh3,kw3/stage=b/unroll=ic4/rows=oc64/"
+                          "columns=h8,w8/depth=ic16/stage=c/teams=2/cluster=2"});
+  for (const std::string sum : {"whole", "pieces3", "stream"}) {
+    expect_right(
+        kLast + "mb2ic128oc96_ih12kh3ph1",
+        {.tiling = "fuse=p:n+h+w/walk=p,oc,oc2/loop=ic,kh,kw/stage=a,b/unroll=ic4/rows=p64/columns=oc32/"
+                   "depth=ic16/cluster=2/sum=" +
+                   sum});
+  }
+}
+
+TEST_P(Copies, TheBlocksOfAClusterSkipTheSameTaps) {
+  expect_right(
+      kLast + "mb1ic64oc64_ih32kh3dh7ph8",
+      {.tiling =
+           "walk=h,w,h2/loop=ic,kh,kw/stage=a,b/unroll=ic4/rows=h8,w8/columns=oc64/depth=ic16/cluster=2"});
+}
+
+TEST_P(Copies, APlanarHaloIsReadInTheWidestVectorsThatItsRowsAllow) {
+  const std::string tiling =
+      "repack=b/walk=n,h,w/loop=ic/stage=a2/loop=kh3,kw3/stage=b/unroll=ic4,h2/rows=oc64/columns=w64/"
+      "depth=ic16/stage=c";
+  for (const auto& [width, loads] : {std::pair(40, "8 x 16"), {28, "8 x 8"}, {14, "8 x 4"}, {15, "8 x 2"}}) {
+    const std::string layer = kFirst + format("mb2ic72oc64_ih{}kh3ph1", width);
+    EXPECT_THAT(to_string(chosen(layer, tiling).sequence->plans.back()),
+                HasSubstr(format("threads, {} bytes to", loads)));
+    for (const std::string copiers : {"", "/copiers=3", "/copiers=7"})
+      expect_right(layer, {.tiling = tiling + copiers});
+  }
+}
+
+TEST_P(Copies, TheSmallerRepackingGoesFirstAndTheOtherDoesNotWaitForIt) {
+  const std::string layer = kFirst + "mb8ic64oc64_ih14kh3ph1";
+  const std::string tiling =
+      "repack=a,b/fuse=p:n+h+w/walk=p/loop=ic,kh,kw/stage=a,b/unroll=ic4/rows=oc64/columns=p64/depth=ic16/"
+      "stage=c";
+  const Choice choice = chosen(layer, tiling);
+  std::vector<std::string> kernels;
+  for (const Kernel& kernel : lower(*choice.sequence).kernels)
+    kernels.push_back(kernel.name + (kernel.independent ? " early" : ""));
+  EXPECT_THAT(kernels, ElementsAre("convjit_copy_weights", "convjit_copy_src early", "convjit_forward"));
+  // Its tiles cross from one image to the next, and still leave in vectors.
+  EXPECT_THAT(to_string(choice.sequence->plans.back()), HasSubstr("1 x 8 bytes to 1 x 8 bytes"));
+  expect_right(layer, {.tiling = tiling});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Copies, testing::Values("sm_90a", "cuda"),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace convjit::gemm_test
