@@ -156,8 +156,11 @@ void Machine::move_rectangle(Warp& warp, const Effect& effect, const Rectangle& 
   for (int row = 0; row < shape.rows; ++row) {
     std::byte* line = nullptr;
     if (first + row >= 0 && first + row < height) {
-      line = global_.access(shape.pointer, same_index(warp, effect.operands[0]) + (first + row) * pitch,
-                            shape.row_bytes(), shape.surface_bytes == 64 ? 64 : 16, use);
+      // Only the surface starts on 64 bytes, and not each of its rows.
+      const int64_t base = same_index(warp, effect.operands[0]);
+      if (shape.surface_bytes == 64 && (global_.address(shape.pointer) + base) % 64 != 0)
+        fault("misaligned: a surface at byte {} is not on a 64-byte boundary", base);
+      line = global_.access(shape.pointer, base + (first + row) * pitch, shape.row_bytes(), 16, use);
     }
     for (int byte = 0; vector.defined() && byte < shape.row_bytes(); byte += part) {
       std::byte* const held = shape.form == Rectangle::Form::Transposed
