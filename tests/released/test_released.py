@@ -14,7 +14,7 @@ DIGESTS = {
     "examples/cpp/packed_weights.cpp": "a707d8ed70142a57",
     "examples/python/sharpen.py": "adb193e0e794091e",
     "tests/released/classify.py": "cabe8cb6cd060902",
-    "data/builtin_table.txt": "c240375bffdf705d",
+    "tests/released/builtin_table.txt": "c240375bffdf705d",
 }
 
 

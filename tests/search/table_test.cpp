@@ -86,8 +86,8 @@ TEST(Table, ReadsFilesAsPeopleSaveThem) {
   EXPECT_EQ(Table::parse(untidy, "t").text(), tidy);
 }
 
-TEST(Table, EveryBuiltinEntryPlans) {
-  const std::string text = Table::builtin().text();
+void expect_every_entry_plans(const Table& table) {
+  const std::string text = table.text();
   size_t planned = 0;
   for (const std::string_view line : split(text, '\n')) {
     const std::vector<std::string_view> fields = split(line, '|');
@@ -101,7 +101,13 @@ TEST(Table, EveryBuiltinEntryPlans) {
     EXPECT_TRUE(choice) << line << "\n" << choice.rejection().reason;
     planned++;
   }
-  EXPECT_EQ(planned, Table::builtin().size());
+  EXPECT_EQ(planned, table.size());
+}
+
+TEST(Table, EveryBuiltinEntryPlans) { expect_every_entry_plans(Table::builtin()); }
+
+TEST(Table, EveryReleasedEntryPlans) {
+  expect_every_entry_plans(Table::load(CONVJIT_SOURCE_DIR "/tests/released/builtin_table.txt"));
 }
 
 TEST(Table, ErrorsNameTheFileAndTheLine) {
