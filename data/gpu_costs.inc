@@ -110,3 +110,8 @@ CONVJIT_COST(TurnedBlocking, 194.9, "cycles that the multiply loses for each bat
 CONVJIT_COST(TurnedStart, 918.5, "cycles for each batch of a block's first refill")
 CONVJIT_COST(TurnedBesideShared, 0.007931, "cycles in place of SharedBesideThreads")
 CONVJIT_COST(TurnedBesideMatrix, 1.705, "cycles that the multiply loses for each TurnedRun")
+CONVJIT_COST(GatherChunk, 0.3, "cycles for each 16 bytes of a planar row that TMA moves")
+CONVJIT_COST(GatherLoad, 0.1, "cycles that tensor cores lose to each load with which a warp gathers fragments")
+CONVJIT_COST(GatherLoneLoad, 1, "more of the same, if no other warp group fills the wait")
+CONVJIT_COST(GatherStep, 150, "cycles that tensor cores idle between two steps that gather")
+CONVJIT_COST(GatherMatrixCycle, 0.02, "more cycles for each cycle of a multiply whose left operand is gathered")

@@ -1,6 +1,7 @@
 #include "gemm/applicability.h"
 
 #include "gemm/directions.h"
+#include "gemm/subsample.h"
 #include "gemm/upsampling.h"
 #include "problem/fusion.h"
 
@@ -60,6 +61,16 @@ std::optional<Rejection> check_applies(const Problem& problem, const Formulation
     return reject("pack={} is not between 1 and the {} groups", formulation.pack, problem.groups);
   }
   if (formulation.windows && !formulation.repack[0]) return reject("windows need repack=a");
+  if (formulation.subsample) {
+    if (!can_subsample(problem))
+      return reject(
+          "subsample needs floats, an unpadded axis of one tap with a stride, and zeros for the results that "
+          "it skips");
+    if (!formulation.repack[result_of(problem) == wide_of(problem) ? 2 : 0] || formulation.windows ||
+        formulation.cross || formulation.decoding.splits())
+      return reject("subsample needs {} repacked, and goes with neither windows, cross nor split",
+                    name(wide_of(problem)));
+  }
   if (formulation.band != 0 && formulation.places.partials) return reject("a band leaves no partial sums");
   if (std::optional<Rejection> rejection = check_rearrangements(problem, formulation)) return rejection;
   return formulation.bias ? check_bias(problem, formulation) : std::nullopt;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "gemm/subsample.h"
 #include "problem/validate.h"
 #include "support/arithmetic.h"
 
@@ -26,10 +27,10 @@ class Indexer {
       : problem_(problem),
         exact_(rule.exact),
         buckets_(buckets_of(problem, LayerSizes(problem), rule)),
-        wide_(problem.transposed ? kDst : kSrc),
-        narrow_(problem.transposed ? kSrc : kDst),
+        wide_(wide_of(problem)),
+        narrow_(narrow_of(problem)),
         result_(result_of(problem)),
-        sums_positions_(gradient == GradientAt::Pixels) {}
+        gradient_(gradient) {}
 
   Indexing index(int64_t pack) && {
     out_.operands = result_ == kWeights ? std::array{wide_, narrow_, kWeights}
@@ -85,8 +86,9 @@ class Indexer {
     seen_[kDst] = output;
     axis.input += remap.margins.before + remap.margins.after;
     axis.pad -= remap.margins.before;
-    const AxisIndices indices =
-        sums_positions_ && !remap.is_identity() ? sum_positions(axis, name, remap) : index_axis(axis, name);
+    const AxisIndices indices = gradient_ == GradientAt::Pixels && !remap.is_identity()
+                                    ? sum_positions(axis, name, remap)
+                                    : index_axis(axis, name);
     out_.indices[wide_].push_back(indices.wide);
     out_.indices[kWeights].push_back(indices.tap);
     out_.indices[narrow_].push_back(indices.narrow);
@@ -104,7 +106,8 @@ class Indexer {
   int64_t wide_size(const SpatialAxis& axis) const { return problem_.transposed ? axis.output : axis.input; }
 
   AxisIndices index_axis(const SpatialAxis& axis, const std::string& name) {
-    if (result_ != wide_) return gather(axis, name);
+    if (result_ != wide_ || (gradient_ == GradientAt::Reached && skips_pixels(axis)))
+      return gather(axis, name);
     const int64_t narrow_size = problem_.transposed ? axis.input : axis.output;
     if (narrow_size == 1 && axis.dilation == 1 && axis.pad >= 0 && axis.stride < axis.taps - 2 * axis.pad)
       return scatter_one(axis, name);
@@ -190,7 +193,7 @@ class Indexer {
   Which wide_;
   Which narrow_;
   Which result_;
-  bool sums_positions_;
+  GradientAt gradient_;
   std::array<Expr, 3> seen_;  // by Which: the sizes along the axis at hand, as the multiplication sees them
   Indexing out_;
 };

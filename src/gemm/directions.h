@@ -25,6 +25,9 @@ namespace convjit {
 constexpr int kFirstPixel = 2;  // among the dimensions of src and dst
 constexpr int kFirstTap = 3;    // among those of the weights
 
+inline Which wide_of(const Problem& problem) { return problem.transposed ? kDst : kSrc; }
+inline Which narrow_of(const Problem& problem) { return problem.transposed ? kSrc : kDst; }
+
 struct Indexing {
   std::vector<Dim> dims;
   std::array<std::vector<Expr>, 3> sizes;  // by Which, as the tensors are stored
@@ -38,8 +41,9 @@ struct Indexing {
 };
 
 // What the gradient of a remapped src is computed for: every position, or every stored pixel, which then sums
-// over its positions too. In that case src's indices are pixels.
-enum class GradientAt : uint8_t { Positions, Pixels };
+// over its positions too. In that case src's indices are pixels. `Reached` leaves out the pixels that a
+// stride skips (gemm/subsample.h).
+enum class GradientAt : uint8_t { Positions, Pixels, Reached };
 
 // `pack` groups share one b index, with their weights on the diagonal of a larger matrix.
 Indexing index_problem(const Problem& problem, int64_t pack, const SizeRule& rule,

@@ -41,7 +41,7 @@ bool is_surrounded(const Problem& problem, Which wide) {
 }  // namespace
 
 Result<Problem> flattened(Problem problem) {
-  const Which wide = problem.transposed ? kDst : kSrc;
+  const Which wide = wide_of(problem);
   int64_t taps = 1;
   for (SpatialAxis& axis : problem.axes) {
     // At a larger stride, inputs of several sizes give one pixel, and would share a kernel.

@@ -12,6 +12,7 @@
 #include "gemm/maps.h"
 #include "gemm/results.h"
 #include "gemm/split.h"
+#include "gemm/subsample.h"
 #include "gemm/upsampling.h"
 #include "gemm/winograd.h"
 #include "gemm/zero_points.h"
@@ -38,6 +39,7 @@ bool may_convert(Scalar from, Scalar to, MathMode math) {
 Indexing index_in_places(const Problem& problem, const Formulation& formulation, const SizeRule& rule) {
   const Places& places = formulation.places;
   if (places.fold) return index_problem(folded_geometry(problem), formulation.pack, rule);
+  if (formulation.subsample) return index_problem(problem, formulation.pack, rule, GradientAt::Reached);
   const bool at_pixels = result_of(problem) == kSrc && places.inlined[kSrc];
   return index_problem(problem, formulation.pack, rule,
                        at_pixels ? GradientAt::Pixels : GradientAt::Positions);
@@ -247,6 +249,12 @@ class Formulator {
       indices.back() = indices.back() - shift.back();
       sizes.back() = ceil_div(substitute(indices.back(), last) + 1, row / granule) * (row / granule);
     }
+    const bool subsampled = formulation_.subsample && which == wide_of(problem_);
+    for (size_t i = kFirstPixel; subsampled && i < sizes.size(); i++) {
+      if (!skips_pixels(problem_.axes[i - kFirstPixel])) continue;
+      sizes[i] = indexing_.sizes[narrow_of(problem_)][i];
+      indices[i] = indexing_.indices[narrow_of(problem_)][i];
+    }
     sizes[channel] = round_up(evaluate(sizes[channel]), granule);
     // Tile copies are several times slower on rows that start in the middle of a sector.
     std::vector<Expr> spaced = sizes;
@@ -261,9 +269,11 @@ class Formulator {
                                                       channels_last_order(rank, channel));
     packed.sizes[channel] = packed.digits[0].size = sizes[channel];
     if (operand == Operand::C) {
-      steps_.after.insert(steps_.after.begin(), copy_map(packed, tensor));
+      steps_.after.insert(steps_.after.begin(),
+                          subsampled ? spread_map(problem_, packed, tensor) : copy_map(packed, tensor));
     } else {
-      steps_.before.push_back(copy_map(tensor, packed, shift));
+      steps_.before.push_back(subsampled ? subsample_map(problem_, tensor, packed)
+                                         : copy_map(tensor, packed, shift));
     }
     tensor = packed;
   }

@@ -58,6 +58,7 @@ struct Formulation {
   int band = 0;        // the pixels of a row that become channels (gemm/band.h)
   bool cross = false;  // in a weight gradient, the taps of one axis slide over B (gemm/cross.h)
   bool flat = false;   // the taps of a filter that covers its input count as channels (gemm/flat.h)
+  bool subsample = false;  // a copy holds only the pixels that a stride reaches (gemm/subsample.h)
   Places places;
   bool operator==(const Formulation&) const = default;
 };

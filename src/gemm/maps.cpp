@@ -26,14 +26,20 @@ EmptyMap empty_map(std::string name, std::span<const Expr> extents) {
   return space;
 }
 
-Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift) {
-  EmptyMap space = empty_map("copy_" + from.storage.name, to.sizes);
+Gemm copy_map(EmptyMap space, const SymbolicTensor& from, std::span<const Expr> at,
+              const SymbolicTensor& to) {
   Gemm& gemm = space.gemm;
   gemm.c = make_view(to, space.indices, gemm.dims);
-  for (size_t i = 0; i < shift.size(); i++) space.indices[i] = space.indices[i] + shift[i];
-  gemm.a = make_view(from, space.indices, gemm.dims);
+  gemm.a = make_view(from, at, gemm.dims);
   gemm.epilogue = plain_epilogue(carrier(from.storage.type, to.storage.type), to.storage.type);
   return std::move(gemm);
+}
+
+Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift) {
+  EmptyMap space = empty_map("copy_" + from.storage.name, to.sizes);
+  std::vector<Expr> at = space.indices;
+  for (size_t i = 0; i < shift.size(); i++) at[i] = at[i] + shift[i];
+  return copy_map(std::move(space), from, at, to);
 }
 
 Gemm sum_map(const SymbolicTensor& from, int kept, const SymbolicTensor& to, Scalar accumulator) {

@@ -18,7 +18,9 @@ struct EmptyMap {
 // It has one dimension of m for each extent.
 EmptyMap empty_map(std::string name, std::span<const Expr> extents);
 
-// to[x] = from[x + shift], or zero where that lies outside `from`. An empty `shift` is all zeros.
+// to[x] = from[at], or zero where that lies outside `from`. `at` is over x, the indices of `space`.
+Gemm copy_map(EmptyMap space, const SymbolicTensor& from, std::span<const Expr> at, const SymbolicTensor& to);
+// The same for from[x + shift]. An empty `shift` is all zeros.
 Gemm copy_map(const SymbolicTensor& from, const SymbolicTensor& to, std::span<const int64_t> shift = {});
 
 // Sums `from` over every dimension but `kept`, into the vector `to`.

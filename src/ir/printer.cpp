@@ -46,7 +46,8 @@ std::string fixed_fields(const Kernel& kernel, const Instruction& any) {
                                [&](const AsyncCopy& i) { return format("{}, bytes={}", other(i), i.bytes); },
                                [](const Wgmma& i) {
                                  return format("n={}, {} {}, {} {}", i.columns, name(i.a),
-                                               to_string(i.a_layout), name(i.b), to_string(i.b_layout));
+                                               i.a_layout ? to_string(*i.a_layout) : "in registers",
+                                               name(i.b), to_string(i.b_layout));
                                },
                                [](const DotProduct& i) { return format("{}, {}", name(i.a), name(i.b)); },
                                [](const MmaSync& i) { return format("{}, {}", name(i.a), name(i.b)); },

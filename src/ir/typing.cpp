@@ -91,14 +91,18 @@ class CallRules {
   CallTypes types(const Wgmma& i) const {
     const Scalar product = product_type(i.a, i.b);
     require(kWgmma.has_columns(i.columns, i.a), "no such number of columns");
-    for (const MatrixInShared& matrix : {i.a_layout, i.b_layout}) {
+    for (const MatrixInShared& matrix : {i.a_layout.value_or(i.b_layout), i.b_layout}) {
       require(matrix.k_major || bits(i.a) == 16, "only 16-bit operands may be MN-major");
       require(is_one_of(matrix.swizzle_bytes, 0, 32, 64, 128), "a swizzle is 0, 32, 64 or 128 bytes");
       for (const int bytes : {matrix.leading_bytes, matrix.stride_bytes}) {
         require(is_descriptor_field(bytes), "a descriptor holds 14 bits of 16-byte units");
       }
     }
-    return {{kIndexType, kIndexType, kBoolType}, ValueType{product, i.columns / 2}, true};
+    require(i.a_layout || (!call_.arguments.empty() && call_.arguments[0]->op == Op::Variable &&
+                           call_.arguments[0]->variability == Variability::Mutable),
+            "a left operand in registers is a mutable variable");
+    const ValueType left = i.a_layout ? kIndexType : ValueType{i.a, 16 / bytes(i.a)};
+    return {{left, kIndexType, kBoolType}, ValueType{product, i.columns / 2}, true};
   }
 
   CallTypes types(const DotProduct& i) const {

@@ -1,6 +1,7 @@
 // What the threads that multiply do at each level of the walk: wait for buffers or fill them, read, multiply,
 // and store the sums.
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -218,19 +219,44 @@ class Consumer : public Visitor {
     for (size_t i = 0; i < kind.results.size(); i++) sums_[i] = values.at(kind.results[i]);
   }
 
-  void step(const SharedMultiply& kind) {
+  // `fragments` has the left operand by group, if it is gathered.
+  void start_multiplies(const SharedMultiply& kind, std::span<const Multiply::Product> products,
+                        const std::map<int, Expr>& fragments = {}) {
     b_.call(instruction::WgmmaFence{});
-    for (const Multiply::Product& product : multiply_.products) {
+    for (const Multiply::Product& product : products) {
       const auto start = [&](int r) {
         const Access& read = multiply_.reads[r].access;
         return context_.address(read.storage, read.transfers[product.groups[r]].offset, Way::Load).offset /
                kDescriptorUnit;
       };
-      b_.call(kind.instruction, {start(0), start(1), boolean(true)}, sums_[product.sum]);
+      const Expr left = fragments.empty() ? start(0) : fragments.at(product.groups[0]);
+      b_.call(kind.instruction, {left, start(1), boolean(true)}, sums_[product.sum]);
     }
     b_.call(instruction::WgmmaCommit{});
+  }
+
+  // Threads gather each batch while the one before it multiplies.
+  void gather_and_multiply(const SharedMultiply& kind) {
+    start_reading(0);
+    size_t begin = 0;
+    for (const size_t end : kind.batch_ends) {
+      const auto batch = std::span(multiply_.products).subspan(begin, end - begin);
+      std::map<int, Expr> fragments;
+      for (const Multiply::Product& product : batch) {
+        if (const int group = product.groups[0]; !fragments.contains(group))
+          fragments[group] = b_.mutable_variable("fragment", readers_[0]->group(group));
+      }
+      if (begin > kind.batch_ends[0]) wait_for_multiplies(1);
+      start_multiplies(kind, batch, fragments);
+      begin = end;
+    }
+  }
+
+  void step(const SharedMultiply& kind) {
+    multiplier_.gathers() ? gather_and_multiply(kind) : start_multiplies(kind, multiply_.products);
     sum_bias();  // The threads would otherwise only wait.
-    wait_for_multiplies(1);
+    // The next step gathers into the same registers.
+    wait_for_multiplies(multiplier_.gathers() ? 0 : 1);
   }
 
   void wait_for_multiplies(int pending) {
@@ -245,7 +271,8 @@ class Consumer : public Visitor {
   // come.
   bool releases_late(const Ring& ring) const {
     const auto runs = [](const Counter& loop) { return is_true(loop.begin < loop.end); };
-    return multiplier_.is_asynchronous() && ring.depth > 1 && ring.level >= plan_.nest.sum_level &&
+    return multiplier_.is_asynchronous() && !multiplier_.gathers() && ring.depth > 1 &&
+           ring.level >= plan_.nest.sum_level &&
            std::all_of(plan_.loops.begin() + ring.level, plan_.loops.end(), runs);
   }
 

@@ -142,7 +142,9 @@ void RingCursor::report(const Expr& signal, const Expr& lane) {
 void RingCursor::release(const Expr& lane) {
   if (ring_->once) return;
   // The mbarrier alone does not keep TMA from overtaking loads that are still queued.
-  if (contents_.tma_bytes > 0 && (ring_->for_epilogue || !context_->plan.multiplier().is_asynchronous()))
+  const Multiplier& multiplier = context_->plan.multiplier();
+  if (contents_.tma_bytes > 0 &&
+      (ring_->for_epilogue || !multiplier.is_asynchronous() || multiplier.gathers()))
     context_->b.call(instruction::ProxyFence{});
   context_->b.call(instruction::WarpBarrier{});
   context_->b.when(reports(lane), [&] { report(empty_signal(*ring_, slot_), lane); });

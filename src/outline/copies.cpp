@@ -49,7 +49,7 @@ std::optional<std::string_view> tma_obstacle(const TmaRequest& request, const Ta
 bool copy_rounds(const Gemm& gemm, const Multiplier& multiplier, Operand operand, bool by_tma,
                  const Target& target) {
   if (!multiplier.matrix || gemm.view(operand).storage.type != Scalar::F32) return false;
-  return multiplier.reads_shared() ||
+  return multiplier.reads_shared(operand) ||
          ((by_tma || !target.async_copies) && !(operand == Operand::B && gemm.b_sums));
 }
 
@@ -77,9 +77,9 @@ int fetch_registers(int64_t pieces, int64_t piece_bytes, int threads, const Targ
 
 // A buffer follows the tensor where that can be copied in wide pieces. Otherwise threads transpose it into
 // rows of channels, whose masks and addresses are the same all along a row.
-bool is_k_major(const Gemm& gemm, const MatrixInstruction& matrix, int element_bytes, const ReadDim& outer,
+bool is_k_major(const Gemm& gemm, const Multiplier& multiplier, Operand operand, const ReadDim& outer,
                 const ReadDim& depth) {
-  if (!matrix.reads_across_k(element_bytes)) return true;
+  if (!multiplier.reads_across_k(operand, bytes(gemm.view(operand).matrix_type()))) return true;
   if (!suits_async_copy(std::max(outer.piece_bytes, depth.piece_bytes), false))
     return depth.dim.kind == Kind::Channel || outer.dim.kind != Kind::Channel;
   const bool taps_shift =

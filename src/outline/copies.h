@@ -72,7 +72,7 @@ struct ReadDim {
 };
 
 // Whether the buffer of wgmma or mma.sync has k innermost, and not its rows or columns.
-bool is_k_major(const Gemm& gemm, const MatrixInstruction& matrix, int element_bytes, const ReadDim& outer,
+bool is_k_major(const Gemm& gemm, const Multiplier& multiplier, Operand operand, const ReadDim& outer,
                 const ReadDim& depth);
 
 // The length of the rows that a run of `bytes` is best cut into in shared memory: one row if it fits, else

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "outline/copies.h"
+#include "outline/planar_rows.h"
 #include "support/arithmetic.h"
 #include "tiling/number_types.h"
 
@@ -23,7 +24,8 @@ bool must_transpose(const Outlined& at, Operand operand, const Point& tile) {
   // A matrix instruction takes pixels that taps shift, and most 8- and 32-bit operands, only with k
   // innermost.
   const Dim& unit = at.shape.gemm.dims[*traits.unit];
-  if (!matrix->reads_across_k(traits.element_bytes) && unit.role != Role::K) return true;
+  if (!at.outline.multiplier.reads_across_k(operand, traits.element_bytes) && unit.role != Role::K)
+    return true;
   return unit.kind == Kind::Pixel ? !traits.windows.empty()
                                   : unit.kind != Kind::Channel && unit.parts.empty();
 }
@@ -62,22 +64,39 @@ void estimate_cover(const Outlined& at, Operand operand, CopyEstimate& copy) {
   copy.covered_bytes = copy.bytes / elements * cover.elements;
 }
 
+// A row of pixels grows to whole vectors at both ends, and then to the length that suits the banks.
+void estimate_planar_rows(const Outlined& at, Operand operand, const PlanarRows& rows, CopyEstimate& copy) {
+  const ViewTraits& traits = at.shape.of(operand);
+  int64_t before = 0;
+  int64_t elements = copy.tile[rows.along];
+  for (const ViewTraits::Window& window : traits.windows) {
+    if (window.factors[rows.along] == 0) continue;
+    before = floor_mod(window.start, kChunkBytes / traits.element_bytes);
+    elements = 1;
+    for (int d = 0; d < at.nest.rank; d++) elements += window.factors[d] * (copy.tile[d] - 1);
+  }
+  copy.row_bytes = odd_multiple((before + elements) * traits.element_bytes, rows.odd_bytes);
+  copy.bytes = ceil_div(copy.bytes, elements * traits.element_bytes) * copy.row_bytes;
+}
+
 CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   const ViewTraits& traits = at.shape.of(operand);
   const std::vector<Dim>& dims = at.shape.gemm.dims;
   const bool matrix = at.outline.multiplier.matrix.has_value();
   CopyEstimate copy{.tile = at.nest.tile(level)};
   const std::array<int, 2> runs = matrix ? runs_of(at, operand) : std::array<int, 2>{};
-  copy.bytes =
-      footprint(traits, dims, operand, copy.tile, at.tiling.overlaps, std::span(runs).first(matrix ? 2 : 0)) *
-      buffer_element_bytes(at, operand);
-  if (must_transpose(at, operand, copy.tile)) {
+  const std::optional<PlanarRows> planar = planar_rows(at.outline.multiplier, operand, at.nest, traits, dims);
+  copy.bytes = footprint(traits, dims, operand, copy.tile, at.tiling.overlaps,
+                         std::span(runs).first(matrix && !planar ? 2 : 0)) *
+               buffer_element_bytes(at, operand);
+  if (planar) estimate_planar_rows(at, operand, *planar, copy);
+  if (!planar && must_transpose(at, operand, copy.tile)) {
     estimate_cover(at, operand, copy);
     return copy;
   }
   const Dim& unit = dims[*traits.unit];
-  // The buffer of a vector kernel is widened to whole vectors of the tensor's rows.
-  const bool widened = !matrix && unit.kind == Kind::Pixel;
+  // A buffer that threads read is widened to whole vectors of the tensor's rows.
+  const bool widened = matrix ? planar && !traits.windows.empty() : unit.kind == Kind::Pixel;
   copy.aligned_bytes = widened ? traits.row_bytes : traits.aligned_bytes;
   copy.vector_bytes = widened ? traits.row_bytes : traits.vector_bytes;
   const View& view = at.shape.gemm.view(operand);
@@ -86,6 +105,7 @@ CopyEstimate estimate_copy(const Outlined& at, Operand operand, int level) {
   for (size_t d = 0; d < traits.segment_grains.size(); d++) {
     if (traits.segment_grains[d] % copy.tile[d] != 0) return copy;
   }
+  if (copy.row_bytes > int64_t{tma_limits::kMaxBox} * traits.element_bytes) return copy;
   if (tma_obstacle({.converts = computes || traits.remapped || view.widened,
                     .alignment = copy.aligned_bytes,
                     .rank = static_cast<size_t>(traits.rank)},
@@ -109,15 +129,13 @@ bool has_k_innermost(const Outlined& at, Operand operand) {
     return ReadDim{at.shape.gemm.dims[dim], dim == traits.unit ? traits.aligned_bytes : 0};
   };
   const auto [outer, depth] = runs_of(at, operand);
-  return is_k_major(at.shape.gemm, at.outline.multiplier.matrix.value(), buffer_element_bytes(at, operand),
-                    run(outer), run(depth));
+  return is_k_major(at.shape.gemm, at.outline.multiplier, operand, run(outer), run(depth));
 }
 
 // A descriptor steps over rows of k evenly. Where it takes the channels of several taps, the buffer must
 // therefore hold no other channels between them.
 bool has_uneven_rows(const Outlined& at, Operand operand, const Point& tile) {
-  const std::optional<MatrixInstruction>& matrix = at.outline.multiplier.matrix;
-  if (!matrix || !matrix->reads_shared() || !has_k_innermost(at, operand)) return false;
+  if (!at.outline.multiplier.reads_shared(operand) || !has_k_innermost(at, operand)) return false;
   const Binding side = operand == at.outline.multiplier.left ? Binding::Rows : Binding::Columns;
   const NestLoop& run = *at.nest.innermost(side);
   if (at.shape.gemm.dims[run.dim].kind != Kind::Channel || run.count <= MatrixInstruction::kColumnStep ||
@@ -131,7 +149,7 @@ bool has_uneven_rows(const Outlined& at, Operand operand, const Point& tile) {
 
 int64_t estimate_slot(const Outlined& at, Operand operand, const CopyEstimate& copy) {
   const Multiplier& multiplier = at.outline.multiplier;
-  if (!multiplier.matrix) return padded_slot(copy.bytes, 1, 1, 0);
+  if (!multiplier.matrix || copy.row_bytes != 0) return padded_slot(copy.bytes, 1, 1, 0);
   const auto [outer, depth] = runs_of(at, operand);
   const int element = buffer_element_bytes(at, operand);
   if (multiplier.matrix->is_systolic()) {

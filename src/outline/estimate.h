@@ -21,6 +21,7 @@ struct CopyEstimate {
   // If threads transpose it for a matrix instruction: the bytes of their loads, and all that those read.
   int transposed_bytes = 0;
   int64_t covered_bytes = 0;
+  int64_t row_bytes = 0;  // If it keeps planar rows, their length. `bytes` then includes their padding.
 };
 
 // A tiling with its estimated outline, which is what models price.

@@ -57,7 +57,7 @@ struct Rules {
     const std::optional<Stage>& stage = tiling.stage_of(operand);
     const std::optional<int> hold = tiling.hold_of(operand);
     if (multiplier.reads_shared() && (!stage || hold))
-      return reject("{} reads both operands from shared memory", multiplier.matrix->name);
+      return reject("{} needs both operands staged, and neither held", multiplier.matrix->name);
     if (multiplier.matrix && !stage && gemm.view(operand).is_computed())
       return reject("a matrix instruction needs an operand with a formula staged");
     if (!stage && gemm.view(operand).widened) return reject("an operand is widened only as it is staged");

@@ -76,10 +76,15 @@ Result<Multiplier> matrix_multiplier(const Gemm& gemm, const Nest& nest, const T
                     .sum_type = {gemm.accumulator(), static_cast<int>(rows * columns / threads)}};
 }
 
-Result<Multiplier> choose_multiplier(const Gemm& gemm, const Nest& nest, const Target& target) {
+Result<Multiplier> choose_multiplier(const Gemm& gemm, const Tiling& tiling, const Nest& nest,
+                                     const Target& target) {
   Result<Multiplier> multiplier =
       nest.has_matrix() ? matrix_multiplier(gemm, nest, target) : vector_multiplier(gemm, nest, target);
   if (!multiplier) return Rejection(multiplier.rejection()).about("the instruction");
+  if (tiling.gathers) {
+    if (!multiplier->reads_shared()) return reject("only wgmma has a choice to gather its left operand");
+    multiplier->matrix->left = Space::Registers;
+  }
   for (const NestLoop& loop : nest.loops)
     multiplier->sums *=
         loop.binding == Binding::Unroll && loop.role != Role::K ? static_cast<int>(loop.count) : 1;
@@ -141,7 +146,7 @@ int carried_registers(const Gemm& gemm, const Nest& nest, const Multiplier& mult
 
 Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest& nest, const Target& target) {
   if (std::optional<Rejection> rejection = check_code_size(nest)) return *rejection;
-  const Result<Multiplier> multiplier = choose_multiplier(gemm, nest, target);
+  const Result<Multiplier> multiplier = choose_multiplier(gemm, tiling, nest, target);
   if (!multiplier) return multiplier.rejection();
   if (std::optional<Rejection> rejection = check_structure(gemm, tiling, nest, *multiplier, target))
     return *rejection;
@@ -162,7 +167,7 @@ Result<Outline> make_outline(const Gemm& gemm, const Tiling& tiling, const Nest&
                  .sum_registers = multiplier->accumulates
                                       ? accumulator_registers(*multiplier, multiplier->sums, target)
                                       : 0,
-                 .held_registers = carried}};
+                 .held_registers = carried + gathered_registers(*multiplier)}};
 }
 
 int64_t values_in_thread(const Nest& nest, const Multiplier& multiplier,

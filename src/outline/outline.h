@@ -30,6 +30,14 @@ struct Multiplier {
   Operand operand(int side) const { return (side == 0) == (left == Operand::A) ? Operand::A : Operand::B; }
   bool is_asynchronous() const { return matrix && matrix->asynchronous; }
   bool reads_shared() const { return matrix && matrix->reads_shared(); }
+  // Whether it reads only its right operand from shared memory.
+  bool gathers() const { return reads_shared() && matrix->left == Space::Registers; }
+  bool gathers(Operand one) const { return gathers() && one == left; }
+  bool reads_shared(Operand one) const { return reads_shared() && !gathers(one); }
+  // Whether the operand may lie in shared memory with m or n innermost.
+  bool reads_across_k(Operand one, int element_bytes) const {
+    return gathers(one) || (matrix && matrix->reads_across_k(element_bytes));
+  }
   int64_t sum_bytes() const { return int64_t{sum_type.lanes} * bytes(sum_type.scalar); }
 };
 

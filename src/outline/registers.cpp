@@ -41,6 +41,18 @@ int accumulator_registers(const Multiplier& multiplier, int64_t count, const Tar
          registers_for(multiplier.sum_type.scalar, multiplier.sum_type.lanes, target);
 }
 
+int gathered_fragments(const Multiplier& multiplier) {
+  constexpr int kLongEnough = 32;  // the sums of a thread, with 64 columns
+  constexpr int kMost = 4;
+  return std::min(kMost, static_cast<int>(ceil_div(kLongEnough, multiplier.sum_type.lanes)));
+}
+
+int gathered_registers(const Multiplier& multiplier) {
+  constexpr int kBatches = 3;
+  constexpr int kFragment = 4;
+  return multiplier.gathers() ? kBatches * kFragment * gathered_fragments(multiplier) : 0;
+}
+
 int needed_registers(int values, const Multiplier& multiplier, const Target& target) {
   const int operands = multiplier.reads_shared() ? 0 : accumulator_registers(multiplier, 2, target);
   return values + operands + (target.is_cpu() ? 0 : kScalars);

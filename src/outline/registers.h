@@ -13,6 +13,11 @@ constexpr int kRegistersInFlight = 32;  // A copying thread fills this many with
 int registers_for(Scalar type, int64_t elements, const Target& target);
 int accumulator_registers(const Multiplier& multiplier, int64_t count, const Target& target);
 
+// wgmma from registers: how many fragments are gathered together, so that a batch of multiplies outlasts the
+// loads of the next. One batch is loaded while another runs and a third ends.
+int gathered_fragments(const Multiplier& multiplier);
+int gathered_registers(const Multiplier& multiplier);
+
 // A kernel that cannot have this many is refused.
 int needed_registers(int values, const Multiplier& multiplier, const Target& target);
 

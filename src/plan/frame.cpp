@@ -38,8 +38,17 @@ Result<Frame> make_frame(Gemm gemm, Tiling tiling, const Target& target, int tea
               std::move(*outline),
               {nest->layout(Binding::Rows), nest->layout(Binding::Columns), nest->layout(Binding::Depth)}};
   if (frame.matrix()) {
-    frame.fragments = fragments_of(*frame.matrix(), static_cast<int>(nest->count(Binding::Columns)),
-                                   frame.gemm.view(frame.multiplier().left).matrix_type());
+    const Operand left = frame.multiplier().left;
+    const View& view = frame.gemm.view(left);
+    if (frame.multiplier().gathers()) {
+      frame.planar_rows =
+          planar_rows(frame.multiplier(), left, *nest,
+                      view_traits(view, frame.gemm.dims, target.vector_bytes), frame.gemm.dims);
+    }
+    const bool along_rows = frame.planar_rows && frame.gemm.dims[frame.planar_rows->along].role != Role::K;
+    frame.fragments =
+        fragments_of(*frame.matrix(), static_cast<int>(nest->count(Binding::Columns)), view.matrix_type(),
+                     along_rows ? LaneRows::Neighbours : LaneRows::EightApart);
     if (!compose(frame.fragments.sum.threads, frame.digits) ||
         !compose(frame.fragments.sum.values, frame.digits))
       return reject("the columns' loops do not line up with groups of 8");

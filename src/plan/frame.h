@@ -2,7 +2,7 @@
 // other part of the planner reads it, and returns a value of its own over these variables.
 #pragma once
 
-#include "outline/outline.h"
+#include "outline/planar_rows.h"
 #include "plan/access/access.h"
 #include "target/fragments.h"
 
@@ -23,6 +23,7 @@ struct Frame {
   Outline outline;
   std::array<Layout, kMatrixRank> digits;  // By MatrixDim, the loops inside one instruction.
   MatrixFragments fragments;               // These are empty without a matrix instruction.
+  std::optional<PlanarRows> planar_rows;   // of the left operand, if threads gather it from such rows
   std::vector<Counter>
       loops;    // There is one for each loop of the nest. Those over threads are digits of `member`.
   Expr member;  // the variable that numbers a team's sets of threads that multiply together

@@ -76,8 +76,9 @@ std::string multiply_text(const Plan& plan) {
   std::string text = format("  multiply: {} x {} into {} x {}\n",
                             transform ? transform->parts.size() : multiply.products.size(), kind,
                             multiply.sums.size(), to_string(plan.multiplier().sum_type));
-  for (const Multiply::Read& read : multiply.reads) {
-    if (!plan.multiplier().reads_shared())
+  for (int side = 0; side < std::ssize(multiply.reads); side++) {
+    const Multiply::Read& read = multiply.reads[side];
+    if (!plan.multiplier().reads_shared(plan.multiplier().operand(side)))
       text += format("  read {}: {}\n", read.access.storage.name, transfers_text(read.access));
   }
   for (const Prefetch& ahead : multiply.prefetches.later)

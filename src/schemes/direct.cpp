@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "schemes/schemes.h"
+#include "target/transfers.h"
 
 namespace convjit {
 namespace {
@@ -26,6 +27,16 @@ std::vector<int> by_stride(const Shape& shape, Operand operand, std::vector<int>
   };
   std::stable_sort(dims.begin(), dims.end(), [&](int a, int b) { return stride(a) < stride(b); });
   return dims;
+}
+
+// The dimension along which elements are neighbours, or else lie several to a sector.
+std::optional<int> nearest_dim(const ViewTraits& traits) {
+  const auto is_near = [&](int64_t stride) {
+    return stride > 0 && stride * traits.element_bytes < kSectorBytes;
+  };
+  const auto near = std::ranges::find_if(traits.strides, is_near);
+  if (traits.unit || near == traits.strides.end()) return traits.unit;
+  return static_cast<int>(near - traits.strides.begin());
 }
 
 // A count of at most `most` for the rest of `dim`. Sizes that vary get powers of two, so that few kernels
@@ -117,7 +128,8 @@ std::vector<Tiling> for_threads(Draft draft, const Shape& shape, const Target& t
     draft.add(Binding::Threads, dim, count);
     room /= count;
   };
-  const std::optional<int> a_unit = shape.of(Operand::A).unit;
+  const std::optional<int> a_unit =
+      shape.gemm.b || !sums.empty() ? shape.of(Operand::A).unit : nearest_dim(shape.of(Operand::A));
   const bool sums_along_rows = !sums.empty() && sums[0] == a_unit;
   if (!sums.empty() && !sums_along_rows) {
     const int longest = std::ranges::max(sums, {}, [&](int dim) { return shape.extents[dim]; });

@@ -1,10 +1,12 @@
 // Tilings for wgmma and mma.sync. A point of a grid is a side of rows, a side of columns and a step along k;
 // the loops around that tile, its buffers and a few schedules follow from it.
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <numeric>
 
 #include "outline/estimate.h"
+#include "outline/planar_rows.h"
 #include "schemes/matrix_formulations.h"
 #include "schemes/matrix_sides.h"
 #include "schemes/schemes.h"
@@ -24,14 +26,15 @@ MatrixStyle style_of(const MatrixInstruction& matrix) {
             .most_members = 4,
             .most_sums = 200};
   return {.matrix = matrix,
-          .row_unrolls = {1, 2, 4},
-          .column_unrolls = {1, 2, 4, 8},
+          .row_unrolls = {1, 2, 3, 4},
+          .column_unrolls = {1, 2, 4, 6, 8},
           .threads = {1, 2, 4},
           .most_members = 8,
           .most_sums = 128};
 }
 
 constexpr int64_t kMostUnrolled = 40;  // instructions between two waits; more only slows the compiler
+constexpr int64_t kMostGathered = 80;  // the same, where each step ends in a wait for all
 // A step of so many instructions hides its waits if the weights are streamed. If they are resident it takes
 // more, or fewer large ones.
 constexpr int64_t kLongStep = 4;
@@ -46,11 +49,15 @@ constexpr int64_t kMostDilation = 4;
 constexpr int64_t kMostDilationIn1d = 64;
 constexpr int64_t kMostHaloTaps = 32;
 constexpr int64_t kLeastStagedChannels = 32;  // Results of fewer are staged only if their rows are aligned.
-constexpr int64_t kMostPixelsToStage = 1024;  // of a weight gradient
-constexpr int64_t kLeastStreamedSums = 512;   // over the warps of a block
+// A weight gradient over few pixels has so many results that they are worth staging, and over more they may
+// be.
+constexpr int64_t kMostPixelsToStage = 1024;
+constexpr int64_t kMostPixelsToTryStaging = 8192;
+constexpr int64_t kLeastStreamedSums = 512;  // over the warps of a block
 
 enum class Weights : uint8_t { Streamed, Resident };
 enum class Splits : uint8_t { Any, None };
+enum class Sum : uint8_t { Short, Long };  // A long one leaves few results, which are not worth hiding.
 
 // One step along k.
 struct Step {
@@ -75,7 +82,8 @@ class MatrixScheme {
         depth_(matrix.depth_bytes / element_),
         is_weight_gradient_(shape_.is_weight_gradient()),
         a_channel_(shape_.channels(is_weight_gradient_ ? Role::M : Role::K)),
-        n_channel_(shape_.channels(Role::N)) {
+        n_channel_(shape_.channels(Role::N)),
+        gathers_(matrix.reads_shared() && matrix.left == Space::Registers) {
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
     // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
@@ -85,7 +93,7 @@ class MatrixScheme {
     if (pixels_.size() > 2 && shape_.tap_of(pixels_[0])) sliding_.erase(sliding_.begin());
     for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
       std::erase_if(sliding_, [&](int tap) {
-        const bool strided = window.factors[pixels_.back()] > 1;
+        const bool strided = window.factors[pixels_.back()] > 1 && !gathers_;
         return window.factors[tap] != 0 &&
                (strided || window.factors[tap] > (pixels_.size() > 1 ? kMostDilation : kMostDilationIn1d));
       });
@@ -94,12 +102,14 @@ class MatrixScheme {
 
   // The grids refer to this object.
   void add_grids(std::vector<Grid>& grids) {
-    // mma.sync takes a halo only with its pixels along the rows, and not in a weight gradient.
+    // mma.sync takes a halo only along its rows.
     const bool low_halo = !matrix_.reads_shared() && pixels_.size() > 1;
-    if (low_halo && (is_weight_gradient_ || sliding_.empty())) return;
-    const std::vector<Step> steps = is_weight_gradient_ ? pixel_steps() : channel_steps();
+    if (low_halo && sliding_.empty()) return;
+    const std::vector<Step> steps = is_weight_gradient_ ? pixel_steps()
+                                    : gathers_          ? gathered_channel_steps()
+                                                        : channel_steps();
     for (const bool swapped : {false, true}) {
-      if (swapped && low_halo) break;
+      if (swapped && (low_halo || gathers_)) break;
       std::vector<Side> rows = swapped ? n_sides(As::Rows) : m_sides(As::Rows);
       std::vector<Side> columns = swapped ? m_sides(As::Columns) : n_sides(As::Columns);
       std::vector<size_t> extents{columns.size(), rows.size(), steps.size()};
@@ -116,6 +126,8 @@ class MatrixScheme {
   }
 
   std::vector<Side> m_sides(As as) const {
+    if (is_weight_gradient_ && (gathers_ || (!matrix_.reads_shared() && pixels_.size() > 1)))
+      return row_tap_sides(shape_, a_channel_, style_);
     if (is_weight_gradient_) {
       std::vector<Side> sides =
           matrix_.reads_shared() ? tap_sides(shape_, a_channel_, as, style_) : std::vector<Side>{};
@@ -134,6 +146,7 @@ class MatrixScheme {
     }
     if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as, style_);
     const int h = pixels_[pixels_.size() - 2];
+    if (gathers_) return gathered_pixel_sides(shape_, h, pixels_.back(), style_);
     const bool planar =
         shape_.of(Operand::A).unit == pixels_.back() || shape_.of(Operand::C).unit == pixels_.back();
     // A row has too few bands to fill a rectangle, which then takes samples.
@@ -161,6 +174,23 @@ class MatrixScheme {
     return steps;
   }
 
+  // The taps of a row share their loads, and those of a column share whole fragments.
+  std::vector<Step> gathered_channel_steps() const {
+    std::vector<Step> steps;
+    std::vector<Factor> taps;
+    for (auto tap = sliding_.rbegin(); taps.empty() || tap != sliding_.rend();) {
+      taps.push_back(tap == sliding_.rend() || !phases_.empty() ? Factor{a_channel_, 1}
+                                                                : Factor{*tap, shape_.extents[*tap]});
+      if (tap != sliding_.rend()) ++tap;
+      for (const int64_t count : even_tiles(ceil_div(shape_.extents[a_channel_], depth_), 1,
+                                            kBankRowBytes / matrix_.depth_bytes, 4)) {
+        if (std::has_single_bit<uint64_t>(count) && count * product(taps) <= kMostUnrolled)
+          steps.push_back({{{a_channel_, depth_}}, concat(taps, {{a_channel_, count}})});
+      }
+    }
+    return steps;
+  }
+
   std::vector<Step> pixel_steps() const {
     const int w = pixels_.back();
     if (const int64_t all = ceil_div(shape_.extents[w], depth_);
@@ -171,8 +201,9 @@ class MatrixScheme {
     const int h = pixels_[pixels_.size() - 2];
     const int64_t width = shape_.extents[w];
     std::vector<Step> steps;
-    const int64_t across = even_tiles(ceil_div(width, depth_), 1, 2, 1)[0];
-    for (const int64_t most : {kPixelDepths, kPixelDepths / 2})
+    // Planar rows have margins, which a long row makes up for.
+    const int64_t across = even_tiles(ceil_div(width, depth_), 1, gathers_ ? 4 : 2, 1)[0];
+    for (int64_t most = kPixelDepths; most >= kPixelDepths / (gathers_ ? 4 : 2); most /= 2)
       steps.push_back(
           {{{w, depth_}}, {{w, across}, {h, even_tiles(shape_.extents[h], 1, most / across, 1)[0]}}});
     // An instruction can take two rows of half its depth, which fits narrow images better.
@@ -202,8 +233,7 @@ class MatrixScheme {
         .add(Binding::Rows, rows.instruction);
     // Narrow groups sit side by side, so that rows of both tensors stay long.
     int64_t side_by_side = 1;
-    const int64_t a_tile =
-        is_weight_gradient_ ? draft.covered(a_channel_) : product(step.depth) * product(step.unroll);
+    const int64_t a_tile = draft.covered(a_channel_) * (is_weight_gradient_ ? 1 : step.unroll.back().count);
     if (group_ && a_tile == shape_.extents[a_channel_] &&
         draft.covered(n_channel_) == shape_.extents[n_channel_]) {
       side_by_side = std::clamp<int64_t>(kBankRowBytes / (a_tile * element_), 1, shape_.extents[*group_]);
@@ -214,6 +244,7 @@ class MatrixScheme {
         .add(Binding::Unroll, rows.unroll)
         .add(Binding::Unroll, step.unroll);
     unrolled_ = instructions * side_by_side * product(step.unroll);
+    if (gathers_ && unrolled_ > kMostGathered) return;
     threads_ = concat(columns.threads, rows.threads);
     members_ = members;
     sums_ = sums * side_by_side;
@@ -234,7 +265,9 @@ class MatrixScheme {
     draft.add(Binding::Threads, threads_).stage(Operand::A).stage(Operand::B).rest(Binding::Loop, steps);
     draft.rest(Binding::Walk,
                concat(concat(shape_.dims(Role::Batch), shape_.dims(Role::N)), shape_.dims(Role::M)));
-    schedules(draft.finish(), Splits::Any);
+    const Tiling tiling = draft.finish();
+    if (pixel_count() <= kMostPixelsToTryStaging) schedules(tiling, Splits::Any, Sum::Short);
+    if (pixel_count() > kMostPixelsToStage) schedules(tiling, Splits::Any, Sum::Long);
   }
 
   void sum_over_channels(Draft draft, Weights kept) {
@@ -245,7 +278,7 @@ class MatrixScheme {
     // Taps are unrolled inside the halo where that makes a step long enough to hide its waits.
     bool taps_inside = false;
     int64_t unrolled = unrolled_;
-    for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty(); ++tap) {
+    for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty() && !gathers_; ++tap) {
       const int64_t count = shape_.extents[*tap];
       if (unrolled * count > kMostUnrolled || (!resident && unrolled_ >= kLongStep) ||
           (unrolled >= kLongResidentStep && sums_ * unrolled > kLongStepSums))
@@ -282,7 +315,7 @@ class MatrixScheme {
         Draft whole = Draft(outer).rest(Binding::Walk, walk);
         if (resident) whole.stage(Operand::B, 1);
         schedules(whole.rest(Binding::Blocks, blocks).finish(),
-                  blocks.empty() && phases_.empty() ? Splits::Any : Splits::None);
+                  blocks.empty() && phases_.empty() ? Splits::Any : Splits::None, Sum::Short);
       };
       finish(resident ? filters : std::vector<int>{});
       // A block whose tiles all add to the same reductions carries those along.
@@ -317,13 +350,24 @@ class MatrixScheme {
     return count;
   }
 
-  void schedules(Tiling tiling, Splits splits) {
-    // A sum over many pixels leaves few results, which are not worth hiding.
-    const bool long_sum = is_weight_gradient_ && pixel_count() > kMostPixelsToStage;
+  // Whether a thread's pairs of columns are neighbouring phases of a planar result, which it can store
+  // itself.
+  bool pairs_phases(const Tiling& tiling) const {
+    const Dim& channels = shape_.gemm.dims[n_channel_];
+    const auto has_columns = [&](const Split& loop) {
+      return loop.binding == Binding::Columns && loop.dim == channels.name;
+    };
+    return !channels.parts.empty() && channels.parts.back().kind == Kind::Phase &&
+           std::ranges::any_of(tiling.loops, has_columns);
+  }
+
+  void schedules(Tiling tiling, Splits splits, Sum sum) {
+    const bool long_sum = sum == Sum::Long;
     // Threads could copy a band's results only one by one.
     const bool staged =
         !long_sum && (shape_.formulation.band == 0 || proposals_.target.tma) &&
         (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= kLeastStagedChannels);
+    tiling.gathers = gathers_;
     const auto add = [&](Reduction reduction, int teams, int occupancy, int batches = 1) {
       tiling.reduction = reduction;
       tiling.batches = batches;
@@ -332,6 +376,11 @@ class MatrixScheme {
       tiling.stage_result = staged && reduction != Reduction::Pieces;
       tiling.input_slots = 0;
       proposals_.add(handle_, tiling);
+      if (tiling.stage_result && pairs_phases(tiling)) {
+        Tiling direct = tiling;
+        direct.stage_result = false;
+        proposals_.add(handle_, direct);
+      }
       if (!can_stage_residuals(shape_, proposals_.target) || reduction != Reduction::Whole) return;
       for (tiling.input_slots = teams; tiling.input_slots <= 2 * teams; tiling.input_slots += teams)
         proposals_.add(handle_, tiling);
@@ -367,6 +416,7 @@ class MatrixScheme {
   bool is_weight_gradient_;
   int a_channel_;
   int n_channel_;
+  bool gathers_;
   std::vector<int> sliding_;  // taps that a halo holds
   // These describe the tile at hand.
   std::vector<Factor> threads_;
@@ -374,6 +424,17 @@ class MatrixScheme {
   int64_t members_ = 1;
   int64_t sums_ = 1;
 };
+
+// Whether wgmma could read A itself only after threads have rearranged it.
+bool suits_gathering(const Shape& shape) {
+  const ViewTraits& a = shape.of(Operand::A);
+  const int w = shape.dims(Kind::Pixel).back();
+  if (!a.unit || a.element_bytes < 2 || shape.formulation.cross || shape.formulation.band != 0) return false;
+  if (shape.gemm.dims[*a.unit].kind == Kind::Channel)
+    return a.element_bytes == 4 && shape.is_weight_gradient();
+  if (!a.affine || a.strides[w] > kMostGatheredStride || a.row_bytes < 4) return false;
+  return shape.tap_of(w) || (a.element_bytes == 4 && !shape.is_weight_gradient());
+}
 
 }  // namespace
 
@@ -387,11 +448,15 @@ void propose_matrix(const Proposals& proposals, const MatrixInstruction& matrix)
         other.reads_across_k(bytes(a)))
       matrices.push_back(other);
   }
+  MatrixInstruction gathering = matrix;
+  gathering.left = Space::Registers;
   std::deque<MatrixScheme> schemes;
   std::vector<Grid> grids;
   for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals, matrix)) {
     for (const MatrixInstruction& one : matrices)
       schemes.emplace_back(proposals, shape, one).add_grids(grids);
+    if (matrix.reads_shared() && suits_gathering(*shape))
+      schemes.emplace_back(proposals, shape, gathering).add_grids(grids);
   }
   proposals.explore(grids);
 }

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "gemm/directions.h"
+#include "gemm/subsample.h"
 #include "target/transfers.h"
 
 namespace convjit {
@@ -130,14 +132,34 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
     if (channels_last && taps.size() > 1)
       found.push_back(with_fusion(base, shape, "x", {taps.back(), channel}));
   }
-  if (phases.empty() || shape.extents[result] > kMostChannelsToFuse) return found;
+  if (phases.empty()) return found;
   const bool channels_last = shape.of(Operand::C).unit == result;
+  const bool few = shape.extents[result] <= kMostChannelsToFuse;
+  // Fused phases also make whole rows of a planar result, for the price of the taps that they lack.
+  const bool makes_rows = shape.of(Operand::C).unit == phases.back() && !base.repack[2] && !base.repack[1];
   for (size_t i = 0, count = found.size(); i < count; i++) {
-    found.push_back(with_fusion(found[i], shape, "q",
-                                channels_last ? concat(phases, {result}) : concat({result}, phases)));
-    if (shape.extents[result] >= MatrixInstruction::kColumnStep) continue;
-    found.push_back(found.back());
-    found.back().expand = true;
+    Formulation fused = with_fusion(found[i], shape, "q",
+                                    channels_last ? concat(phases, {result}) : concat({result}, phases));
+    if (few) found.push_back(fused);
+    fused.expand = true;
+    if (makes_rows || shape.extents[result] < MatrixInstruction::kColumnStep) found.push_back(fused);
+  }
+  return found;
+}
+
+// TMA skips the pixels of a channels-last tensor by itself.
+std::vector<Formulation> subsamplings(const Proposals& proposals) {
+  const Operand wide = result_of(proposals.problem) == wide_of(proposals.problem) ? Operand::C : Operand::A;
+  Formulation base{.subsample = true};
+  base.repack[static_cast<int>(wide)] = true;
+  const std::shared_ptr<const Shape> shape =
+      has_rows(*proposals.plain, wide) ? nullptr : proposals.shape(base);
+  if (!shape) return {};
+  std::vector<Formulation> found;
+  const std::vector<int> pixels = shape->dims(Kind::Pixel);
+  for (const Formulation& repacked : repackings(*shape, proposals.problem)) {
+    found.push_back(with_fusion(repacked, *shape, "p", concat(shape->dims(Kind::Sample), pixels)));
+    found.push_back(with_fusion(repacked, *shape, "p", pixels));
   }
   return found;
 }
@@ -192,6 +214,7 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
       }
     }
   }
+  if (can_subsample(proposals.problem)) std::ranges::for_each(subsamplings(proposals), add);
   for (const int pixels : bands(proposals.problem)) add({.band = pixels});
   return shapes;
 }

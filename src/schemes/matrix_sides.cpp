@@ -174,4 +174,47 @@ std::vector<Side> tap_sides(const Shape& shape, int channel, As as, const Matrix
   return thrifty(shape, std::move(sides));
 }
 
+std::vector<Side> gathered_pixel_sides(const Shape& shape, int h, int w, const MatrixStyle& style) {
+  std::vector<Side> sides;
+  for (int64_t wide = style.matrix.rows; wide >= 2 * kStep; wide /= 2) {
+    const std::vector<Factor> instruction{{w, wide}, {h, style.matrix.rows / wide}};
+    for (const int64_t threads : style.threads) {
+      for (const int64_t tall : style.row_unrolls) {
+        sides.push_back({instruction, {{h, tall}}, {{h, threads}}});
+        if (threads > 1) sides.push_back({instruction, {{h, tall}}, {{w, threads}}});
+      }
+    }
+  }
+  return thrifty(shape, std::move(sides));
+}
+
+std::vector<Side> row_tap_sides(const Shape& shape, int channel, const MatrixStyle& style) {
+  const std::optional<int> along = shape.tap_of(shape.dims(Kind::Pixel).back());
+  std::vector<int> others = shape.dims(Kind::Tap);
+  std::erase_if(others, [&](int tap) { return tap == along || tap == channel; });
+  std::vector<Factor> row;
+  if (along && along != channel) row.push_back({*along, shape.extents[*along]});
+  std::vector<Side> sides;
+  for (int64_t width = style.matrix.rows; width >= (others.empty() ? style.matrix.rows : 2 * kStep);
+       width /= 2) {
+    std::vector<Factor> instruction{{channel, width}};
+    // Narrow channels leave room for taps of another axis, and the rest go to registers and warps.
+    std::vector<Factor> outside;
+    for (int64_t count = 1; count <= style.threads.back(); count++) outside.push_back({channel, count});
+    for (const int tap : others) {
+      const int64_t inside = tap == others.back() ? style.matrix.rows / width : 1;
+      instruction.push_back({tap, inside});
+      if (shape.extents[tap] > inside)
+        outside.push_back({tap, even_tiles(ceil_div(shape.extents[tap], inside), 1, 3, 1)[0]});
+    }
+    for (const Factor& unroll : outside) {
+      for (const Factor& threads : outside) {
+        if (unroll.dim == channel || unroll.dim != threads.dim)
+          sides.push_back({instruction, concat(row, {unroll}), {threads}});
+      }
+    }
+  }
+  return thrifty(shape, std::move(sides));
+}
+
 }  // namespace convjit

@@ -38,4 +38,9 @@ std::vector<Side> strip_sides(const Shape& shape, int h, int w, As as, const Mat
 // Channels with the taps beside them, which share their pixels.
 std::vector<Side> tap_sides(const Shape& shape, int channel, As as, const MatrixStyle& style);
 
+// Rows that threads gather, and that may therefore be any rectangle of pixels.
+std::vector<Side> gathered_pixel_sides(const Shape& shape, int h, int w, const MatrixStyle& style);
+// Rows in registers for a weight gradient. A thread has all taps along a row of pixels, which share a halo.
+std::vector<Side> row_tap_sides(const Shape& shape, int channel, const MatrixStyle& style);
+
 }  // namespace convjit

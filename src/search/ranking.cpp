@@ -14,7 +14,7 @@ namespace {
 
 // Tilings that share a formulation and a way of working. The model errs alike on all of a family, so each
 // keeps its own best, and a tuner or a failed plan finds something different to try.
-using Kin = std::tuple<size_t, bool, Reduction, int>;
+using Kin = std::tuple<size_t, bool, Reduction, int, bool>;
 
 // So many tilings are kept of each family.
 constexpr size_t kKeptToChoose = 3;
@@ -74,7 +74,7 @@ class Ranker {
     point_us_ = std::min(point_us_, result->us);
     const size_t number = std::ranges::find(shapes_, shape) - shapes_.begin();
     if (number == shapes_.size()) shapes_.push_back(shape);
-    families_[{number, tiling.stage[0].has_value(), tiling.reduction, tiling.cluster}].offer(
+    families_[{number, tiling.stage[0].has_value(), tiling.reduction, tiling.cluster, tiling.gathers}].offer(
         tiling, result->us, effort_ == Effort::Quick ? kKeptToChoose : kKeptToTune);
   }
 

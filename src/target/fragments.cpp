@@ -5,10 +5,12 @@
 namespace convjit {
 namespace {
 
-// Each warp has 16 rows. A lane holds pairs of columns, in two rows 8 apart.
+constexpr int kWarpRows = 16;
+
+// A lane holds pairs of columns, in two rows 8 apart.
 Fragment sum_fragment(int warps, int columns) {
   Fragment sum;
-  sum.threads.append(kColumn, 4, 2).append(kRow, 8, 1).append(kRow, warps, 16);
+  sum.threads.append(kColumn, 4, 2).append(kRow, 8, 1).append(kRow, warps, kWarpRows);
   sum.values.append(kColumn, 2, 1).append(kRow, 2, 8).append(kColumn, columns / 8, 8);
   return sum;
 }
@@ -22,6 +24,11 @@ Fragment operand_fragment(MatrixDim outer, int outer_size, Scalar type) {
       .append(outer, outer_size / 8, 8)
       .append(kDepth, 2, int64_t{4} * per_word);
   return operand;
+}
+
+void pair_rows(Fragment& fragment) {
+  std::ranges::find(fragment.threads.modes, kRow, &Mode::dim)->step = 2;
+  std::ranges::find(fragment.values.modes, kRow, &Mode::dim)->step = 1;
 }
 
 // A lane has a column of the sums and of the right side, and a part of each row of the left side: of every
@@ -48,12 +55,18 @@ MatrixFragments systolic_fragments(const MatrixInstruction& matrix, Scalar type)
 
 }  // namespace
 
-MatrixFragments fragments_of(const MatrixInstruction& matrix, int columns, Scalar type) {
+MatrixFragments fragments_of(const MatrixInstruction& matrix, int columns, Scalar type, LaneRows rows) {
   if (matrix.is_systolic()) return systolic_fragments(matrix, type);
   MatrixFragments fragments{sum_fragment(matrix.warps, columns)};
-  if (!matrix.reads_shared())
-    fragments.operands = {operand_fragment(kRow, matrix.rows, type),
-                          operand_fragment(kColumn, columns, type)};
+  if (matrix.left == Space::Registers) {
+    fragments.operands[0] = operand_fragment(kRow, kWarpRows, type);
+    fragments.operands[0].threads.append(kRow, matrix.warps, kWarpRows);
+  }
+  if (matrix.right == Space::Registers) fragments.operands[1] = operand_fragment(kColumn, columns, type);
+  if (rows == LaneRows::Neighbours) {
+    pair_rows(fragments.sum);
+    pair_rows(fragments.operands[0]);
+  }
   return fragments;
 }
 

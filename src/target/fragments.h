@@ -16,6 +16,12 @@ struct MatrixFragments {
   std::array<Fragment, 2> operands;  // the left and the right one, where they live in registers
 };
 
-MatrixFragments fragments_of(const MatrixInstruction& matrix, int columns, Scalar type);
+// A lane of NVIDIA's instructions has two rows, which the hardware counts eight apart. If the left operand
+// and the sums are both in registers, any other numbering serves as well. Neighbours let one load fetch both
+// rows.
+enum class LaneRows : uint8_t { EightApart, Neighbours };
+
+MatrixFragments fragments_of(const MatrixInstruction& matrix, int columns, Scalar type,
+                             LaneRows rows = LaneRows::EightApart);
 
 }  // namespace convjit

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -77,12 +78,14 @@ struct MatrixInShared {
 
 // wgmma: 64 x `columns`, 32 bytes deep, by four warps. The result is the mutable accumulator, of
 // columns/2 lanes of F32 or S32. (A's shared address / 16, B's shared address / 16, Bool accumulate).
+// Without `a_layout`, A is a mutable variable of 16 bytes, in which each warp has 16 rows as for mma.sync. It
+// needs a fence and a wait as the accumulator does.
 // F32 operands are read as tf32, here and in the other matrix instructions: their low 13 bits are ignored.
 struct Wgmma {
   Scalar a = Scalar::BF16;
   Scalar b = Scalar::BF16;
   int columns = 8;
-  MatrixInShared a_layout;
+  std::optional<MatrixInShared> a_layout = MatrixInShared{};
   MatrixInShared b_layout;
 };
 struct WgmmaFence {};   // ()

@@ -20,8 +20,8 @@ constexpr std::string_view kOtherKeys[] = {"stage",   "hold",    "fuse",      "p
                                            "weights", "convert", "correct",   "winograd", "sum",
                                            "batches", "teams",   "occupancy", "inline",   "transform",
                                            "widen",   "band",    "copiers",   "cluster"};
-constexpr std::string_view kFlags[] = {"windows",  "expand", "bias",  "nohalo", "plain",
-                                       "partials", "fold",   "split", "cross",  "flat"};
+constexpr std::string_view kFlags[] = {"windows", "expand", "bias",  "nohalo", "plain",  "partials",
+                                       "fold",    "split",  "cross", "flat",   "gather", "subsample"};
 constexpr std::string_view kTensors[] = {name(kSrc), name(kWeights), name(kDst)};
 
 struct Word {
@@ -146,6 +146,10 @@ void parse_item(Tiling& tiling, std::string_view item) {
     tiling.formulation.cross = true;
   } else if (item == "flat") {
     tiling.formulation.flat = true;
+  } else if (item == "subsample") {
+    tiling.formulation.subsample = true;
+  } else if (item == "gather") {
+    tiling.gathers = true;
   } else if (item == "nohalo") {
     tiling.overlaps = Overlaps::Apart;
   } else if (item != "plain") {
@@ -182,6 +186,7 @@ std::string to_string(const Tiling& tiling) {
   Items items;
   if (form.winograd != 0) items.add("winograd", "", form.winograd);
   if (form.flat) items.add("flat");
+  if (form.subsample) items.add("subsample");
   if (form.places.fold) items.add("fold");
   for (size_t i = 0; i < 3; i++) {
     if (form.places.inlined[i]) items.add("inline", kTensors[i]);
@@ -226,6 +231,7 @@ std::string to_string(const Tiling& tiling) {
   if (tiling.input_slots != 0) items.add("stage", "r", tiling.input_slots);
   if (tiling.transformers != 0) items.add("transform", "", tiling.transformers);
   if (tiling.copiers != 0) items.add("copiers", "", tiling.copiers);
+  if (tiling.gathers) items.add("gather");
   if (tiling.overlaps == Overlaps::Apart) items.add("nohalo");
   if (tiling.reduction != Reduction::Whole || tiling.pieces != 0)
     items.add("sum", kReductions[static_cast<int>(tiling.reduction)], tiling.pieces);

@@ -71,6 +71,8 @@ struct Tiling {
   // So many warps make the copies that TMA cannot, and one more starts those of the other rings. With none,
   // one warp group fills all rings in turn.
   int copiers = 0;
+  // wgmma takes its left operand from registers, which threads gather from a buffer in the tensor's layout.
+  bool gathers = false;
   Overlaps overlaps = Overlaps::Shared;
   Reduction reduction = Reduction::Whole;
   int pieces = 0;     // 0 is as many as fill the device

@@ -25,6 +25,7 @@ int distance(const Tiling& a, const Tiling& b) {
                        x.repack == y.repack,
                        x.windows == y.windows,
                        x.expand == y.expand,
+                       x.subsample == y.subsample,
                        x.weights == y.weights,
                        x.fusions == y.fusions,
                        x.decoding == y.decoding,
@@ -42,6 +43,7 @@ int distance(const Tiling& a, const Tiling& b) {
                        a.teams == b.teams,
                        a.occupancy == b.occupancy,
                        a.copiers == b.copiers,
+                       a.gathers == b.gathers,
                        a.cluster == b.cluster};
   return std::max(
       1, loops_not_in(a, b) + loops_not_in(b, a) + static_cast<int>(std::ranges::count(same, false)));

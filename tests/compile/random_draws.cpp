@@ -125,6 +125,7 @@ Tiling from_nothing(const Problem& problem, const Target& target, const SearchOp
       pick<Formulation>({{.band = pick<int>({2, 3, 8})},
                          {.cross = true},
                          {.flat = true},
+                         {.repack = {true, false, true}, .subsample = true},
                          {.decoding = {.convert = Scalar::BF16, .by = Decoding::By::Split}}});
   if (one_in(2) && make_shape(problem, rearranged, target, options.exact_sizes)) formulation = rearranged;
   const std::shared_ptr<const Shape> shape = make_shape(problem, formulation, target, options.exact_sizes);
@@ -213,6 +214,7 @@ std::string draw_tiling(const Problem& problem, const Target& target, const Sear
       tiling = pick(clustered);
   }
   if (target.tma && one_in(6)) tiling.copiers = pick<int>({0, 3, 7});
+  if (target.find(MatrixOpcode::Wgmma) != nullptr && one_in(5)) tiling.gathers = !tiling.gathers;
   return to_string(tiling);
 }
 

@@ -17,7 +17,7 @@ set_source_files_properties(${root}/src/support/text.cpp ${root}/src/support/has
 
 set(parsers
     cli/npy.cpp src/formula/*.cpp src/layout/*.cpp src/problem/*.cpp src/text/*.cpp src/compile/disk_cache.cpp
-    src/compile/kernel_file.cpp src/gemm/buckets.cpp src/search/table.cpp
+    src/compile/kernel_file.cpp src/gemm/buckets.cpp src/search/table.cpp src/search/twins.cpp
     src/support/elements.cpp src/support/error.cpp src/support/files.cpp
     src/support/scalar.cpp src/support/words.cpp src/tiling/tiling.cpp)
 list(TRANSFORM parsers PREPEND ${root}/)

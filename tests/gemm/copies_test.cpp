@@ -1,4 +1,5 @@
-// How Hopper's operands travel: shared within a cluster, transposed out of NCHW, or repacked side by side.
+// How Hopper's operands travel: shared within a cluster, transposed or gathered out of NCHW, or repacked side
+// by side.
 #include <gmock/gmock.h>
 
 #include "gemm/machines.h"
@@ -55,6 +56,35 @@ TEST_P(Copies, APlanarHaloIsReadInTheWidestVectorsThatItsRowsAllow) {
     for (const std::string copiers : {"", "/copiers=3", "/copiers=7"})
       expect_right(layer, {.tiling = tiling + copiers});
   }
+}
+
+TEST_P(Copies, ThreadsGatherPlanarRowsThatTmaBringsAsTheyAre) {
+  const std::string tiling =
+      "stage=b1/walk=n,h,w/loop=ic/stage=a/threads=h2/unroll=kh3,kw3,h2/rows=w64/columns=oc48/depth=ic16/"
+      "stage=c/gather";
+  for (const auto& [stride, buffer] : {std::pair(1, "[w88 ic16 h6]"), {2, "[kw136 ic16 kh9]"}}) {
+    const std::string layer = kFirst + format("mb2ic40oc48_ih10kh3sh{0}ph1_iw72kw3sw{0}pw1", stride);
+    const Choice choice = chosen(layer, tiling);
+    EXPECT_EQ(choice.workspace_bytes, 0);
+    EXPECT_THAT(to_string(choice.sequence->plans.back()),
+                HasSubstr(format("{}; copied by TMA, 1 x box", buffer)));
+    expect_right(layer, {.tiling = tiling});
+  }
+}
+
+TEST_P(Copies, GatheringIsRightInEveryDirectionWithAnyRows) {
+  expect_best_right(kFirst +
+                        "--dir=FWD_B,bwd_d,BWD_WB mb2ic40oc48_ih6kh3ph1_iw40kw3pw1 mb1ic24oc16_ih28kh3sh2ph1 "
+                        "mb2ic24oc40_iw200kw5dw2pw6 g4mb2ic32oc32_ih16kh3sh2ph1",
+                    "gather");
+}
+
+TEST_P(Copies, GatheredWordsNeedNotHaveKInnermost) {
+  const std::string tf32 = "--dt=f32 --attr-fpmath=tf32 ";
+  expect_best_right(kLast + tf32 + "--dir=BWD_WB mb2ic40oc48_ih7kh3ph1", "gather");
+  expect_best_right(
+      kFirst + tf32 + "--dir=fwd,bwd_w mb2ic40oc48_ih6kh3ph1_iw20kw3pw1 --dir=bwd_d mb2ic40oc48_iw72kw1",
+      "gather");
 }
 
 TEST_P(Copies, TheSmallerRepackingGoesFirstAndTheOtherDoesNotWaitForIt) {

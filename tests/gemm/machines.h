@@ -78,6 +78,19 @@ class OnEachMachine : public testing::TestWithParam<std::string> {
     for (const Case& layer : layers) EXPECT_TRUE(is_right(layer, options));
   }
 
+  // Checks the model's best tiling among those that contain `item`.
+  void expect_best_right(const std::string& text, const std::string& item) const {
+    for (const Case& layer : parse_cases(text)) {
+      const std::vector<Candidate> all = rank_candidates(layer.problem, target(), {});
+      const auto found = std::ranges::find_if(all, [&](const Candidate& one) {
+        return to_string(one.tiling).find(item) != std::string::npos &&
+               plan_candidate(layer.problem, target(), {}, one.tiling);
+      });
+      ASSERT_NE(found, all.end()) << to_string(layer.problem);
+      EXPECT_TRUE(is_right(layer, {.tiling = to_string(found->tiling)}));
+    }
+  }
+
   // Returns the tensor `result`. `tensors` are by argument::, and include what that holds before.
   Bytes run(const Executable& executable, std::map<int, Bytes> tensors, int result = argument::kDst) const {
     tensors[argument::kWorkspace].resize(executable.workspace_bytes());

@@ -1,4 +1,4 @@
-// The formulations that rearrange a layer: bands, crossed taps, split f32 and flat filters.
+// The formulations that rearrange a layer: bands, crossed taps, split f32, subsampling and flat filters.
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -18,21 +18,7 @@ std::string chosen(const std::string& text, const SearchOptions& options = {}) {
   return to_string(choose(parse_case(text).problem, find_target("sm_90a"), options).candidate.tiling);
 }
 
-class Rearranged : public OnEachMachine {
- protected:
-  // Checks the model's best tiling among those that start with `item`.
-  void expect_best_right(const std::string& text, const std::string& item) const {
-    for (const Case& layer : parse_cases(text)) {
-      const std::vector<Candidate> all = rank_candidates(layer.problem, target(), {});
-      const auto found = std::ranges::find_if(all, [&](const Candidate& one) {
-        return to_string(one.tiling).find(item) != std::string::npos &&
-               plan_candidate(layer.problem, target(), {}, one.tiling);
-      });
-      ASSERT_NE(found, all.end()) << to_string(layer.problem);
-      EXPECT_TRUE(is_right(layer, {.tiling = to_string(found->tiling)}));
-    }
-  }
-};
+class Rearranged : public OnEachMachine {};
 
 TEST_P(Rearranged, BandsOfAnyWidthWithStridesGroupsAndPostOps) {
   expect_right(
@@ -53,6 +39,19 @@ TEST_P(Rearranged, TapsCrossWithAnyPaddingAndDilation) {
                {.tiling = "cross/walk=ic,oc,kw/loop=n,h,w/stage=a1,b1/unroll=h2,kh3"});
   if (target().find(MatrixOpcode::Wgmma) != nullptr)
     expect_best_right("--dt=bf16 --dir=bwd_w --stag=axb --dtag=axb mb2ic32oc32ih20kh3ph1", "cross");
+}
+
+TEST_P(Rearranged, SubsamplingSkipsPixelsInEveryDirection) {
+  expect_best_right(
+      "--dt=bf16 --stag=abx --dtag=abx --dir=FWD_B,bwd_d,BWD_WB mb3ic40oc48ih14kh1sh2ph0 "
+      "mb2ic24oc16ih7kh1sh2ph0_iw11kw1sw3pw0 mb2ic16oc16ih6kh3ph1_iw9kw1sw2pw0 "
+      "--deconv --dir=fwd,bwd_d,bwd_w mb2ic16oc24ih5oh10kh1sh2ph0",
+      "subsample");
+}
+
+TEST_P(Rearranged, FusedPhasesMakeWholeRowsOfAPlanarResult) {
+  expect_best_right("--dt=bf16 --stag=abx --wtag=abx --dtag=abx --dir=bwd_d mb2ic72oc32ih16kh3sh2ph1",
+                    "expand");
 }
 
 TEST_P(Rearranged, SplitF32KeepsItsBound) {
@@ -114,6 +113,16 @@ TEST(FlatFilters, AreRefusedWhereTapsAreNoChannels) {
     const Problem problem = parse_case(format("--stag=ncw --wtag=oiw --dtag=ncw {}", layer)).problem;
     EXPECT_FALSE(formulate(problem, {.flat = true}, {})) << layer;
   }
+}
+
+TEST(Subsampling, IsRefusedWhereASkippedResultIsNotZero) {
+  const auto applies = [](const std::string& options) {
+    const Problem problem = parse_case(options + " --deconv mb2ic8oc8iw4ow8kw1sw2pw0").problem;
+    return static_cast<bool>(formulate(problem, {.repack = {false, false, true}, .subsample = true}, {}));
+  };
+  EXPECT_TRUE(applies("--dir=fwd"));
+  for (const char* options : {"--dir=FWD_B", "--dir=fwd --attr-post-ops=sum", "--dir=fwd --dst-formula=x+1"})
+    EXPECT_FALSE(applies(options)) << options;
 }
 
 TEST(RearrangedChoice, FollowsTheLayer) {

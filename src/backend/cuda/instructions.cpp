@@ -144,11 +144,12 @@ class CallPrinter {
   void operator()(const Wgmma& i) {
     const bool is_integer = !is_float(i.a);
     require(90, is_integer && i.a != i.b ? 84 : 80);
-    const Operand a = descriptor(i.a_layout, 0);
+    const Operand a = i.a_layout ? descriptor(*i.a_layout, 0) : braces(words(0));
     const Operand b = descriptor(i.b_layout, 1);
     std::string options = expressions_.scalar(call_.arguments[2]);
     if (!is_integer) options += ", 1, 1";  // neither operand is negated
-    if (bits(i.a) == 16) options += format(", {:d}, {:d}", !i.a_layout.k_major, !i.b_layout.k_major);
+    if (bits(i.a) == 16 && i.a_layout) options += format(", {:d}", !i.a_layout->k_major);
+    if (bits(i.a) == 16) options += format(", {:d}", !i.b_layout.k_major);
     assembly_.emit(format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}", i.columns, depth(i.a),
                           name(call_.result->type.scalar), matrix_type(i.a), matrix_type(i.b)),
                    {braces(result()), a, b, options});

@@ -1,5 +1,7 @@
 #include "backend/sim/bytecode.h"
 
+#include <algorithm>
+
 #include "backend/sim/clock.h"
 #include "backend/sim/values.h"
 #include "support/error.h"
@@ -13,8 +15,8 @@ class Assembler {
  public:
   Assembler(const Kernel& kernel, int lanes)
       : code_{.lanes = lanes}, values_(code_, kernel.index_bits, [this](const Expr& read) { touch(read); }) {
-    find_accumulators(kernel.body);
-    code_.accumulators = static_cast<int>(accumulators_.size());
+    find_lent(kernel.body);
+    code_.lent = static_cast<int>(lent_.size());
     code_.block = values_.passing(kIndexBytes, true);
     code_.thread = values_.lasting(kIndexBytes, false);
     if (kernel.block->op == Op::Variable) values_.bind(kernel.block, code_.block);
@@ -29,22 +31,24 @@ class Assembler {
   Bytecode take() { return std::move(code_); }
 
  private:
-  void find_accumulators(const Block& statements) {
+  void find_lent(const Block& statements) {
     for (const Stmt& statement : statements) {
       if (const auto* loop = std::get_if<For>(&statement.node)) {
-        find_accumulators(loop->body);
+        find_lent(loop->body);
       } else if (const auto* branch = std::get_if<If>(&statement.node)) {
-        find_accumulators(branch->then);
-        find_accumulators(branch->otherwise);
-      } else if (const auto* call = std::get_if<Call>(&statement.node);
-                 call != nullptr && is_group_multiply(*call)) {
-        accumulators_.try_emplace(call->result.get(), accumulators_.size());
+        find_lent(branch->then);
+        find_lent(branch->otherwise);
+      } else if (const auto* call = std::get_if<Call>(&statement.node); call != nullptr) {
+        for (const Expr& variable : lent_by(*call)) lent_.try_emplace(variable.get(), lent_.size());
       }
     }
   }
 
-  static bool is_group_multiply(const Call& call) {
-    return std::holds_alternative<instruction::Wgmma>(call.instruction);
+  // The variables that the call works on in the background.
+  static std::vector<Expr> lent_by(const Call& call) {
+    const auto* multiply = std::get_if<instruction::Wgmma>(&call.instruction);
+    if (multiply == nullptr) return {};
+    return multiply->a_layout ? std::vector{call.result} : std::vector{call.result, call.arguments[0]};
   }
 
   // Returns the step's position.
@@ -56,8 +60,8 @@ class Assembler {
   }
 
   void touch(const Expr& variable) {
-    const auto found = accumulators_.find(variable.get());
-    if (found != accumulators_.end()) emit(Action::Touch, {.accumulator = found->second});
+    const auto found = lent_.find(variable.get());
+    if (found != lent_.end()) emit(Action::Touch, {.lent = {found->second}});
   }
 
   // Registers that outlive the statement. They are taken before any of its temporaries.
@@ -174,15 +178,19 @@ class Assembler {
     const bool updates = call.result.defined() && call.result->variability == Variability::Mutable;
     const Slot home = call.result.defined() && !updates ? define(call.result) : Slot{};
     std::vector<Slot> operands;
-    for (const Expr& argument : call.arguments) operands.push_back(values_.compute_packed(argument));
+    const std::vector<Expr> lent = lent_by(call);
+    for (const Expr& argument : call.arguments) {
+      const bool is_lent = std::ranges::count(lent, argument) > 0;
+      operands.push_back(is_lent ? values_.slot_of(argument) : values_.compute_packed(argument));
+    }
     if (!call.result.defined()) {
       emit(Action::Call, {.operands = std::move(operands)});
     } else if (!updates) {
       deliver(Action::Call, std::move(operands), call.result->type, home);
-    } else if (is_group_multiply(call)) {
-      emit(Action::Call, {.result = values_.slot_of(call.result),
-                          .operands = std::move(operands),
-                          .accumulator = accumulators_.at(call.result.get())});
+    } else if (!lent.empty()) {
+      Effect effect{.result = values_.slot_of(call.result), .operands = std::move(operands)};
+      for (const Expr& variable : lent) effect.lent.push_back(lent_.at(variable.get()));
+      emit(Action::Call, std::move(effect));
     } else if (std::holds_alternative<instruction::MmaSync>(call.instruction) ||
                std::holds_alternative<instruction::DotProduct>(call.instruction) ||
                std::holds_alternative<instruction::Dpas>(call.instruction)) {
@@ -200,7 +208,7 @@ class Assembler {
 
   Bytecode code_;
   Values values_;
-  std::unordered_map<const Node*, int> accumulators_;
+  std::unordered_map<const Node*, int> lent_;
   const Stmt* current_ = nullptr;
   int kept_ = 0;  // the registers in use when the current statement has ended
 };

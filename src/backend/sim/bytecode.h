@@ -34,7 +34,8 @@ struct Effect {
   const Stmt* statement = nullptr;
   Slot result;
   std::vector<Slot> operands;
-  int accumulator = -1;  // numbers the variables that Wgmma updates
+  // The variables that Wgmma updates, or reads in the background, are numbered.
+  std::vector<int> lent;
 };
 
 enum class Action : uint8_t {
@@ -43,7 +44,7 @@ enum class Action : uint8_t {
   Load,
   Store,
   Call,
-  Touch,     // an ordinary access to an accumulator
+  Touch,     // an ordinary access to a variable that Wgmma uses
   If,        // jumps to its Else if no lane takes the branch
   Else,      // jumps to its End if no lane takes the other
   Loop,      // jumps to its End if no lane enters
@@ -66,9 +67,9 @@ struct Bytecode {
   std::vector<Effect> effects;
   Slot block;
   Slot thread;
-  int lasting_bytes = 0;  // of registers below offset 0
-  int passing_bytes = 0;  // and above
-  int accumulators = 0;
+  int lasting_bytes = 0;    // of registers below offset 0
+  int passing_bytes = 0;    // and above
+  int lent = 0;             // the variables that Wgmma uses
   std::vector<Expr> sizes;  // the size variables that it reads
 };
 

@@ -98,7 +98,7 @@ void Machine::start_cluster(int64_t first_block) {
       8;
   for (Group& group : groups_) {
     group = {.registers = std::min(share, static_cast<int>(round_up(target_.registers, 8)))};
-    group.accumulators.resize(code_.accumulators);
+    group.lent.resize(code_.lent);
   }
   split_barrier_ = {};
   tile_stores_.clear();

@@ -132,7 +132,8 @@ class Machine {
   };
 
   struct Group {
-    struct Accumulator {
+    // An accumulator, or a left operand in registers.
+    struct Lent {
       Mark multiply;         // the latest
       bool touched = false;  // since the last fence
     };
@@ -140,7 +141,7 @@ class Machine {
     int wanted_registers = 0;
     bool fenced = false;
     Batches multiplies;
-    std::vector<Accumulator> accumulators;
+    std::vector<Lent> lent;
   };
 
   struct Block {

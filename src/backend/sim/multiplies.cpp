@@ -114,35 +114,49 @@ void fetch(Scalar type, const instruction::MatrixInShared& layout, int64_t start
   }
 }
 
+// Lane l holds bytes 4*(l%4) to 4*(l%4) + 3 of each half of the depth, of row l/4 and every eighth after it.
+template <int kWidth>
+void decode_fragment(Scalar type, const Warp& warp, Slot fragment, Matrix<kWidth>& to) {
+  const Decoder decoder(type);
+  for (int lane = 0; lane < kWarpLanes; ++lane) {
+    const std::byte* word = warp.at(fragment, lane);
+    for (int half = 0; half < 2; ++half) {
+      const int k = decoder.elements(half * kPieceBytes + lane % 4 * 4);
+      for (int row = lane / 4; row < kWidth; row += 8, word += 4)
+        decoder.decode(word, 4, &to[k][row], kWidth);
+    }
+  }
+}
+
 }  // namespace
 
 void Machine::touch(Warp& warp, const Effect& effect) {
   Group& group = group_of(warp);
-  Group::Accumulator& accumulator = group.accumulators[effect.accumulator];
-  if (static_cast<int>(accumulator.multiply.time) > group.multiplies.finished) {
-    throw Fault{"in flight: an accumulator is touched before the wait for its multiply",
-                accumulator.multiply};
-  }
-  accumulator.touched = true;
+  Group::Lent& lent = group.lent[effect.lent[0]];
+  if (static_cast<int>(lent.multiply.time) > group.multiplies.finished)
+    throw Fault{"in flight: a register is touched before the wait for its multiply", lent.multiply};
+  lent.touched = true;
 }
 
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::Wgmma& multiply) {
   const std::span<Warp> members = gather_group(warp);
   if (members.empty()) return;
   Group& group = group_of(warp);
-  Group::Accumulator& accumulator = group.accumulators[effect.accumulator];
   if (!group.fenced) fault("missing multiply fence: none precedes the group's first multiply");
-  if (accumulator.touched) fault("missing multiply fence: the accumulator was touched after the last one");
   const Mark mark = make_mark(group_agent(warp), ++group.multiplies.issued, warp.effect, false);
-  accumulator.multiply = mark;
+  for (const int number : effect.lent) {
+    if (group.lent[number].touched)
+      fault("missing multiply fence: a register was touched after the last one");
+    group.lent[number].multiply = mark;
+  }
 
-  const int64_t a_start = same_index(warp, effect.operands[0]);
+  const int64_t a_start = multiply.a_layout ? same_index(warp, effect.operands[0]) : 0;
   const int64_t b_start = same_index(warp, effect.operands[1]);
   const bool adds = lanes_where(warp, effect.operands[2]) != 0;
   std::array<Clock, kGroupWarps> clocks;
   for (int i = 0; i < kGroupWarps; ++i) {
     Warp& member = members[i];
-    if (same_index(member, effect.operands[0]) != a_start ||
+    if ((multiply.a_layout && same_index(member, effect.operands[0]) != a_start) ||
         same_index(member, effect.operands[1]) != b_start ||
         lanes_where(member, effect.operands[2]) != (adds ? member.all : 0)) {
       fault("divergent: the operands of a multiply differ within the warp group");
@@ -164,8 +178,12 @@ void Machine::execute(Warp& warp, const Effect& effect, const instruction::Wgmma
   fetch<kMaxColumns>(multiply.b, multiply.b_layout, b_start * 16, 0, multiply.columns, b, reader(common));
   for (int i = 0; i < kGroupWarps; ++i) {
     thread_ = members[i].first_thread;
-    fetch<kWarpRows>(multiply.a, multiply.a_layout, a_start * 16, i * kWarpRows, kWarpRows, a,
-                     reader(clocks[i]));
+    if (multiply.a_layout) {
+      fetch<kWarpRows>(multiply.a, *multiply.a_layout, a_start * 16, i * kWarpRows, kWarpRows, a,
+                       reader(clocks[i]));
+    } else {
+      decode_fragment<kWarpRows>(multiply.a, members[i], effect.operands[0], a);
+    }
     if (!adds) std::memset(members[i].at(effect.result, 0), 0, size_t{kWarpLanes} * effect.result.bytes);
     accumulate<kMaxColumns>(multiply.a, a, b, members[i], effect.result);
   }
@@ -175,7 +193,7 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::W
   if (gather_group(warp).empty()) return;
   Group& group = group_of(warp);
   group.fenced = true;
-  for (Group::Accumulator& accumulator : group.accumulators) accumulator.touched = false;
+  for (Group::Lent& lent : group.lent) lent.touched = false;
 }
 
 void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::WgmmaCommit& /*commit*/) {
@@ -191,24 +209,12 @@ void Machine::execute(Warp& warp, const Effect& /*effect*/, const instruction::W
   for (Warp& member : members) learn(member, member.all, group_agent(warp), multiplies.finished);
 }
 
-// Lane l holds bytes 4*(l%4) to 4*(l%4) + 3 of each half of the depth: of A's rows l/4 and l/4 + 8, and of
-// B's column l/4.
 void Machine::execute(Warp& warp, const Effect& effect, const instruction::MmaSync& multiply) {
   require_whole_warp(warp);
-  const Decoder left(multiply.a);
-  const Decoder right(multiply.b);
   Matrix<kWarpRows> a;
   Matrix<8> b;
-  for (int lane = 0; lane < kWarpLanes; ++lane) {
-    const std::byte* a_words = warp.at(effect.operands[0], lane);
-    const std::byte* b_words = warp.at(effect.operands[1], lane);
-    for (int half = 0; half < 2; ++half, a_words += 8, b_words += 4) {
-      const int k = left.elements(half * kPieceBytes + lane % 4 * 4);
-      left.decode(a_words, 4, &a[k][lane / 4], kWarpRows);
-      left.decode(a_words + 4, 4, &a[k][lane / 4 + 8], kWarpRows);
-      right.decode(b_words, 4, &b[k][lane / 4], 8);
-    }
-  }
+  decode_fragment<kWarpRows>(multiply.a, warp, effect.operands[0], a);
+  decode_fragment<8>(multiply.b, warp, effect.operands[1], b);
   accumulate<8>(multiply.a, a, b, warp, effect.result);
 }
 

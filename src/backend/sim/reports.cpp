@@ -79,9 +79,9 @@ void Machine::check_nothing_in_flight() {
       unfinished("a tile store", make_mark(stores.agent, 1, stores.effect, false));
   }
   for (const Group& group : groups_) {
-    for (const Group::Accumulator& accumulator : group.accumulators) {
-      if (static_cast<int>(accumulator.multiply.time) > group.multiplies.finished)
-        unfinished("a group multiply", accumulator.multiply);
+    for (const Group::Lent& lent : group.lent) {
+      if (static_cast<int>(lent.multiply.time) > group.multiplies.finished)
+        unfinished("a group multiply", lent.multiply);
     }
   }
   for (const Warp& warp : warps_) {

@@ -31,6 +31,8 @@ class WorkCounter : Priced {
   void read(Operand operand);
   // The operand's traffic from main memory, for the whole problem.
   void read_from_memory(Operand operand);
+  // The loads of the fragments that wgmma takes from registers.
+  void gather(Operand operand);
   // The loads of a thread that needs so many elements in each step.
   void load_vectors(Operand operand, double elements);
   // The dimensions along which a matrix instruction reads neighbours.
@@ -50,8 +52,9 @@ class WorkCounter : Priced {
     CopyWork& copies;
   };
   void copy_by_tma(const Refill& refill, CopyKind kind);
+  void copy_planar_rows(const Refill& refill);
   // `width` is the bytes that one mask serves.
-  void copy_by_threads(const Refill& refill, int width);
+  void copy_by_threads(const Refill& refill, int width, bool rounds);
   void transpose_vectors(const Refill& refill, const CopyEstimate& copy);
   void apply_formula(const Refill& refill, const Stage& stage, bool in_place);
   void fetch_lines(const Refill& refill);

@@ -23,7 +23,8 @@ double tma_cycles(const CopyWork& copies, const GpuCosts& c) {
   return copies.tile_rows * c[kTileRow] + copies.walked_rows * c[kWalkedRow] +
          copies.strided_rows * c[kStridedRow] + copies.short_rows * c[kShortRow] +
          copies.skewed_rows * c[kSkewedRow] + copies.odd_rows * c[kOddRow] +
-         copies.contended_odd_rows * c[kContendedOddRow] + copies.tile_boxes * c[kTileBox];
+         copies.contended_odd_rows * c[kContendedOddRow] + copies.tile_boxes * c[kTileBox] +
+         copies.planar_chunks * c[kGatherChunk];
 }
 
 double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
@@ -34,11 +35,19 @@ double thread_cycles(const CopyWork& copies, const GpuCosts& c) {
          copies.turned_runs * c[kTurnedRun] + copies.turned_trips * c[kTurnedTrip];
 }
 
+// Warp groups fill one another's waits for fragments.
+double gathering_cycles(const GpuWork& w, const GpuCosts& c) {
+  if (w.gathering_steps == 0) return 0;
+  const double groups = w.warps / 4;
+  return w.gathered_loads * (c[kGatherLoad] + c[kGatherLoneLoad] / groups / groups) +
+         w.gathering_steps * c[kGatherStep] / groups + w.matrix_cycles * c[kGatherMatrixCycle];
+}
+
 // A chip whose every multiprocessor multiplies lowers its clock.
 double multiply_cycles(const GpuWork& w, const GpuCosts& c) {
   if (w.matrix) {
     return w.matrix_cycles * (c[kMatrixCycle] + c[kBusyMatrixCycle] * w.filled) +
-           w.lone_matrix_cycles * c[kLoneMatrixCycle];
+           w.lone_matrix_cycles * c[kLoneMatrixCycle] + gathering_cycles(w, c);
   }
   const double issue = w.vector_instructions * c[kVectorInstruction] +
                        w.row_instructions * c[kRowInstruction] + w.conversions * c[kConversion] +

@@ -4,6 +4,7 @@
 
 #include "model/gpu/counter.h"
 #include "outline/copies.h"
+#include "outline/planar_rows.h"
 #include "support/arithmetic.h"
 #include "target/transfers.h"
 
@@ -19,8 +20,13 @@ double contention(double tensor_bytes, double half_at_bytes) {
 
 double WorkCounter::run_bytes(Operand operand, const Point& tile) const {
   const ViewTraits& traits = shape_.of(operand);
-  if (traits.unit && tile[*traits.unit] > traits.unit_run)
-    return real(traits.unit_run * traits.element_bytes);
+  if (traits.unit && tile[*traits.unit] > traits.unit_run) {
+    // After the phases of one pixel, a row goes on with the next pixel.
+    const int w = shape_.dims(Kind::Pixel).back();
+    const bool continues = operand == Operand::C && traits.strides[w] == traits.unit_run;
+    return real(traits.unit_run * (continues ? std::min(tile[w], shape_.extents[w]) : 1) *
+                traits.element_bytes);
+  }
   int64_t run = 1;
   for (bool grew = true; grew;) {
     grew = false;
@@ -56,6 +62,7 @@ void WorkCounter::read(Operand operand) {
   const std::optional<int> hold = tiling_.hold_of(operand);
   read_from_memory(operand);
   if (stage) fill(operand, *stage);
+  if (outlined_.outline.multiplier.gathers(operand)) gather(operand);
   if (reads_shared_) return;
 
   const auto elements =
@@ -72,6 +79,38 @@ void WorkCounter::read(Operand operand) {
     return;
   }
   load_vectors(operand, elements);
+}
+
+void WorkCounter::gather(Operand operand) {
+  constexpr double kWord = 4;
+  const ViewTraits& traits = shape_.of(operand);
+  const Point& step = thread_tile_;
+  // Unrolled rows of pixels share their fragments between taps, and neighbouring taps their loads.
+  double fragments =
+      real(tile_elements(dims_, operand, step)) / matrix_->rows / matrix_->depth_bytes * traits.element_bytes;
+  double loads = 4;  // for each
+  const std::optional<PlanarRows> rows =
+      planar_rows(outlined_.outline.multiplier, operand, nest_, traits, dims_);
+  for (const int pixel : shape_.dims(Kind::Pixel)) {
+    const std::optional<int> tap = shape_.tap_of(pixel);
+    if (!tap) continue;
+    const auto in_instruction = [&](const NestLoop& loop) {
+      return loop.binding >= Binding::Rows && (loop.dim == pixel || loop.dim == tap);
+    };
+    if (rows && pixel == rows->along) {
+      const bool odd = step[*tap] < shape_.extents[*tap] || traits.strides[*tap] > 1;
+      loads = odd ? 4 * kWord / traits.element_bytes : loads;
+    } else if (traits.strides[pixel] == traits.strides[*tap] &&
+               std::ranges::none_of(nest_.loops, in_instruction)) {
+      fragments *= real(step[pixel] + step[*tap] - 1) / real(step[pixel] * step[*tap]);
+    }
+  }
+  // Words that are gathered across swizzled rows meet in the banks two by two.
+  if (!rows && traits.element_bytes == 4) loads *= 2;
+  const double times = work_.steps * real(warps_);
+  work_.shared_bytes += times * fragments * loads * kLine;
+  work_.gathering_steps = work_.steps;
+  work_.gathered_loads = times * fragments * loads;
 }
 
 void WorkCounter::load_vectors(Operand operand, double elements) {
@@ -147,11 +186,15 @@ void WorkCounter::copy_by_tma(const Refill& refill, CopyKind kind) {
   copies.tile_boxes += times * std::ceil(length / piece);
 }
 
-void WorkCounter::copy_by_threads(const Refill& refill, int width) {
+void WorkCounter::copy_planar_rows(const Refill& refill) {
+  refill.copies.tile_boxes += refill.times;
+  refill.copies.tile_rows += refill.times * refill.bytes / refill.run;
+  refill.copies.planar_chunks += refill.times * refill.bytes / kChunkBytes;
+}
+
+void WorkCounter::copy_by_threads(const Refill& refill, int width, bool rounds) {
   const auto& [traits, tile, bytes, times, run, whole, once, along_pixels, copies] = refill;
   const double addressing = traits.affine ? 1 : 1.5;  // indices with divisions cost more
-  // What wgmma reads as tf32 passes through registers, to be rounded.
-  const bool rounds = reads_shared_ && traits.element_bytes == 4;
   const double warps = once ? real(warps_ * tiling_.teams) : kWarpGroupThreads / kWarp;
   const double trips = times * std::ceil(bytes / traits.element_bytes / kWarp / warps / kRegistersInFlight);
   // Targets without cp.async are priced as if they had it. Pieces that are rounded have the same addresses
@@ -235,7 +278,7 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
                       .tile = tile,
                       .bytes = bytes,
                       .times = times,
-                      .run = run_bytes(operand, tile),
+                      .run = copy.row_bytes != 0 ? real(copy.row_bytes) : run_bytes(operand, tile),
                       .tensor_bytes = real(typical(view.storage.span)),
                       .once = once,
                       .along_pixels = traits.unit && dims_[*traits.unit].kind == Kind::Pixel,
@@ -244,11 +287,13 @@ void WorkCounter::fill(Operand operand, const Stage& stage) {
   const bool whole_rows = copy.aligned_bytes >= kChunkBytes;
   refill.copies.bytes += times * bytes * (refill.run + (whole_rows ? 0 : kSector / 2) < kSector ? 2 : 1);
   if (copy.kind != CopyKind::Threads) {
-    copy_by_tma(refill, copy.kind);
+    copy.row_bytes != 0 ? copy_planar_rows(refill) : copy_by_tma(refill, copy.kind);
   } else if (copy.transposed_bytes != 0) {
     transpose_vectors(refill, copy);
   } else {
-    copy_by_threads(refill, copy.vector_bytes);
+    // What wgmma reads as tf32 passes through registers, to be rounded.
+    copy_by_threads(refill, copy.vector_bytes,
+                    outlined_.outline.multiplier.reads_shared(operand) && traits.element_bytes == 4);
   }
   fetch_lines(refill);
   const bool in_place = is_transformed(shape_.gemm, tiling_, operand);

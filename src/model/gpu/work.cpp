@@ -167,7 +167,8 @@ void WorkCounter::multiply() {
   work_.matrix_cycles =
       instructions * matrix_->work(nest_.count(Binding::Columns)) / target_.matrix_fma_per_cycle;
   if (reads_shared_) {
-    work_.shared_bytes = instructions * (matrix_->rows + columns) * matrix_->depth_bytes;
+    const int rows = outlined_.outline.multiplier.gathers() ? 0 : matrix_->rows;
+    work_.shared_bytes = instructions * (rows + columns) * matrix_->depth_bytes;
     return;
   }
   // A warp has only the tensor core of its own scheduler, and leaves it idle while it waits for operands.
@@ -182,7 +183,8 @@ std::optional<Rejection> WorkCounter::resources() {
   if (ring_traffic_ > 0) {
     if (resources.open_depth < 2) return Rejection{"nothing would hide the copies", "shared memory"};
     // One slot is being read, and with wgmma another waits for the multiply before it to end.
-    const double ahead = resources.open_depth - (reads_shared_ ? 1.5 : 1);
+    const double ahead =
+        resources.open_depth - (reads_shared_ && !outlined_.outline.multiplier.gathers() ? 1.5 : 1);
     work_.bytes_in_flight = ahead * ring_bytes_ * work_.copies.bytes / ring_traffic_ *
                             std::min(work_.starts, real(tiling_.occupancy));
   }

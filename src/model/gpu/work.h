@@ -17,6 +17,7 @@ struct CopyWork {
   double skewed_rows = 0;         // that straddle lines
   double odd_rows = 0;            // that may start in the middle of a sector
   double contended_odd_rows = 0;  // and are of a tensor so small that all blocks ask for the same at once
+  double planar_chunks = 0;       // of 16 bytes, in rows of pixels that start anywhere
   double tile_boxes = 0;
   double async_messages = 0;       // per warp
   double ragged_messages = 0;      // those among them that each need an address and masks of their own
@@ -63,6 +64,8 @@ struct GpuWork {
   double matrix_cycles = 0;
   double lone_matrix_cycles = 0;   // those of mma.sync, over the square of a scheduler's warps
   double shared_bytes = 0;         // that the multiply reads
+  double gathered_loads = 0;       // per warp, of wgmma's left operand
+  double gathering_steps = 0;      // Each ends in a wait for all multiplies.
   double vector_instructions = 0;  // per warp
   double conversions = 0;          // per warp
   double row_instructions = 0;     // those of the multiplies whose lanes run along pixels

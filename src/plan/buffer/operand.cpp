@@ -59,7 +59,7 @@ Staging stage(const Frame& frame, Operand operand, int level, Unmask unmask) {
   const View& whole = frame.gemm.view(operand);
   std::vector<int> unmasked = optional_tails(frame, operand);
   std::vector<int> runs;
-  if (frame.matrix())
+  if (frame.matrix() && !(frame.planar_rows && operand == frame.multiplier().left))
     runs = {frame.digits[operand == frame.multiplier().left ? kRow : kColumn].modes[0].dim,
             frame.digits[kDepth].modes[0].dim};
   const std::vector<TileCoordinate> coordinates =

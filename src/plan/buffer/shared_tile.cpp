@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "outline/planar_rows.h"
 #include "support/arithmetic.h"
 #include "support/text.h"
 #include "target/transfers.h"
@@ -105,8 +106,9 @@ Layout lay_out(const SharedTile& staged, const TileFormat& format) {
       std::max(format.box_alignment, format.swizzled ? swizzle_period(format.row_bytes) : 0) / element;
   const auto aligned = [&](int64_t stride) { return round_up(stride, std::max<int64_t>(alignment, 1)); };
   const int64_t extent = staged.coordinates[0].extent;
-  const int64_t row = format.row_bytes != 0
-                          ? format.row_bytes / element
+  const int64_t row = format.row_bytes != 0 ? format.row_bytes / element
+                      : format.odd_bytes != 0
+                          ? odd_multiple(extent * element, format.odd_bytes) / element
                           : round_up(extent, kChunkBytes / element) + format.pad_bytes / element;
   Layout layout{{{.dim = 0, .size = row, .stride = 1}}};
   int64_t stride = row;

@@ -49,6 +49,7 @@ struct TileFormat {
   int row_bytes = 0;       // the innermost coordinate is cut into rows this long; 0 for no cut
   bool swizzled = false;
   int pad_bytes = 0;       // after each row; if those are cut, between the parts instead
+  int odd_bytes = 0;       // If it is not 0, rows that are not cut are padded to an odd multiple of it.
   int box_alignment = 1;   // bytes; of the parts that TMA would have to write separately
   bool may_widen = false;  // It is only read, so its rows may grow to start and end on whole vectors.
   Transposing transposing = Transposing::PairsToVectors;

@@ -36,15 +36,19 @@ TileFormat systolic_format(const Frame& frame, Operand operand, const View& view
   return format;
 }
 
-TileFormat matrix_format(const Frame& frame, const Layout& outer, const Layout& depth, const View& view,
+TileFormat matrix_format(const Frame& frame, Operand operand, const View& view,
                          std::span<const TileCoordinate> coordinates) {
+  if (const std::optional<PlanarRows>& rows = frame.planar_rows; rows && operand == frame.multiplier().left)
+    return {.type = view.matrix_type(), .order = {rows->along, rows->across}, .odd_bytes = rows->odd_bytes};
+  const Layout& outer = frame.digits[operand == frame.multiplier().left ? kRow : kColumn];
+  const Layout& depth = frame.digits[kDepth];
   const int element = bytes(view.matrix_type());
   const auto run = [&](const Layout& digits) {
     const Dim& dim = frame.gemm.dims[digits.modes[0].dim];
     if (stride_along(view, dim.index) != 1) return ReadDim{dim};
     return ReadDim{dim, vector_width(view, dim.index, kChunkBytes / element, Masks::Any) * element};
   };
-  const bool k_major = is_k_major(frame.gemm, *frame.matrix(), element, run(outer), run(depth));
+  const bool k_major = is_k_major(frame.gemm, frame.multiplier(), operand, run(outer), run(depth));
   const Layout& along = k_major ? depth : outer;
   TileFormat format{.type = view.matrix_type(), .order = dims_of(k_major ? outer : depth)};
   format.order.insert(format.order.begin(), along.modes[0].dim);
@@ -145,11 +149,9 @@ TileFormat vector_format(const Frame& frame, Operand operand, const View& view,
 
 TileFormat format_for(const Frame& frame, Operand operand, const View& view,
                       std::span<const TileCoordinate> coordinates) {
-  const Layout& outer = frame.digits[operand == frame.multiplier().left ? kRow : kColumn];
-  TileFormat format = !frame.matrix() ? vector_format(frame, operand, view, coordinates)
-                      : frame.matrix()->is_systolic()
-                          ? systolic_format(frame, operand, view, coordinates)
-                          : matrix_format(frame, outer, frame.digits[kDepth], view, coordinates);
+  TileFormat format = !frame.matrix()                 ? vector_format(frame, operand, view, coordinates)
+                      : frame.matrix()->is_systolic() ? systolic_format(frame, operand, view, coordinates)
+                                                      : matrix_format(frame, operand, view, coordinates);
   // A core's vectors need no alignment, and whole ones around a row of taps would hold mostly zeros.
   const auto is_tap = [&](const TileCoordinate& c) {
     const Kind kind = frame.gemm.dims[c.carrier].kind;

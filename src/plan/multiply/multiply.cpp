@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "outline/registers.h"
 #include "plan/access/warp_access.h"
 #include "plan/multiply/descriptor.h"
 #include "plan/multiply/transform.h"
@@ -65,19 +66,24 @@ void list_sources(const Access& access, int group, std::vector<LaneSource>& plac
   for (const Access& input : access.inputs) list_sources(input, group, places);
 }
 
-// Makes products name the first of equal groups, drops those with a factor that is provably zero, and
+// Makes products name the first of equal groups of a read. Returns how many differ.
+size_t merge_equal_groups(Multiply& multiply, size_t read) {
+  std::map<std::vector<LaneSource>, int> first;
+  for (Multiply::Product& product : multiply.products) {
+    std::vector<LaneSource> places;
+    list_sources(multiply.reads[read].access, product.groups[read], places);
+    product.groups[read] = first.try_emplace(std::move(places), product.groups[read]).first->second;
+  }
+  return first.size();
+}
+
+// Merges equal groups, drops the products with a factor that is provably zero, and
 // orders the rest so that each value of the more numerous operand is used up before the next is read.
 void order_products(Multiply& multiply) {
   std::array<size_t, 2> distinct{};
   for (size_t r = 0; r < multiply.reads.size(); r++) {
     const std::vector<std::vector<LaneSource>>& groups = multiply.reads[r].access.groups;
-    std::map<std::vector<LaneSource>, int> first;
-    for (Multiply::Product& product : multiply.products) {
-      std::vector<LaneSource> places;
-      list_sources(multiply.reads[r].access, product.groups[r], places);
-      product.groups[r] = first.try_emplace(std::move(places), product.groups[r]).first->second;
-    }
-    distinct[r] = first.size();
+    distinct[r] = merge_equal_groups(multiply, r);
     std::erase_if(multiply.products, [&](const Multiply::Product& product) {
       return std::ranges::all_of(groups[product.groups[r]], [](const LaneSource& place) {
         return place.transfer == LaneSource::kNowhere;
@@ -135,14 +141,16 @@ Multiply with_vectors(Multiply multiply, const Frame& frame, std::span<const Sid
   return multiply;
 }
 
+Access read_fragments(const Frame& frame, std::span<const Side> sides, size_t i) {
+  Access read = plan_fragment_read(frame, frame.fragments.operands[i], sides[i].source, sides[i].corners,
+                                   i == 0 ? Use::Load : Use::LoadRight);
+  read.rounds_to_tf32 = sides[i].type() == Scalar::F32 && !sides[i].source.is_rounded();
+  return read;
+}
+
 Multiply with_fragments(Multiply multiply, const Frame& frame, std::span<const Side> sides) {
   const bool dpasw = frame.matrix()->opcode == MatrixOpcode::Dpasw;
-  std::array<Access, 2> reads;
-  for (size_t i = 0; i < 2; i++) {
-    reads[i] = plan_fragment_read(frame, frame.fragments.operands[i], sides[i].source, sides[i].corners,
-                                  i == 0 ? Use::Load : Use::LoadRight);
-    reads[i].rounds_to_tf32 = sides[i].type() == Scalar::F32 && !sides[i].source.is_rounded();
-  }
+  std::array reads{read_fragments(frame, sides, 0), read_fragments(frame, sides, 1)};
   const Scalar left = sides[0].type();
   const Scalar right = sides[1].type();
   multiply.kind = FragmentMultiply{
@@ -155,9 +163,29 @@ Multiply with_fragments(Multiply multiply, const Frame& frame, std::span<const S
   return multiply;
 }
 
+// Orders the products so that each gathered fragment is used up at once, and cuts them into batches.
+std::vector<size_t> order_in_batches(Multiply& multiply, int fragments) {
+  merge_equal_groups(multiply, 0);
+  const auto fragment_of = [](const Multiply::Product& product) { return product.groups[0]; };
+  std::vector<Multiply::Product>& products = multiply.products;
+  std::ranges::stable_sort(products, {}, fragment_of);
+  std::vector<size_t> ends;
+  for (size_t i = 1, seen = 1; i < products.size(); i++) {
+    if (fragment_of(products[i]) != fragment_of(products[i - 1]) && seen++ % fragments == 0)
+      ends.push_back(i);
+  }
+  ends.push_back(products.size());
+  return ends;
+}
+
 Result<Multiply> with_descriptors(Multiply multiply, const Frame& frame, std::span<const Side> sides) {
-  std::array<instruction::MatrixInShared, 2> layouts;
+  const Multiplier& multiplier = frame.multiplier();
+  std::array<std::optional<instruction::MatrixInShared>, 2> layouts;
   for (size_t i = 0; i < 2; i++) {
+    if (multiplier.gathers(sides[i].operand)) {
+      multiply.reads.push_back({read_fragments(frame, sides, i), sides[i].type()});
+      continue;
+    }
     const OperandSource& source = sides[i].source;
     Result<Described> described = describe(source.staged.value(), source.position, frame.digits[i],
                                            frame.digits[kDepth], sides[i].corners);
@@ -166,7 +194,9 @@ Result<Multiply> with_descriptors(Multiply multiply, const Frame& frame, std::sp
     multiply.reads.push_back({std::move(described->starts), sides[i].type()});
   }
   const auto columns = static_cast<int>(frame.nest.count(Binding::Columns));
-  multiply.kind = SharedMultiply{{sides[0].type(), sides[1].type(), columns, layouts[0], layouts[1]}};
+  SharedMultiply kind{{sides[0].type(), sides[1].type(), columns, layouts[0], layouts[1].value()}};
+  if (multiplier.gathers()) kind.batch_ends = order_in_batches(multiply, gathered_fragments(multiplier));
+  multiply.kind = std::move(kind);
   return multiply;
 }
 
@@ -181,7 +211,7 @@ Matrices matrices_of(const Frame& frame, const Fragment& fragment, std::span<con
   Layout others;
   Layout warps;
   inner.append(word.dim, word.size * fragment.threads.modes[0].size, 1);
-  outer.append(fragment.threads.modes[1].dim, fragment.threads.modes[1].size, 1);
+  outer.append(fragment.threads.modes[1].dim, fragment.threads.modes[1].size, fragment.threads.modes[1].step);
   for (const Mode& mode : std::span(fragment.values.modes).subspan(1))
     others.append(mode.dim, mode.size, mode.step);
   for (const Mode& mode : std::span(fragment.threads.modes).subspan(2))

@@ -27,9 +27,10 @@ struct FragmentMultiply {
 };
 
 // wgmma, which reads shared memory itself, in the background. Each group of a read is where an operand
-// starts.
+// starts, or a fragment of a left operand that threads gather.
 struct SharedMultiply {
   instruction::Wgmma instruction;
+  std::vector<size_t> batch_ends;  // If they gather: the products that start together end at each of these.
 };
 
 // A map's constant matrices, as straight-line arithmetic in place of products.

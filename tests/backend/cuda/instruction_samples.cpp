@@ -101,11 +101,13 @@ Sample group_multiply(Scalar a, Scalar b) {
     const MatrixInShared b_layout{!may_transpose || swizzle < 64, swizzle, 1024, 1280};
     const int columns = swizzle == 0 ? 24 : 64;
     const Expr sums = s.mutable_variable("sums", constant({product_of(a), columns / 2}, 5));
+    const Expr left = s.mutable_variable("left", s.load("left", {a, 16 / bytes(a)}, shared(s.thread * 16)));
     s.call(WgmmaFence{});
     for (int k = 0; k < 2; k++) {
       s.call(Wgmma{a, b, columns, a_layout, b_layout},
              {s.thread / 128 * 64 + 16 * k, kRegion / 16 + 8 * k, boolean(k > 0 || swizzle == 32)}, sums);
     }
+    s.call(Wgmma{a, b, columns, std::nullopt, b_layout}, {left, kRegion / 16, boolean(true)}, sums);
     s.call(WgmmaCommit{});
     s.call(WgmmaWait{0});
     s.keep(sums);

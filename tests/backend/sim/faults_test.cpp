@@ -159,12 +159,34 @@ TEST(SimFaults, AProxyFenceCountsAnywhereAfterTheWrite) {
   }
 }
 
+TEST(SimFaults, ALeftOperandInRegistersNeedsTheFenceAndTheWait) {
+  enum Place { BeforeFence, AfterFence, InFlight, AfterWait };
+  const std::vector<std::string> faults[] = {{}, {"missing multiply fence"}, {"in flight: a register"}, {}};
+  for (const Place place : {BeforeFence, AfterFence, InFlight, AfterWait}) {
+    expect(faults[place], [&](Rig& r) {
+      const Expr left = r.mutable_variable("left", constant({F32, 4}, 1));
+      const auto write_at = [&](Place here) {
+        if (here == place) r.assign(left, constant({F32, 4}, 2));
+      };
+      write_at(BeforeFence);
+      const Expr sums = fenced_sums(r);
+      write_at(AfterFence);
+      r.call(Wgmma{F32, F32, 8, std::nullopt, {.leading_bytes = 128, .stride_bytes = 0}},
+             {left, 0, boolean(true)}, sums);
+      r.call(WgmmaCommit{});
+      write_at(InFlight);
+      r.call(WgmmaWait{0});
+      write_at(AfterWait);
+    });
+  }
+}
+
 TEST(SimFaults, Multiplies) {
   expect({"in flight at exit"}, [](Rig& r) { multiply(r, fenced_sums(r)); });
   expect({"still in use"}, [](Rig& r) { multiply(r, fenced_sums(r)), r.barrier(), write_own(r); });
   expect({"out of range"}, [](Rig& r) { multiply(r, fenced_sums(r), 250); });
   expect({"divergent"}, [](Rig& r) { multiply(r, fenced_sums(r), r.thread / 32); });
-  expect({"missing multiply fence: the accumulator"}, [](Rig& r) {
+  expect({"missing multiply fence: a register"}, [](Rig& r) {
     const Expr sums = fenced_sums(r);
     r.assign(sums, sums + sums);
     multiply(r, sums);

@@ -213,7 +213,7 @@ TEST(SimKernels, EveryPlantedFlawOfTheRingIsReported) {
       {Flaw::EarlyRelease, {"still in use"}},
       {Flaw::NoRelease, {"deadlock"}},
       {Flaw::NoMultiplyFence, {"missing multiply fence"}},
-      {Flaw::NoFinalMultiplyWait, {"in flight: an accumulator"}},
+      {Flaw::NoFinalMultiplyWait, {"in flight: a register"}},
       {Flaw::NoProxyFence, {"missing proxy fence"}},
       {Flaw::NoBarrierBeforeStore, {"race: shared", "unwritten: shared"}},
       {Flaw::NoStoreWait, {"still in use"}},
