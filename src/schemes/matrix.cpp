@@ -426,7 +426,7 @@ class MatrixScheme {
 };
 
 // Whether wgmma could read A itself only after threads have rearranged it.
-bool suits_gathering(const Shape& shape) {
+bool needs_gathering(const Shape& shape) {
   const ViewTraits& a = shape.of(Operand::A);
   const int w = shape.dims(Kind::Pixel).back();
   if (!a.unit || a.element_bytes < 2 || shape.formulation.cross || shape.formulation.band != 0) return false;
@@ -434,6 +434,15 @@ bool suits_gathering(const Shape& shape) {
     return a.element_bytes == 4 && shape.is_weight_gradient();
   if (!a.affine || a.strides[w] > kMostGatheredStride || a.row_bytes < 4) return false;
   return shape.tap_of(w) || (a.element_bytes == 4 && !shape.is_weight_gradient());
+}
+
+// A narrow instruction is bound by reading A, and one fragment in registers can serve several taps.
+bool shares_fragments(const Shape& shape) {
+  constexpr int64_t kMostColumns = 96;
+  const std::vector<int> pixels = shape.dims(Kind::Pixel);
+  return !shape.is_weight_gradient() && pixels.size() > 1 && shape.tap_of(pixels.end()[-2]) &&
+         shape.formulation.band == 0 && shape.of(Operand::A).unit == shape.channels(Role::K) &&
+         shape.extents[shape.channels(Role::N)] <= kMostColumns;
 }
 
 }  // namespace
@@ -452,13 +461,17 @@ void propose_matrix(const Proposals& proposals, const MatrixInstruction& matrix)
   gathering.left = Space::Registers;
   std::deque<MatrixScheme> schemes;
   std::vector<Grid> grids;
+  std::vector<Grid> gathering_grids;
   for (const std::shared_ptr<const Shape>& shape : matrix_shapes(proposals, matrix)) {
     for (const MatrixInstruction& one : matrices)
       schemes.emplace_back(proposals, shape, one).add_grids(grids);
-    if (matrix.reads_shared() && suits_gathering(*shape))
-      schemes.emplace_back(proposals, shape, gathering).add_grids(grids);
+    if (matrix.reads_shared() &&
+        (needs_gathering(*shape) || (proposals.for_tuner && shares_fragments(*shape))))
+      schemes.emplace_back(proposals, shape, gathering).add_grids(gathering_grids);
   }
+  // A few samples say too little to choose between the two kinds.
   proposals.explore(grids);
+  proposals.explore(gathering_grids);
 }
 
 }  // namespace convjit

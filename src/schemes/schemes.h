@@ -30,6 +30,7 @@ struct Proposals {
   std::function<void(std::span<const Grid>)> explore;
   // The tag that the search has already given weights of `any` layout. Tiles that stream it are preferred.
   std::string_view packed_as;
+  bool for_tuner = false;  // Tilings are also wanted that the model cannot tell from their rivals.
 
   // Every shape is decoded, placed and transformed as `plain` is.
   std::shared_ptr<const Shape> shape(Formulation formulation) const {

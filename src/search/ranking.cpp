@@ -78,12 +78,12 @@ class Ranker {
         tiling, result->us, effort_ == Effort::Quick ? kKeptToChoose : kKeptToTune);
   }
 
-  // A halo that must be transposed might have warps of its own. Wherever TMA could copy an operand that has a
-  // formula, warps might apply that afterwards.
+  // Copies that must transpose, or that TMA cannot align, might have warps of their own. Wherever TMA could
+  // copy an operand that has a formula, warps might apply that afterwards.
   void consider_with_helpers(const std::shared_ptr<const Shape>& shape, const Tiling& tiling) {
     consider(shape, tiling);
     const Gemm& gemm = shape->gemm;
-    if (target_.tma && has_planar_halo(*shape, tiling)) {
+    if (target_.tma && (tiling.gathers || has_planar_halo(*shape, tiling))) {
       Tiling copied = tiling;
       for (const int warps : kCopierWarps) {
         copied.copiers = warps;
@@ -190,7 +190,7 @@ Ranking rank(const Problem& problem, const Target& target, const SearchOptions& 
       if (!shape) continue;
       propose({problem, target, options.exact_sizes, shape,
                std::bind_front(&Ranker::consider_with_helpers, &ranker),
-               std::bind_front(&Ranker::explore, &ranker), packed_as});
+               std::bind_front(&Ranker::explore, &ranker), packed_as, effort == Effort::Thorough});
     }
   }
   if (problem.bias && problem.direction == Direction::BackwardWeights) ranker.fuse_bias(problem);

@@ -72,6 +72,15 @@ TEST_P(Copies, ThreadsGatherPlanarRowsThatTmaBringsAsTheyAre) {
   }
 }
 
+TEST_P(Copies, OneGatheredFragmentServesAllTapsOfAColumn) {
+  const std::string layer = kLast + "mb1ic32oc32_ih9kh3ph1_iw70kw3pw1";
+  const std::string tiling =
+      "stage=b1/walk=h,w/stage=a/unroll=ic2,kh3,kw3,h4/rows=w64/columns=oc32/depth=ic16/stage=c/gather";
+  // Of 72 multiplies, with 4 + 2 rows of pixels for each 4 x 3.
+  EXPECT_THAT(to_string(chosen(layer, tiling).sequence->plans.back()), HasSubstr("36 x 4 matrices"));
+  expect_right(layer, {.tiling = tiling});
+}
+
 TEST_P(Copies, GatheringIsRightInEveryDirectionWithAnyRows) {
   expect_best_right(kFirst +
                         "--dir=FWD_B,bwd_d,BWD_WB mb2ic40oc48_ih6kh3ph1_iw40kw3pw1 mb1ic24oc16_ih28kh3sh2ph1 "

@@ -168,11 +168,15 @@ ExprMap<Expr> dims_over(std::span<const TileCoordinate> coordinates, std::span<c
   return values;
 }
 
-int64_t SharedTile::offset_bytes(const Point& point) const {
+Point SharedTile::place_of(const Point& point) const {
   Point at;
   for (const TileCoordinate& c : coordinates)
     at.push_back(std::inner_product(point.begin(), point.end(), c.factors.begin(), c.shift));
-  return layout.offset(at) * convjit::bytes(shared.storage.type);
+  return at;
+}
+
+int64_t SharedTile::offset_bytes(const Point& point) const {
+  return layout.offset(place_of(point)) * convjit::bytes(shared.storage.type);
 }
 
 SharedTile make_shared_tile(const View& view, std::span<const Dim> dims,

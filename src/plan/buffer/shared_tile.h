@@ -65,6 +65,7 @@ struct SharedTile {
   bool rounds_to_tf32 = false;  // The copy that fills it rounds.
   Transposing transposing = Transposing::PairsToVectors;
 
+  Point place_of(const Point& point) const;        // the coordinates of a point of the tile
   int64_t offset_bytes(const Point& point) const;  // of a point of the tile, before the swizzle
 };
 

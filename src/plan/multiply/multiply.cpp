@@ -12,14 +12,17 @@
 namespace convjit {
 namespace {
 
-// Numbers the distinct projections of points onto the dimensions that an operand spans.
+// Numbers the distinct projections of points onto the dimensions that an operand spans. Given its `halo`,
+// those that lie at one place there count as one.
 class Corners {
  public:
-  Corners(const Gemm& gemm, Operand operand) : gemm_(gemm), operand_(operand) {}
+  Corners(const Gemm& gemm, Operand operand, const SharedTile* halo = nullptr)
+      : gemm_(gemm), operand_(operand), halo_(halo) {}
 
   int add(Point point) {
     for (size_t d = 0; d < point.size(); d++) point[d] = spans(operand_, gemm_.dims[d].role) ? point[d] : 0;
-    const auto [entry, fresh] = numbers_.try_emplace(point, static_cast<int>(points.size()));
+    const auto [entry, fresh] = numbers_.try_emplace(halo_ != nullptr ? halo_->place_of(point) : point,
+                                                     static_cast<int>(points.size()));
     if (fresh) points.push_back(std::move(point));
     return entry->second;
   }
@@ -29,6 +32,7 @@ class Corners {
  private:
   const Gemm& gemm_;
   Operand operand_;
+  const SharedTile* halo_;
   std::map<Point, int> numbers_;
 };
 
@@ -66,24 +70,19 @@ void list_sources(const Access& access, int group, std::vector<LaneSource>& plac
   for (const Access& input : access.inputs) list_sources(input, group, places);
 }
 
-// Makes products name the first of equal groups of a read. Returns how many differ.
-size_t merge_equal_groups(Multiply& multiply, size_t read) {
-  std::map<std::vector<LaneSource>, int> first;
-  for (Multiply::Product& product : multiply.products) {
-    std::vector<LaneSource> places;
-    list_sources(multiply.reads[read].access, product.groups[read], places);
-    product.groups[read] = first.try_emplace(std::move(places), product.groups[read]).first->second;
-  }
-  return first.size();
-}
-
-// Merges equal groups, drops the products with a factor that is provably zero, and
+// Makes products name the first of equal groups, drops those with a factor that is provably zero, and
 // orders the rest so that each value of the more numerous operand is used up before the next is read.
 void order_products(Multiply& multiply) {
   std::array<size_t, 2> distinct{};
   for (size_t r = 0; r < multiply.reads.size(); r++) {
     const std::vector<std::vector<LaneSource>>& groups = multiply.reads[r].access.groups;
-    distinct[r] = merge_equal_groups(multiply, r);
+    std::map<std::vector<LaneSource>, int> first;
+    for (Multiply::Product& product : multiply.products) {
+      std::vector<LaneSource> places;
+      list_sources(multiply.reads[r].access, product.groups[r], places);
+      product.groups[r] = first.try_emplace(std::move(places), product.groups[r]).first->second;
+    }
+    distinct[r] = first.size();
     std::erase_if(multiply.products, [&](const Multiply::Product& product) {
       return std::ranges::all_of(groups[product.groups[r]], [](const LaneSource& place) {
         return place.transfer == LaneSource::kNowhere;
@@ -165,7 +164,6 @@ Multiply with_fragments(Multiply multiply, const Frame& frame, std::span<const S
 
 // Orders the products so that each gathered fragment is used up at once, and cuts them into batches.
 std::vector<size_t> order_in_batches(Multiply& multiply, int fragments) {
-  merge_equal_groups(multiply, 0);
   const auto fragment_of = [](const Multiply::Product& product) { return product.groups[0]; };
   std::vector<Multiply::Product>& products = multiply.products;
   std::ranges::stable_sort(products, {}, fragment_of);
@@ -253,7 +251,9 @@ Result<Multiply> plan_multiply(const Frame& frame, std::span<const OperandSource
                                      : std::vector<Expr>(rank, 0),
                     .depth = static_cast<int>(multiplier.sum_type.lanes / values.size())};
   Corners sums(gemm, Operand::C);
-  std::array corners{Corners(gemm, multiplier.operand(0)), Corners(gemm, multiplier.operand(1))};
+  const SharedTile* gathered =
+      multiplier.gathers() ? &sources[static_cast<int>(multiplier.left)].staged.value() : nullptr;
+  std::array corners{Corners(gemm, multiplier.operand(0), gathered), Corners(gemm, multiplier.operand(1))};
   const Layout unrolled = frame.nest.layout(Binding::Unroll);
   for (int64_t i = 0; i < unrolled.size(); i++) {
     const Point point = unrolled.point(i, rank);
