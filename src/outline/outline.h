@@ -30,8 +30,7 @@ struct Multiplier {
   Operand operand(int side) const { return (side == 0) == (left == Operand::A) ? Operand::A : Operand::B; }
   bool is_asynchronous() const { return matrix && matrix->asynchronous; }
   bool reads_shared() const { return matrix && matrix->reads_shared(); }
-  // Whether it reads only its right operand from shared memory.
-  bool gathers() const { return reads_shared() && matrix->left == Space::Registers; }
+  bool gathers() const { return matrix && matrix->gathers(); }
   bool gathers(Operand one) const { return gathers() && one == left; }
   bool reads_shared(Operand one) const { return reads_shared() && !gathers(one); }
   // Whether the operand may lie in shared memory with m or n innermost.

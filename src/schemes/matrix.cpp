@@ -1,14 +1,12 @@
 // Tilings for wgmma and mma.sync. A point of a grid is a side of rows, a side of columns and a step along k;
 // the loops around that tile, its buffers and a few schedules follow from it.
 #include <algorithm>
-#include <bit>
 #include <deque>
-#include <numeric>
 
 #include "outline/estimate.h"
-#include "outline/planar_rows.h"
 #include "schemes/matrix_formulations.h"
 #include "schemes/matrix_sides.h"
+#include "schemes/matrix_steps.h"
 #include "schemes/schemes.h"
 #include "support/arithmetic.h"
 #include "target/transfers.h"
@@ -33,8 +31,7 @@ MatrixStyle style_of(const MatrixInstruction& matrix) {
           .most_sums = 128};
 }
 
-constexpr int64_t kMostUnrolled = 40;  // instructions between two waits; more only slows the compiler
-constexpr int64_t kMostGathered = 80;  // the same, where each step ends in a wait for all
+constexpr int64_t kMostGathered = 80;  // instructions in a step that ends in a wait for all
 // A step of so many instructions hides its waits if the weights are streamed. If they are resident it takes
 // more, or fewer large ones.
 constexpr int64_t kLongStep = 4;
@@ -42,8 +39,6 @@ constexpr int64_t kLongResidentStep = 8;
 constexpr int64_t kLongStepSums = 1024;
 constexpr int64_t kLeastWarpInstructions = 8;  // A block of fewer mma.sync suits only narrow results.
 constexpr int64_t kNarrowResult = 16;          // channels
-constexpr int64_t kMostChannelDepths = 6;  // instructions along the channels of a step that has no whole rows
-constexpr int64_t kPixelDepths = 16;       // instructions along the pixels of a long step
 // A halo with a larger dilation holds more than its taps share.
 constexpr int64_t kMostDilation = 4;
 constexpr int64_t kMostDilationIn1d = 64;
@@ -59,12 +54,6 @@ enum class Weights : uint8_t { Streamed, Resident };
 enum class Splits : uint8_t { Any, None };
 enum class Sum : uint8_t { Short, Long };  // A long one leaves few results, which are not worth hiding.
 
-// One step along k.
-struct Step {
-  std::vector<Factor> depth;
-  std::vector<Factor> unroll;
-};
-
 class MatrixScheme {
  public:
   MatrixScheme(const Proposals& proposals, std::shared_ptr<const Shape> shape,
@@ -79,11 +68,10 @@ class MatrixScheme {
         phases_(shape_.dims(Kind::Phase)),
         group_(shape_.find(Role::Batch, Kind::Group)),
         element_(bytes(shape_.gemm.view(Operand::A).matrix_type())),
-        depth_(matrix.depth_bytes / element_),
         is_weight_gradient_(shape_.is_weight_gradient()),
         a_channel_(shape_.channels(is_weight_gradient_ ? Role::M : Role::K)),
         n_channel_(shape_.channels(Role::N)),
-        gathers_(matrix.reads_shared() && matrix.left == Space::Registers) {
+        gathers_(matrix.gathers()) {
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
     // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
@@ -105,9 +93,7 @@ class MatrixScheme {
     // mma.sync takes a halo only along its rows.
     const bool low_halo = !matrix_.reads_shared() && pixels_.size() > 1;
     if (low_halo && sliding_.empty()) return;
-    const std::vector<Step> steps = is_weight_gradient_ ? pixel_steps()
-                                    : gathers_          ? gathered_channel_steps()
-                                                        : channel_steps();
+    const std::vector<Step> steps = k_steps();
     for (const bool swapped : {false, true}) {
       if (swapped && (low_halo || gathers_)) break;
       std::vector<Side> rows = swapped ? n_sides(As::Rows) : m_sides(As::Rows);
@@ -121,6 +107,14 @@ class MatrixScheme {
   }
 
  private:
+  std::vector<Step> k_steps() const {
+    if (is_weight_gradient_) return pixel_steps(shape_, matrix_);
+    if (!gathers_) return channel_steps(shape_, matrix_);
+    // Each phase has taps of its own, which therefore stay in loops.
+    return gathered_channel_steps(shape_, matrix_,
+                                  {sliding_.rbegin(), phases_.empty() ? sliding_.rend() : sliding_.rbegin()});
+  }
+
   std::vector<Side> n_sides(As as) const {
     return (shape_.formulation.cross ? tap_sides : linear_sides)(shape_, n_channel_, as, style_);
   }
@@ -157,65 +151,6 @@ class MatrixScheme {
     }
     return concat(rectangle_sides(shape_, h, pixels_.back(), as, style_),
                   planar ? strip_sides(shape_, h, pixels_.back(), as, style_) : std::vector<Side>{});
-  }
-
-  std::vector<Step> channel_steps() const {
-    const int64_t needed = ceil_div(shape_.extents[a_channel_], depth_);
-    const int64_t per_row = kBankRowBytes / matrix_.depth_bytes;
-    std::vector<int64_t> counts{std::min(needed, per_row)};
-    if (needed % per_row != 0 && needed > per_row)
-      counts.push_back(needed <= 2 * per_row ? needed : even_tiles(needed, 1, kMostChannelDepths, 1)[0]);
-    if (needed % per_row == 2 && needed > per_row) counts.push_back(2);
-    if (const int64_t grain = shape_.segment_grain(a_channel_);
-        grain % depth_ == 0 && grain / depth_ % per_row != 0)
-      counts.push_back(std::gcd(grain / depth_, per_row));
-    std::vector<Step> steps;
-    for (const int64_t count : counts) steps.push_back({{{a_channel_, depth_}}, {{a_channel_, count}}});
-    return steps;
-  }
-
-  // The taps of a row share their loads, and those of a column share whole fragments.
-  std::vector<Step> gathered_channel_steps() const {
-    std::vector<Step> steps;
-    std::vector<Factor> taps;
-    for (auto tap = sliding_.rbegin(); taps.empty() || tap != sliding_.rend();) {
-      taps.push_back(tap == sliding_.rend() || !phases_.empty() ? Factor{a_channel_, 1}
-                                                                : Factor{*tap, shape_.extents[*tap]});
-      if (tap != sliding_.rend()) ++tap;
-      for (const int64_t count : even_tiles(ceil_div(shape_.extents[a_channel_], depth_), 1,
-                                            kBankRowBytes / matrix_.depth_bytes, 4)) {
-        if (std::has_single_bit<uint64_t>(count) && count * product(taps) <= kMostUnrolled)
-          steps.push_back({{{a_channel_, depth_}}, concat(taps, {{a_channel_, count}})});
-      }
-    }
-    return steps;
-  }
-
-  std::vector<Step> pixel_steps() const {
-    const int w = pixels_.back();
-    if (const int64_t all = ceil_div(shape_.extents[w], depth_);
-        pixels_.size() == 1 && all < kPixelDepths / 4)
-      return {{{{w, depth_}}, {{w, all}}}};
-    if (pixels_.size() == 1)
-      return {{{{w, depth_}}, {{w, kPixelDepths / 4}}}, {{{w, depth_}}, {{w, kPixelDepths / 2}}}};
-    const int h = pixels_[pixels_.size() - 2];
-    const int64_t width = shape_.extents[w];
-    std::vector<Step> steps;
-    // Planar rows have margins, which a long row makes up for.
-    const int64_t across = even_tiles(ceil_div(width, depth_), 1, gathers_ ? 4 : 2, 1)[0];
-    for (int64_t most = kPixelDepths; most >= kPixelDepths / (gathers_ ? 4 : 2); most /= 2)
-      steps.push_back(
-          {{{w, depth_}}, {{w, across}, {h, even_tiles(shape_.extents[h], 1, most / across, 1)[0]}}});
-    // An instruction can take two rows of half its depth, which fits narrow images better.
-    constexpr int64_t kHalf = MatrixInstruction::kColumnStep;
-    constexpr int64_t kMostHalves = kPixelDepths - 2;
-    if (depth_ == 2 * kHalf && round_up(width, kHalf) < round_up(width, depth_ * across)) {
-      const int64_t halves = even_tiles(ceil_div(width, kHalf), 1, kMostHalves / 2, 1)[0];
-      steps.push_back(
-          {{{w, kHalf}, {h, 2}},
-           {{w, halves}, {h, even_tiles(ceil_div(shape_.extents[h], 2), 1, kMostHalves / halves, 1)[0]}}});
-    }
-    return steps;
   }
 
   void tile(const Side& rows, const Side& columns, const Step& step) {
@@ -412,7 +347,6 @@ class MatrixScheme {
   std::vector<int> phases_;
   std::optional<int> group_;
   int64_t element_;
-  int64_t depth_;
   bool is_weight_gradient_;
   int a_channel_;
   int n_channel_;
@@ -424,26 +358,6 @@ class MatrixScheme {
   int64_t members_ = 1;
   int64_t sums_ = 1;
 };
-
-// Whether wgmma could read A itself only after threads have rearranged it.
-bool needs_gathering(const Shape& shape) {
-  const ViewTraits& a = shape.of(Operand::A);
-  const int w = shape.dims(Kind::Pixel).back();
-  if (!a.unit || a.element_bytes < 2 || shape.formulation.cross || shape.formulation.band != 0) return false;
-  if (shape.gemm.dims[*a.unit].kind == Kind::Channel)
-    return a.element_bytes == 4 && shape.is_weight_gradient();
-  if (!a.affine || a.strides[w] > kMostGatheredStride || a.row_bytes < 4) return false;
-  return shape.tap_of(w) || (a.element_bytes == 4 && !shape.is_weight_gradient());
-}
-
-// A narrow instruction is bound by reading A, and one fragment in registers can serve several taps.
-bool shares_fragments(const Shape& shape) {
-  constexpr int64_t kMostColumns = 96;
-  const std::vector<int> pixels = shape.dims(Kind::Pixel);
-  return !shape.is_weight_gradient() && pixels.size() > 1 && shape.tap_of(pixels.end()[-2]) &&
-         shape.formulation.band == 0 && shape.of(Operand::A).unit == shape.channels(Role::K) &&
-         shape.extents[shape.channels(Role::N)] <= kMostColumns;
-}
 
 }  // namespace
 

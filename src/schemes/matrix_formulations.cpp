@@ -6,6 +6,7 @@
 
 #include "gemm/directions.h"
 #include "gemm/subsample.h"
+#include "outline/planar_rows.h"
 #include "target/transfers.h"
 
 namespace convjit {
@@ -217,6 +218,24 @@ std::vector<std::shared_ptr<const Shape>> matrix_shapes(const Proposals& proposa
   if (can_subsample(proposals.problem)) std::ranges::for_each(subsamplings(proposals), add);
   for (const int pixels : bands(proposals.problem)) add({.band = pixels});
   return shapes;
+}
+
+bool needs_gathering(const Shape& shape) {
+  const ViewTraits& a = shape.of(Operand::A);
+  const int w = shape.dims(Kind::Pixel).back();
+  if (!a.unit || a.element_bytes < 2 || shape.formulation.cross || shape.formulation.band != 0) return false;
+  if (shape.gemm.dims[*a.unit].kind == Kind::Channel)
+    return a.element_bytes == 4 && shape.is_weight_gradient();
+  if (!a.affine || a.strides[w] > kMostGatheredStride || a.row_bytes < 4) return false;
+  return shape.tap_of(w) || (a.element_bytes == 4 && !shape.is_weight_gradient());
+}
+
+bool shares_fragments(const Shape& shape) {
+  constexpr int64_t kMostColumns = 96;
+  const std::vector<int> pixels = shape.dims(Kind::Pixel);
+  return !shape.is_weight_gradient() && pixels.size() > 1 && shape.tap_of(pixels.end()[-2]) &&
+         shape.formulation.band == 0 && shape.of(Operand::A).unit == shape.channels(Role::K) &&
+         shape.extents[shape.channels(Role::N)] <= kMostColumns;
 }
 
 }  // namespace convjit

@@ -36,6 +36,8 @@ struct MatrixInstruction {
   double rate = 1;             // its share of Target::matrix_fma_per_cycle
 
   constexpr bool reads_shared() const { return left == Space::Shared || right == Space::Shared; }
+  // Whether threads gather its left operand, while it reads the right one itself.
+  constexpr bool gathers() const { return left == Space::Registers && right == Space::Shared; }
   constexpr bool is_systolic() const { return opcode == MatrixOpcode::Dpas || opcode == MatrixOpcode::Dpasw; }
   // Whether it can take an operand that lies in shared memory with m or n innermost.
   constexpr bool reads_across_k(int element_bytes) const {

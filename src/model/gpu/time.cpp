@@ -142,9 +142,8 @@ double storing_cycles(const GpuWork& w, const GpuCosts& c) {
 }
 
 double start_cycles(const GpuWork& w, const GpuCosts& c) {
-  return c[kLaunch] +
-         // Nothing hides the first transposition.
-         w.copies.turned_trips / std::max(1.0, w.refills) * c[kTurnedStart] + w.warps * c[kWarpStart] +
+  const double first_transposition = w.copies.turned_trips / std::max(1.0, w.refills) * c[kTurnedStart];
+  return c[kLaunch] + first_transposition + w.warps * c[kWarpStart] +
          (w.copies.tile_rows > 0 ? c[kEngineStart] : 0) + w.unrolled * c[kCodeFetch] +
          c[kResidentShare] * tma_cycles(w.resident, c) + c[kResidentThreads] * thread_cycles(w.resident, c);
 }
