@@ -132,7 +132,8 @@ TEST(Verifier, Calls) {
   expect_invalid("where f32x20 is needed", multiply({.columns = 40}, {Scalar::F32, 40}));
   expect_invalid("number of columns", multiply({Scalar::S8, Scalar::U8, 40}, {Scalar::S32, 20}));
   expect_invalid("multiplies these types", multiply({Scalar::F16, Scalar::BF16}, {Scalar::F32, 4}));
-  expect_invalid("MN-major", multiply({Scalar::F32, Scalar::F32, 8, {.k_major = false}}, {Scalar::F32, 4}));
+  expect_invalid("MN-major",
+                 multiply({Scalar::F32, Scalar::F32, 8, MatrixInShared{.k_major = false}}, {Scalar::F32, 4}));
 }
 
 }  // namespace
