@@ -154,7 +154,7 @@ TEST(Plan, RejectionsGiveTheirReason) {
       reason("fuse=p:n+h+w/walk=p/loop=ic,kh,kw/stage=a20,b20/unroll=ic4/rows=p64/columns=oc128/depth=ic16"),
       HasSubstr("shared memory"));
   EXPECT_THAT(reason("fuse=p:n+h+w/walk=p/loop=ic,kh,kw/rows=p64/columns=oc128/depth=ic16"),
-              HasSubstr("from shared memory"));
+              HasSubstr("both operands staged"));
 }
 
 }  // namespace
