@@ -88,6 +88,15 @@ TEST_P(Copies, GatheringIsRightInEveryDirectionWithAnyRows) {
                     "gather");
 }
 
+TEST_P(Copies, GatheredRowsPairTheirPixelsInFormulasAndSumsToo) {
+  expect_right(kFirst +
+                   "--src-formula=relu(x*t0) --src-tensors=f32:per_oc "
+                   "--dst-formula=y=x+t0;y,sum(y,0,1,3) --dst-tensors=bf16:15:abx --results=f32 "
+                   "mb2ic32oc48_ih6kh3ph1_iw72kw3pw1",
+               {.tiling = "inline=src/partials/repack=b/walk=n,h,w/loop=ic/stage=a,b/threads=h2/"
+                          "unroll=kh3,kw3/rows=w64/columns=oc48/depth=ic16/stage=c,r2/transform=2/gather"});
+}
+
 TEST_P(Copies, GatheredWordsNeedNotHaveKInnermost) {
   const std::string tf32 = "--dt=f32 --attr-fpmath=tf32 ";
   expect_best_right(kLast + tf32 + "--dir=BWD_WB mb2ic40oc48_ih7kh3ph1", "gather");
