@@ -16,7 +16,9 @@ int64_t step_of(const SpatialAxis& axis) { return skips_pixels(axis) ? axis.stri
 Gemm with_pixels_fused(Gemm map) {
   Fusion pixels{.name = "p"};
   for (const Dim& dim : std::span(map.dims).subspan(kFirstPixel)) pixels.parts.push_back(dim.name);
-  return pixels.parts.size() == 1 ? map : *fuse(std::move(map), pixels);
+  if (pixels.parts.size() == 1) return map;
+  Result<Gemm> fused = fuse(std::move(map), pixels);
+  return std::move(*fused);
 }
 
 }  // namespace

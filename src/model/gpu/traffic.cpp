@@ -22,10 +22,11 @@ double WorkCounter::run_bytes(Operand operand, const Point& tile) const {
   const ViewTraits& traits = shape_.of(operand);
   if (traits.unit && tile[*traits.unit] > traits.unit_run) {
     // After the phases of one pixel, a row goes on with the next pixel.
-    const int w = shape_.dims(Kind::Pixel).back();
-    const bool continues = operand == Operand::C && traits.strides[w] == traits.unit_run;
-    return real(traits.unit_run * (continues ? std::min(tile[w], shape_.extents[w]) : 1) *
-                traits.element_bytes);
+    const std::vector<int> pixels = shape_.dims(Kind::Pixel);
+    int64_t run = traits.unit_run;
+    if (operand == Operand::C && !pixels.empty() && traits.strides[pixels.back()] == run)
+      run *= std::min(tile[pixels.back()], shape_.extents[pixels.back()]);
+    return real(run * traits.element_bytes);
   }
   int64_t run = 1;
   for (bool grew = true; grew;) {
