@@ -66,7 +66,7 @@ std::optional<Rejection> check_applies(const Problem& problem, const Formulation
       return reject(
           "subsample needs floats, an unpadded axis of one tap with a stride, and zeros for the results that "
           "it skips");
-    if (!formulation.repack[result_of(problem) == wide_of(problem) ? 2 : 0] || formulation.windows ||
+    if (!formulation.repack[static_cast<int>(subsampled_operand(problem))] || formulation.windows ||
         formulation.cross || formulation.decoding.splits())
       return reject("subsample needs {} repacked, and goes with neither windows, cross nor split",
                     name(wide_of(problem)));

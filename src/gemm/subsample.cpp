@@ -31,6 +31,10 @@ bool can_subsample(const Problem& problem) {
          !remaps_src(problem) && !(result_of(problem) == wide && adds);
 }
 
+Operand subsampled_operand(const Problem& problem) {
+  return result_of(problem) == wide_of(problem) ? Operand::C : Operand::A;
+}
+
 Gemm subsample_map(const Problem& problem, const SymbolicTensor& wide, const SymbolicTensor& copy) {
   EmptyMap map = empty_map("subsample_" + wide.storage.name, copy.sizes);
   std::vector<Expr> at = map.indices;

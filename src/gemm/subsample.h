@@ -18,6 +18,8 @@ inline bool skips_pixels(const SpatialAxis& axis) {
 
 // Whether a formulation may subsample. The pixels that a result skips must come out as zeros.
 bool can_subsample(const Problem& problem);
+// The operand that is the wide tensor, and so needs the copy.
+Operand subsampled_operand(const Problem& problem);
 
 Gemm subsample_map(const Problem& problem, const SymbolicTensor& wide, const SymbolicTensor& copy);
 Gemm spread_map(const Problem& problem, const SymbolicTensor& copy, const SymbolicTensor& wide);

@@ -70,8 +70,7 @@ class MatrixScheme {
         element_(bytes(shape_.gemm.view(Operand::A).matrix_type())),
         is_weight_gradient_(shape_.is_weight_gradient()),
         a_channel_(shape_.channels(is_weight_gradient_ ? Role::M : Role::K)),
-        n_channel_(shape_.channels(Role::N)),
-        gathers_(matrix.gathers()) {
+        n_channel_(shape_.channels(Role::N)) {
     std::erase(taps_, a_channel_);
     std::erase(phases_, n_channel_);
     // A halo needs its pixels and taps apart, and rows of pixels that are neighbours.
@@ -81,7 +80,7 @@ class MatrixScheme {
     if (pixels_.size() > 2 && shape_.tap_of(pixels_[0])) sliding_.erase(sliding_.begin());
     for (const ViewTraits::Window& window : shape_.of(Operand::A).windows) {
       std::erase_if(sliding_, [&](int tap) {
-        const bool strided = window.factors[pixels_.back()] > 1 && !gathers_;
+        const bool strided = window.factors[pixels_.back()] > 1 && !matrix_.gathers();
         return window.factors[tap] != 0 &&
                (strided || window.factors[tap] > (pixels_.size() > 1 ? kMostDilation : kMostDilationIn1d));
       });
@@ -95,7 +94,7 @@ class MatrixScheme {
     if (low_halo && sliding_.empty()) return;
     const std::vector<Step> steps = k_steps();
     for (const bool swapped : {false, true}) {
-      if (swapped && (low_halo || gathers_)) break;
+      if (swapped && (low_halo || matrix_.gathers())) break;
       std::vector<Side> rows = swapped ? n_sides(As::Rows) : m_sides(As::Rows);
       std::vector<Side> columns = swapped ? m_sides(As::Columns) : n_sides(As::Columns);
       std::vector<size_t> extents{columns.size(), rows.size(), steps.size()};
@@ -109,7 +108,7 @@ class MatrixScheme {
  private:
   std::vector<Step> k_steps() const {
     if (is_weight_gradient_) return pixel_steps(shape_, matrix_);
-    if (!gathers_) return channel_steps(shape_, matrix_);
+    if (!matrix_.gathers()) return channel_steps(shape_, matrix_);
     // Each phase has taps of its own, which therefore stay in loops.
     return gathered_channel_steps(shape_, matrix_,
                                   {sliding_.rbegin(), phases_.empty() ? sliding_.rend() : sliding_.rbegin()});
@@ -120,7 +119,7 @@ class MatrixScheme {
   }
 
   std::vector<Side> m_sides(As as) const {
-    if (is_weight_gradient_ && (gathers_ || (!matrix_.reads_shared() && pixels_.size() > 1)))
+    if (is_weight_gradient_ && (matrix_.gathers() || (!matrix_.reads_shared() && pixels_.size() > 1)))
       return row_tap_sides(shape_, a_channel_, style_);
     if (is_weight_gradient_) {
       std::vector<Side> sides =
@@ -140,7 +139,7 @@ class MatrixScheme {
     }
     if (pixels_.size() == 1) return linear_sides(shape_, pixels_[0], as, style_);
     const int h = pixels_[pixels_.size() - 2];
-    if (gathers_) return gathered_pixel_sides(shape_, h, pixels_.back(), style_);
+    if (matrix_.gathers()) return gathered_pixel_sides(shape_, h, pixels_.back(), style_);
     const bool planar =
         shape_.of(Operand::A).unit == pixels_.back() || shape_.of(Operand::C).unit == pixels_.back();
     // A row has too few bands to fill a rectangle, which then takes samples.
@@ -179,7 +178,7 @@ class MatrixScheme {
         .add(Binding::Unroll, rows.unroll)
         .add(Binding::Unroll, step.unroll);
     unrolled_ = instructions * side_by_side * product(step.unroll);
-    if (gathers_ && unrolled_ > kMostGathered) return;
+    if (matrix_.gathers() && unrolled_ > kMostGathered) return;
     threads_ = concat(columns.threads, rows.threads);
     members_ = members;
     sums_ = sums * side_by_side;
@@ -213,7 +212,8 @@ class MatrixScheme {
     // Taps are unrolled inside the halo where that makes a step long enough to hide its waits.
     bool taps_inside = false;
     int64_t unrolled = unrolled_;
-    for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty() && !gathers_; ++tap) {
+    for (auto tap = sliding_.rbegin(); tap != sliding_.rend() && phases_.empty() && !matrix_.gathers();
+         ++tap) {
       const int64_t count = shape_.extents[*tap];
       if (unrolled * count > kMostUnrolled || (!resident && unrolled_ >= kLongStep) ||
           (unrolled >= kLongResidentStep && sums_ * unrolled > kLongStepSums))
@@ -302,7 +302,7 @@ class MatrixScheme {
     const bool staged =
         !long_sum && (shape_.formulation.band == 0 || proposals_.target.tma) &&
         (shape_.of(Operand::C).aligned_bytes >= 4 || shape_.extents[n_channel_] >= kLeastStagedChannels);
-    tiling.gathers = gathers_;
+    tiling.gathers = matrix_.gathers();
     const auto add = [&](Reduction reduction, int teams, int occupancy, int batches = 1) {
       tiling.reduction = reduction;
       tiling.batches = batches;
@@ -350,7 +350,6 @@ class MatrixScheme {
   bool is_weight_gradient_;
   int a_channel_;
   int n_channel_;
-  bool gathers_;
   std::vector<int> sliding_;  // taps that a halo holds
   // These describe the tile at hand.
   std::vector<Factor> threads_;

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "gemm/directions.h"
 #include "gemm/subsample.h"
 #include "outline/planar_rows.h"
 #include "target/transfers.h"
@@ -150,7 +149,7 @@ std::vector<Formulation> channel_fusions(const Shape& shape, const Formulation& 
 
 // TMA skips the pixels of a channels-last tensor by itself.
 std::vector<Formulation> subsamplings(const Proposals& proposals) {
-  const Operand wide = result_of(proposals.problem) == wide_of(proposals.problem) ? Operand::C : Operand::A;
+  const Operand wide = subsampled_operand(proposals.problem);
   Formulation base{.subsample = true};
   base.repack[static_cast<int>(wide)] = true;
   const std::shared_ptr<const Shape> shape =
