@@ -8,7 +8,8 @@ is timed or autotuned. PyTorch runs with cuDNN's autotuning on, and convjit with
 A time is the median over a second of steady load. `error` is the distance of the output, or of all gradients,
 from PyTorch's in strict float32. `peak_mib` is the most memory that a step has allocated, with the model's.
 CUDA graphs hide their memory, so for a compiled side only `--no-graphs` reports it.
-TORCHINDUCTOR_COMPILE_THREADS=4 suits ten runs on 16 cores.
+TORCHINDUCTOR_COMPILE_THREADS=4 suits ten runs on 16 cores. All compiled sides of all runs hold their memory at
+once, so on a smaller GPU, or with more sides, give fewer runs.
 """
 
 import argparse
@@ -27,7 +28,8 @@ from torch import Tensor, nn
 from torch_models import MODELS, Work
 from torch_timing import DEVICE, distance, seconds
 
-SIDES = ("torch", "enable", "convert", "backend")  # All but the last also run eagerly.
+EAGER_SIDES = ("torch", "enable", "convert")
+COMPILED_SIDES = (*EAGER_SIDES, "backend")
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -122,16 +124,17 @@ def measure(run: str, options: argparse.Namespace, turn: Any, barrier: Any) -> N
     torch.set_num_threads(1)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    sides, graphs = options.sides.split(","), DEVICE == "cuda" and not options.no_graphs
+    graphs = DEVICE == "cuda" and not options.no_graphs
     try:
         work, x = load(run, options.small)
         barrier.wait()
         with turn:
             exact = exact_outcome(work, x)
-            for side in (one for one in sides if one != "backend"):
+            torch.cuda.empty_cache()
+            for side in options.eager:
                 report(f"{run},eager,{side}", *prepare(work, x, side, False), exact)
         barrier.wait()
-        steps = {side: prepare(work, x, side, True, graphs) for side in sides}
+        steps = {side: prepare(work, x, side, True, graphs) for side in options.compiled}
         barrier.wait()
         with turn:
             for side, prepared in steps.items():
@@ -147,11 +150,10 @@ def main() -> int:
     )
     parser.add_argument("runs", nargs="*", default=list(MODELS), help=f"by default: {' '.join(MODELS)}")
     parser.add_argument("--small", action="store_true", help="small sizes, to try the script on a CPU")
-    parser.add_argument("--sides", default=",".join(SIDES), help=f"some of {','.join(SIDES)}")
+    parser.add_argument("--eager", nargs="*", choices=EAGER_SIDES, default=["torch", "enable"])
+    parser.add_argument("--compiled", nargs="*", choices=COMPILED_SIDES, default=["torch", "backend"])
     parser.add_argument("--no-graphs", action="store_true", help="compile without CUDA graphs")
     options = parser.parse_args()
-    if not set(options.sides.split(",")) <= set(SIDES):
-        parser.error(f"the sides are {', '.join(SIDES)}")
     if unknown := [run for run in options.runs if run.removesuffix(":last") not in MODELS]:
         parser.error(f"{unknown[0]} is not a model, with or without :last")
     spawn = multiprocessing.get_context("spawn")
