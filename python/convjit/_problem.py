@@ -64,12 +64,10 @@ class Problem(NamedTuple):
         if first:
             use_threads(self.threads)
             return first[0].resized(self.x.sizes)
-        first.append(
-            _native.Convolution(
-                open_device(self.device, self.threads), self._describe(), table, self.exact_sizes
-            )
-        )
-        return first[0]
+        device = open_device(self.device, self.threads)
+        made = _native.Convolution(device, self._describe(), table, self.exact_sizes)
+        first[:] = [made]  # Other threads may be making this layer too, at other sizes.
+        return made
 
     def reorder_weights(self, wanted: _native.Tensor, source: int, result: int) -> None:
         given = self._replace(packs_weights=False)._describe().weights

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import convjit
 import convjit.torch as cj
@@ -12,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from convjit import formula as f
 from convjit.torch import _background, _plans
+from fused_graphs import Rewritten
 from torch import nn
 from torch.testing import assert_close
 
@@ -77,6 +80,31 @@ def test_arrays_of_new_sizes_take_operands_of_new_sizes():
         )
         expected = F.conv1d(x, w, padding=1)
         assert_close((y, mean), (expected * scale + residual, expected.mean(2)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("convolve", [convjit.conv, F.conv2d], ids=["arrays", "enabled"])
+def test_threads_that_meet_a_new_layer_at_once_each_get_their_own_sizes(device, convolve):
+    weight = torch.randn(7, 5, 2, 3, device=device)
+    images = [torch.randn(batch, 5, *sides, device=device) for batch, *sides in SIZES]
+    start = threading.Barrier(len(images))
+
+    def work(x):
+        start.wait()
+        return convolve(x, weight)
+
+    with cj.enable(), ThreadPoolExecutor(len(images)) as pool:
+        results = list(pool.map(work, images))
+    assert_close(results, [F.conv2d(x, weight) for x in images], rtol=1e-4, atol=1e-4)
+
+
+def test_a_dynamic_graph_runs_one_layer_at_several_sizes(device):
+    """As a head does on the levels of a pyramid. The graph's kernels are compiled side by side."""
+    head = nn.Sequential(nn.Conv2d(5, 9, 3), nn.ReLU()).to(device)
+    levels = [torch.randn(2, 5, side, side + 1, device=device) for side in (11, 23, 47)]
+    compiled = Rewritten(lambda levels: [head(x) for x in levels], dynamic=True)
+    with torch.no_grad():
+        assert_close(compiled(levels), [head(x) for x in levels], rtol=1e-4, atol=1e-4)
+    assert [one.exact_sizes for one in compiled.fusions] == [False] * 3
 
 
 def test_nothing_compiles_between_the_sizes_of_a_warmup(python, device):
