@@ -7,13 +7,15 @@
   causal     A causal depthwise layer of 4 taps with bias and SiLU, beside a copy of its input
 
 A CUDA graph replays each side over random tensors that together exceed the L2 cache. A time is the median of
-the second half of `--seconds` of steady load. `error` is the distance from the same steps in float32.
+the second half of `--seconds` of steady load. `error` is the distance from the same steps in float32, and
+the exit code is 1 if any is larger than rounding explains.
 """
 
 import argparse
 import functools
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +33,7 @@ from torch_timing import distance
 
 SUITES = Path(__file__).parent / "suites"
 ROTATED_BYTES = 150e6
+ALLOWED_ERROR = 2e-2
 
 
 class Side(NamedTuple):
@@ -187,16 +190,17 @@ def error_of(side: Side, tensors: Any) -> float:
     return max(map(distance, exact, found))
 
 
-def main() -> None:
+def main() -> int:
     kinds = {"block": block_cases, "resnet": resnet_cases, "upsample": upsample_cases, "causal": causal_cases}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("kinds", nargs="+", choices=kinds)
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--seconds", type=float, default=0.8)
     options = parser.parse_args()
     torch.manual_seed(0)
     print("kind,layer,side,us,ratio,error")
+    errors = []
     for kind in options.kinds:
         cases = [(case, case.draw()) for case in kinds[kind]()]
         with ThreadPoolExecutor() as pool:  # compiles in parallel
@@ -210,13 +214,13 @@ def main() -> None:
             times = [steady_us(side.call, sets, options.seconds) for side in case.sides]
             for side, us in zip(case.sides, times, strict=True):
                 ratios.setdefault(side.name, []).append(us / times[0])
-                row = (
-                    f"{kind},{case.name},{side.name},{us:.1f},{us / times[0]:.3f},{error_of(side, first):.1e}"
-                )
+                errors.append(error_of(side, first))
+                row = f"{kind},{case.name},{side.name},{us:.1f},{us / times[0]:.3f},{errors[-1]:.1e}"
                 print(row, flush=True)
         for name, values in ratios.items():
             print(f"{kind},geometric mean,{name},,{statistics.geometric_mean(values):.3f},", flush=True)
+    return int(not all(error <= ALLOWED_ERROR for error in errors))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

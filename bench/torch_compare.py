@@ -8,8 +8,8 @@ is timed or autotuned. PyTorch runs with cuDNN's autotuning on, and convjit with
 A time is the median over a second of steady load. `error` is the distance of the output, or of all gradients,
 from PyTorch's in strict float32. `peak_mib` is the most memory that a step has allocated, with the model's.
 CUDA graphs hide their memory, so for a compiled side only `--no-graphs` reports it.
-TORCHINDUCTOR_COMPILE_THREADS=4 suits ten runs on 16 cores. All compiled sides of all runs hold their memory at
-once, so on a smaller GPU, or with more sides, give fewer runs.
+TORCHINDUCTOR_COMPILE_THREADS=4 suits ten runs on 16 cores. All compiled sides of all runs hold their memory
+at once, so on a smaller GPU, or with more sides, give fewer runs.
 """
 
 import argparse

@@ -176,14 +176,20 @@ def test_a_shuffle_along_time_is_one_too(fused):
     assert [one.geometry.stride for one in fused(model, (2, 2, 9)).fusions] == [(3,)]
 
 
-def test_a_linear_layer_over_pixels_takes_its_activation(fused, device):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-7), (torch.float16, 1e-2)])
+def test_a_linear_layer_over_pixels_takes_its_activation(device, dtype, tolerance):
     def forward(layer, widen, narrow, x):
         return narrow(F.gelu(widen(layer(x).movedim(1, -1).contiguous())))
 
-    compiled = fused(Function(forward, conv(3, 4), nn.Linear(4, 16), nn.Linear(16, 4)), (2, 3, 5, 6))
+    model = Function(forward, conv(3, 4), nn.Linear(4, 16), nn.Linear(16, 4))
+    model, x = ready(model, device, (2, 3, 5, 6), dtype=dtype)
+    compiled = Rewritten(model)
+    with torch.no_grad():
+        assert_close(compiled(x), model(x), rtol=tolerance, atol=tolerance)
     # A GPU's products of more than 16 bits stay with PyTorch.
-    assert ["erf" in one.after for one in compiled.fusions] == ([False, True] if device == "cpu" else [False])
-    assert compiled.passes(2 * 16 * 30) == ["addmm"]
+    is_taken = device == "cpu" or dtype.itemsize == 2
+    assert ["erf" in one.after for one in compiled.fusions] == ([False, True] if is_taken else [False])
+    assert (compiled.passes(2 * 16 * 30) == ["addmm"]) == is_taken
 
 
 # The rest go through Inductor.
