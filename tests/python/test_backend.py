@@ -17,11 +17,11 @@ from torch.testing import assert_close
 
 @pytest.fixture
 def fused(device):
-    def run(model, *shapes, dynamic=False):
-        model, *inputs = ready(model, device, *shapes)
+    def run(model, *shapes, dynamic=False, dtype=torch.float64, **tolerances):
+        model, *inputs = ready(model, device, *shapes, dtype=dtype)
         compiled = Rewritten(model, dynamic)
         with torch.no_grad():
-            assert_close(compiled(*inputs), model(*inputs))
+            assert_close(compiled(*inputs), model(*inputs), **tolerances)
         return compiled
 
     return run
@@ -33,11 +33,8 @@ def test_a_classifier_stores_only_what_its_layers_read(fused):
     assert [[result.axes for result in one.results] for one in compiled.fusions] == [[()]] * 3 + [[(2, 3)]]
 
 
-def test_a_batch_norm_of_16_bits_is_one_scale_and_one_shift(device):
-    model, x = ready(residual_block(), device, (2, 8, 7, 7), dtype=torch.float16)
-    compiled = Rewritten(model)
-    with torch.no_grad():
-        assert_close(compiled(x), model(x), rtol=1e-2, atol=2e-2)
+def test_a_batch_norm_of_16_bits_is_one_scale_and_one_shift(fused):
+    compiled = fused(residual_block(), (2, 8, 7, 7), dtype=torch.float16, rtol=1e-2, atol=2e-2)
     assert compiled.fusions[0].after == "v0=x*t0;v1=v0+t1;v2=relu(v1);v2"
     assert sum(node.target is torch.ops.aten._foreach_mul.Scalar for node in compiled.nodes()) == 1
 
@@ -177,15 +174,12 @@ def test_a_shuffle_along_time_is_one_too(fused):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-7), (torch.float16, 1e-2)])
-def test_a_linear_layer_over_pixels_takes_its_activation(device, dtype, tolerance):
+def test_a_linear_layer_over_pixels_takes_its_activation(fused, device, dtype, tolerance):
     def forward(layer, widen, narrow, x):
         return narrow(F.gelu(widen(layer(x).movedim(1, -1).contiguous())))
 
     model = Function(forward, conv(3, 4), nn.Linear(4, 16), nn.Linear(16, 4))
-    model, x = ready(model, device, (2, 3, 5, 6), dtype=dtype)
-    compiled = Rewritten(model)
-    with torch.no_grad():
-        assert_close(compiled(x), model(x), rtol=tolerance, atol=tolerance)
+    compiled = fused(model, (2, 3, 5, 6), dtype=dtype, rtol=tolerance, atol=tolerance)
     # A GPU's products of more than 16 bits stay with PyTorch.
     is_taken = device == "cpu" or dtype.itemsize == 2
     assert ["erf" in one.after for one in compiled.fusions] == ([False, True] if is_taken else [False])
